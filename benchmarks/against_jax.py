@@ -22,7 +22,7 @@ from resident import SEED, prepare_checked
 from rivals import FORMULATIONS, Array
 from shuffled import Timer, clocked, medians_s, visit_s
 
-from microbench.errors import CheckError
+from microbench.base.errors import CheckError
 from microbench.opencl.devices import choose_device
 from microbench.opencl.executor import Session
 from perfmodel.pipeline.config import load_pipeline

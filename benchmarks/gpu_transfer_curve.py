@@ -15,15 +15,15 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, read_text
 from microbench.device import DeviceInfo
-from microbench.errors import InputError
-from microbench.files import StrPath, read_text
 from microbench.job import Axes
 from microbench.probes import PLANS
 from microbench.probes.transfer import DIRECTIONS
-from microbench.samples import Fingerprint, ProbeSamples, Sweep, Visit
+from microbench.samples.records import Fingerprint, ProbeSamples, Sweep, Visit
+from perfmodel.calibrate.fit import fit_model
 from perfmodel.model.estimate import estimate
-from perfmodel.model.fit import fit_model
 
 LIMIT = 0.05
 PROBE = "transfer.flat"

@@ -28,9 +28,9 @@ from statistics import median
 from child import PERFMODEL, run
 
 import perfmodel
-from perfmodel.model.replay.caveats import stalls
-from perfmodel.model.replay.script import script_of
-from perfmodel.model.replay.simulation import held_out
+from perfmodel.programs.caveats import stalls
+from perfmodel.programs.script import script_of
+from perfmodel.programs.simulation import held_out
 from perfmodel.timeline.readers import read_trace
 
 PROGRAMS = Path(__file__).parent / "waiting"

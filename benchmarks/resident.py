@@ -1,11 +1,11 @@
 """Makes a pipeline ready to time with its data on the device, after checking its results."""
 
-from microbench.errors import CheckError
+from microbench.base.errors import CheckError
 from microbench.opencl.executor import Prepared, Session
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.target import target_for
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.pipeline.ops import Array
+from perfmodel.target import target_for
 from perfmodel.workflows.run import case_job
 
 SEED = 0

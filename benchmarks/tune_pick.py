@@ -21,9 +21,8 @@ from shuffled import medians_s
 
 from microbench.opencl.devices import choose_device
 from microbench.opencl.executor import Prepared, Session
-from perfmodel.compiler.kernels import make_kernels
+from perfmodel.compiler.fuse.kernels import make_kernels
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.compiler.target import Target, target_for
 from perfmodel.model.model import Model, load_model
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.data import make_inputs
@@ -31,6 +30,7 @@ from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Pipeline, Schedule
 from perfmodel.pipeline.schedule import schedule_to_dict
 from perfmodel.report.tuning import described
+from perfmodel.target import Target, target_for
 from perfmodel.workflows.tune import tune
 
 MEDIAN_LIMIT, WORST_LIMIT, LEAST_RATE = 1.05, 1.15, 200

@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from microbench.errors import CheckError, DeviceError, InputError, PerfmodelError
-    from perfmodel.compiler.analyzer import FusionAnalyzer, FusionResult
+    from microbench.base.errors import CheckError, DeviceError, InputError, PerfmodelError
+    from perfmodel.compiler.fuse.analyzer import FusionAnalyzer, FusionResult
     from perfmodel.model.model import Model, load_model
     from perfmodel.pipeline.config import load_pipeline
     from perfmodel.pipeline.graph import Pipeline
-    from perfmodel.report.demo import DemoResult, demo
     from perfmodel.workflows.compare import Comparison, compare
+    from perfmodel.workflows.demo import DemoResult, demo
     from perfmodel.workflows.devices import DeviceReport, devices
     from perfmodel.workflows.diagnose import Diagnosis, diagnose
     from perfmodel.workflows.explain import Explanation, explain
@@ -31,12 +31,12 @@ if TYPE_CHECKING:
     from perfmodel.workflows.validate import validate
 
 _HOMES = {
-    "microbench.errors": ("CheckError", "DeviceError", "InputError", "PerfmodelError"),
-    "perfmodel.compiler.analyzer": ("FusionAnalyzer", "FusionResult"),
+    "microbench.base.errors": ("CheckError", "DeviceError", "InputError", "PerfmodelError"),
+    "perfmodel.compiler.fuse.analyzer": ("FusionAnalyzer", "FusionResult"),
     "perfmodel.model.model": ("Model", "load_model"),
     "perfmodel.pipeline.config": ("load_pipeline",),
     "perfmodel.pipeline.graph": ("Pipeline",),
-    "perfmodel.report.demo": ("DemoResult", "demo"),
+    "perfmodel.workflows.demo": ("DemoResult", "demo"),
     "perfmodel.workflows.compare": ("Comparison", "compare"),
     "perfmodel.workflows.devices": ("DeviceReport", "devices"),
     "perfmodel.workflows.diagnose": ("Diagnosis", "diagnose"),

@@ -61,7 +61,7 @@ device_works() {
     "$python" - <<'EOF'
 import sys
 
-from microbench.errors import PerfmodelError
+from microbench.base.errors import PerfmodelError
 from microbench.opencl.devices import choose_device
 
 try:

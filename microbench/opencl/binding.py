@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from microbench.base.errors import DeviceError
 from microbench.device import DeviceInfo, DeviceKind
-from microbench.errors import DeviceError
 from microbench.opencl.cpu_name import name_unknown_cpu
 from microbench.opencl.environment import prepare_environment
 

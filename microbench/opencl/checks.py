@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.plan import (
     Affine,
     Allocate,

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from microbench.base.errors import DeviceError, InputError
+from microbench.base.processes import kill_child, log_tail, new_log, start_child
 from microbench.device import DeviceInfo
-from microbench.errors import DeviceError, InputError
 from microbench.opencl.environment import cache_is_full, use_writable_cache
-from microbench.processes import kill_child, log_tail, new_log, start_child
 
 ANSWER = "self-test answer: "
 DEVICE_VARIABLE = "PERFMODEL_DEVICE"

@@ -12,12 +12,12 @@ from weakref import WeakSet
 
 from numpy.typing import NDArray
 
-from microbench.errors import DeviceError, InputError
+from microbench.base.errors import DeviceError, InputError
 from microbench.opencl import heap
 from microbench.opencl.binding import all_devices, cl, describe, driver_errors
 from microbench.opencl.checks import check_plan
 from microbench.opencl.limits import check_device_fits, check_host_fits
-from microbench.opencl.memory import Bytes, Memory, Store
+from microbench.opencl.memory import Bytes, Memory, MemoryStore
 from microbench.opencl.observed import Observed
 from microbench.opencl.observer import Observer
 from microbench.opencl.programs import Programs
@@ -43,7 +43,7 @@ class Session:
             self.info = describe(devices[index])
             self.context = cl.Context([devices[index]])
             self.programs = Programs(self.context, devices[index])
-            self._pool = Store(self.context, self._queue(0))
+            self._pool = MemoryStore(self.context, self._queue(0))
         self._launched: set[Hashable] = set()
         self._prepared: WeakSet[Prepared] = WeakSet()
         self._leftovers: list[Memory] = []
@@ -71,7 +71,7 @@ class Session:
         holds whatever the last plan left there.
         """
         check_plan(plan)
-        memory = Memory(plan, data, Store(self.context, self._queue(0)), self._pool if share else None)
+        memory = Memory(plan, data, MemoryStore(self.context, self._queue(0)), self._pool if share else None)
         self._check_fits(memory)
         compile_s = self.programs.build(plan.kernels())
         with driver_errors("preparing a plan"):

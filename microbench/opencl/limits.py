@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from microbench.base.errors import InputError
 from microbench.device import DeviceInfo
-from microbench.errors import InputError
 from microbench.plan import Buffer
 
 # For the kernel compiler and for queued commands.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.opencl.binding import cl
 from microbench.opencl.checks import allocated_in_call
 from microbench.plan import Buffer, HostArray, Plan
@@ -21,7 +21,7 @@ _RANDOM_VALUES = 1 << 15
 _STAGING_BYTES = 1 << 20
 
 
-class Store:
+class MemoryStore:
     """Memory that outlives a call. Each plan has a store of its own, and a session has a shared one."""
 
     def __init__(self, context: cl.Context, queue: cl.CommandQueue) -> None:
@@ -67,7 +67,9 @@ class Store:
 class Memory:
     """What one plan uses. `table` holds its buffers by number; one that is not allocated is None."""
 
-    def __init__(self, plan: Plan, data: Mapping[str, NDArray[Any]], own: Store, pool: Store | None) -> None:
+    def __init__(
+        self, plan: Plan, data: Mapping[str, NDArray[Any]], own: MemoryStore, pool: MemoryStore | None
+    ) -> None:
         self.buffers = plan.buffers()
         self.in_call = allocated_in_call(plan)
         self.table: list[cl.Buffer | None] = [None] * len(self.buffers)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
 
-from microbench.errors import DeviceError
+from microbench.base.errors import DeviceError
 from microbench.opencl.binding import cl, driver_errors
 from microbench.plan import Kernel, program_source
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.opencl.binding import cl
 from microbench.opencl.checks import span
 from microbench.opencl.memory import Memory

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from microbench.errors import PerfmodelError
+from microbench.base.errors import PerfmodelError
+from microbench.base.processes import die_with_parent
 from microbench.opencl.devices import ANSWER
 from microbench.plan import Buffer, Kernel, Launch, Plan, Wait
-from microbench.processes import die_with_parent
 
 if __name__ == "__main__":
     die_with_parent()  # before the imports below, in which a driver may already hang

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from microbench.errors import InputError, PerfmodelError
+from microbench.base.errors import InputError, PerfmodelError
 from perfmodel.cli import (
     calibration,
     comparing,

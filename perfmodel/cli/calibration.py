@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import perfmodel
-from microbench.errors import DeviceError, InputError
-from perfmodel.cli.options import Device, Json, Seed, Texts, budget_option, items, sizes_of
+from microbench.base.errors import DeviceError, InputError
+from perfmodel.cli.options import DeviceOption, Json, Seed, Texts, budget_option, items, sizes_of
 from perfmodel.cli.output import emit, fail_for, measuring
 from perfmodel.report.calibration import model_document, show_devices, show_model, show_sweep
 
@@ -50,7 +50,7 @@ def sweep(
         str | None, Option("--cluster", metavar="ADDRESS", help="Sweep every device of this Dask cluster.")
     ] = None,
     seed: Seed = 0,
-    device: Device = None,
+    device: DeviceOption = None,
     as_json: Json = False,
 ) -> None:
     """Time probes on a device, and keep the samples."""

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from microbench.errors import CheckError
-from perfmodel.cli.options import Json, Params, Schedule, load_pipelines
+from microbench.base.errors import CheckError
+from perfmodel.cli.options import Json, Params, ScheduleOption, load_pipelines
 from perfmodel.cli.output import emit
 
 
@@ -17,7 +17,7 @@ def compare(
         str | None, Option("--pipeline", metavar="PIPELINE", help="Compare this pipeline's time too.")
     ] = None,
     params: Params = None,
-    schedule: Schedule = None,
+    schedule: ScheduleOption = None,
     threshold: Annotated[
         float, Option("--threshold", metavar="FRACTION", help="The least difference that matters.")
     ] = 0.15,

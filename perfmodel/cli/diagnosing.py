@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import perfmodel
-from microbench.errors import InputError
-from microbench.files import open_binary
-from perfmodel.cli.options import Device, Json, Params, Schedule, load_pipelines, model_option
+from microbench.base.errors import InputError
+from microbench.base.files import open_binary
+from perfmodel.cli.options import DeviceOption, Json, Params, ScheduleOption, load_pipelines, model_option
 from perfmodel.cli.output import emit, status
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def diagnose(
     ] = False,
     model: Annotated[str | None, model_option("Also give this model's prediction.")] = None,
     params: Params = None,
-    schedule: Schedule = None,
+    schedule: ScheduleOption = None,
     contracts: Annotated[
         bool, Option("--contracts", help="Run the pipeline under all four contracts, side by side.")
     ] = False,
@@ -41,7 +41,7 @@ def diagnose(
         int | None, Option("--repeat", metavar="N", help="Calls of the pipeline to time.  [default: 11]")
     ] = None,
     seed: Annotated[int | None, Option("--seed", metavar="S", help="Fixes all that is random.")] = None,
-    device: Device = None,
+    device: DeviceOption = None,
     html: Annotated[str | None, Option("--html", metavar="FILE", help="Also write a page.")] = None,
     perfetto: Annotated[
         str | None, Option("--perfetto", metavar="FILE.json", help="Also write a trace that Perfetto opens.")
@@ -82,7 +82,7 @@ def diagnose(
     emit(result, as_json, lambda: show_diagnosis(result, only_range=only_range, everything=everything))
 
 
-def _pipeline(path: str, params: Params, schedule: Schedule) -> "Pipeline":
+def _pipeline(path: str, params: Params, schedule: ScheduleOption) -> "Pipeline":
     """A file that is no config at all was more likely meant as a trace."""
     from perfmodel.pipeline.config import read_config
     from perfmodel.timeline.readers import FORMATS

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from microbench.errors import InputError
-from microbench.files import parse_size
+from microbench.base.errors import InputError
+from microbench.base.files import parse_size
 from perfmodel.cli.output import status
 
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ Texts = list[str] | None
 
 PipelinePath = Annotated[str, Argument(metavar="PIPELINE", help="A pipeline config, in TOML or JSON.")]
 Params = Annotated[Texts, Option("-p", "--param", metavar="NAME=VALUE", help="Replace a param.")]
-Schedule = Annotated[
+ScheduleOption = Annotated[
     Texts, Option("-s", "--schedule", metavar="KEY=VALUE", help="Replace a schedule key, as in tile=[256].")
 ]
-Device = Annotated[
+DeviceOption = Annotated[
     str | None,
     Option(
         "--device", metavar="DEVICE", help="An index from `perfmodel devices`, or a unique part of a name."

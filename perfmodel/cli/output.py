@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.cli.signals import INTERRUPTED
 from perfmodel.report.document import to_json
 from perfmodel.report.status import Status, discard
 
 if TYPE_CHECKING:
-    from microbench.samples import Failure
+    from microbench.samples.records import Failure
     from perfmodel.workflows.arguments import OnProgress, OnWarning
 
 
@@ -42,7 +42,7 @@ def emit(result: object, as_json: bool, show: Callable[[], None], warnings: Iter
 @contextmanager
 def measuring(if_interrupted: str = "") -> Iterator[tuple[OnProgress, OnWarning]]:
     """The callbacks of a measurement. `if_interrupted` says where any samples are after Ctrl-C."""
-    from microbench.sweep import Interrupted
+    from microbench.measure.sweep import Interrupted
 
     shown = status()
     try:

@@ -5,13 +5,13 @@ from typing import Annotated
 from typer import Option
 
 import perfmodel
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.cli.options import (
-    Device,
+    DeviceOption,
     Json,
     Params,
     PipelinePath,
-    Schedule,
+    ScheduleOption,
     Seed,
     Texts,
     latest,
@@ -25,7 +25,7 @@ from perfmodel.report.pipelines import show_plan, show_run
 def run(
     pipeline: PipelinePath,
     params: Params = None,
-    schedule: Schedule = None,
+    schedule: ScheduleOption = None,
     inputs: Annotated[Texts, Option("--input", metavar="NAME=FILE.npy", help="Data for an input.")] = None,
     output: Annotated[
         str | None, Option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")
@@ -33,7 +33,7 @@ def run(
     repeat: Annotated[int, Option("--repeat", metavar="N", help="Timed calls.")] = 10,
     trace: Annotated[bool, Option("--trace", help="Also report what a call really issued and held.")] = False,
     seed: Seed = 0,
-    device: Device = None,
+    device: DeviceOption = None,
     as_json: Json = False,
 ) -> None:
     """Check a pipeline against NumPy on a device, then time it."""
@@ -54,7 +54,7 @@ def plan(
     pipeline: PipelinePath,
     model: Annotated[str | None, model_option("Plan for this model's device, not for a typical CPU.")] = None,
     params: Params = None,
-    schedule: Schedule = None,
+    schedule: ScheduleOption = None,
     source: Annotated[bool, Option("--source", help="Also print the OpenCL C.")] = False,
     as_json: Json = False,
 ) -> None:

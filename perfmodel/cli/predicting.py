@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import perfmodel
-from microbench.errors import InputError
-from microbench.files import open_binary, write_atomic
-from perfmodel.cli.options import Json, Params, Schedule, Texts, latest, load_pipelines, model_option
+from microbench.base.errors import InputError
+from microbench.base.files import open_binary, write_atomic
+from perfmodel.cli.options import Json, Params, ScheduleOption, Texts, latest, load_pipelines, model_option
 from perfmodel.cli.output import emit
 from perfmodel.report.prediction import show_prediction, show_series
 from perfmodel.timeline.readers import is_trace
 
-WhatIf = Annotated[
+WhatIfOption = Annotated[
     Texts,
     Option(
         "--what-if",
@@ -40,8 +40,8 @@ def predict(
     ],
     model: Annotated[str | None, model_option("A model from `perfmodel fit`. A trace needs none.")] = None,
     params: Params = None,
-    schedule: Schedule = None,
-    what_if: WhatIf = None,
+    schedule: ScheduleOption = None,
+    what_if: WhatIfOption = None,
     over: Over = None,
     plot: Annotated[str | None, Option("--plot", metavar="FILE.png", help="Draw what --over finds.")] = None,
     html: Annotated[str | None, Option("--html", metavar="FILE", help="Also write a page.")] = None,

@@ -10,8 +10,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import perfmodel
-from microbench.errors import InputError
-from microbench.files import parse_size
+from microbench.base.errors import InputError
+from microbench.base.files import parse_size
 from perfmodel.cli.options import Json, Seed, Texts, items, model_option
 from perfmodel.cli.output import emit, status
 

@@ -7,11 +7,11 @@ from typer import Option
 
 import perfmodel
 from perfmodel.cli.options import (
-    Device,
+    DeviceOption,
     Json,
     Params,
     PipelinePath,
-    Schedule,
+    ScheduleOption,
     budget_option,
     load_pipelines,
     model_option,
@@ -35,8 +35,8 @@ def tune(
     ] = 0,
     budget: Annotated[float | None, budget_option("10, and 2 for each of N")] = None,
     params: Params = None,
-    schedule: Schedule = None,
-    device: Device = None,
+    schedule: ScheduleOption = None,
+    device: DeviceOption = None,
     as_json: Json = False,
 ) -> None:
     """Find the fastest schedule that fits, with no device."""

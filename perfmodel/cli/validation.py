@@ -6,10 +6,10 @@ from typer import Argument, Option
 
 import perfmodel
 from perfmodel.cli.options import (
-    Device,
+    DeviceOption,
     Json,
     Params,
-    Schedule,
+    ScheduleOption,
     Seed,
     Texts,
     budget_option,
@@ -28,7 +28,7 @@ def validate(
     ] = None,
     model: Annotated[str | None, model_option("Judge this model, instead of calibrating one.")] = None,
     params: Params = None,
-    schedule: Schedule = None,
+    schedule: ScheduleOption = None,
     cases: Annotated[
         int | None, Option("--cases", metavar="N", help="Random pipelines.  [default: 40, or 0 beside yours]")
     ] = None,
@@ -41,7 +41,7 @@ def validate(
         str | None, Option("--save-samples", metavar="FILE", help="Keep the probes' samples.")
     ] = None,
     html: Annotated[str | None, Option("--html", metavar="FILE", help="Write a page with figures.")] = None,
-    device: Device = None,
+    device: DeviceOption = None,
     as_json: Json = False,
 ) -> None:
     """Measure pipelines, and compare them with their predictions."""
@@ -74,11 +74,11 @@ def validate(
 def demo(
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the files.")] = "perfmodel-demo",
     budget: Annotated[float | None, budget_option("83")] = None,
-    device: Device = None,
+    device: DeviceOption = None,
     as_json: Json = False,
 ) -> None:
     """Calibrate, predict, measure and explain, in about two minutes."""
-    from perfmodel.report.demo import show_demo
+    from perfmodel.report.validation import show_demo
 
     with measuring(f"The finished samples are in {out}.") as (on_progress, on_warning):
         result = perfmodel.demo(

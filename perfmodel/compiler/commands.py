@@ -7,8 +7,8 @@ from functools import partial
 
 from microbench.plan import ZERO, Affine, Command, Flush, Repeat, Ring, Slot, Wait
 from perfmodel.compiler.program import DOWNLOAD_QUEUE, UPLOAD_QUEUE, Program, SectionSteps
-from perfmodel.compiler.sections import Run
-from perfmodel.compiler.steps import Cursor, KernelStep, Step, combine
+from perfmodel.compiler.steps import Cursor, KernelStep, SectionStep, combine
+from perfmodel.compiler.tile.sections import LikeTiles
 from perfmodel.pipeline.graph import Schedule
 
 MAX_QUEUED = 1024
@@ -68,11 +68,11 @@ class _Layout:
         # A wait that came sooner would leave pages unused.
         bound = max(MAX_QUEUED, 2 * queued * steps.most_pages)
 
-        def row(rows: Run, t0: Affine, depth: int) -> list[Command]:
+        def row(rows: LikeTiles, t0: Affine, depth: int) -> list[Command]:
             commands: list[Command] = []
             for columns in section.runs(1):
 
-                def tile(t1: Affine, depth: int, columns: Run = columns) -> list[Command]:
+                def tile(t1: Affine, depth: int, columns: LikeTiles = columns) -> list[Command]:
                     passes = combine(0, [(section.tiles(1), t0), (1, t1)])
                     return self._pass(steps, Cursor(iteration, (t0, t1), passes, (rows.first, columns.first)))
 
@@ -106,7 +106,9 @@ class _Layout:
         def slot(event: str) -> Slot:
             return Ring(tuple(f"{event} {steps.number}.{page}" for page in pages), cursor.passes)
 
-        def chain(some: Sequence[Step], after: tuple[Slot, ...], signal: Slot, queue: int) -> list[Command]:
+        def chain(
+            some: Sequence[SectionStep], after: tuple[Slot, ...], signal: Slot, queue: int
+        ) -> list[Command]:
             commands: list[Command] = []
             for step in some:
                 commands.append(
@@ -123,10 +125,10 @@ class _Layout:
             *chain(steps.downloads, (computed,), drained, DOWNLOAD_QUEUE),
         ]
 
-    def _plain(self, steps: Iterable[Step], cursor: Cursor) -> list[Command]:
+    def _plain(self, steps: Iterable[SectionStep], cursor: Cursor) -> list[Command]:
         return [command for step in steps for command in (step.command(cursor), *self._after(step))]
 
-    def _after(self, step: Step) -> list[Command]:
+    def _after(self, step: SectionStep) -> list[Command]:
         return [self.wait] if self.schedule.sync == "launch" and isinstance(step, KernelStep) else []
 
     def _bounded(

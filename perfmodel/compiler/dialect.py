@@ -17,7 +17,7 @@ from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
 from perfmodel.pipeline.ops import BITS, FLOATS, HALVES, OPS, Code, cast_reference
 
 Cost = tuple[tuple[str, float], ...]
-Step = tuple[str, Code]
+TypedCode = tuple[str, Code]
 """Code, with the type that it works on."""
 
 _STORAGE = {
@@ -129,7 +129,7 @@ def load_cost(dtype: str) -> Cost:
 store_cost = load_cost
 
 
-def _total(steps: Iterable[Step]) -> Cost:
+def _total(steps: Iterable[TypedCode]) -> Cost:
     counts: defaultdict[str, float] = defaultdict(float)
     for dtype, code in steps:
         for kind, count in code.cost.items():
@@ -137,7 +137,7 @@ def _total(steps: Iterable[Step]) -> Cost:
     return tuple(counts.items())
 
 
-def _steps(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Iterator[Step]:
+def _steps(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Iterator[TypedCode]:
     """The code for an op. Each step after the first takes the one before as its operand."""
     dtype, row = operand_dtypes[-1], OPS[op]
     if op == "cast":
@@ -146,7 +146,7 @@ def _steps(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Iterato
         yield dtype, row.on_integers if row.on_integers and dtype in BITS else row.code
 
 
-def _cast_steps(source: str, target: str) -> Iterator[Step]:
+def _cast_steps(source: str, target: str) -> Iterator[TypedCode]:
     if source == target:
         return
     if source == "mask":

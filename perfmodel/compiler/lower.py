@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.plan import Allocate, Bind, Buffer, Command, Free, HostArray, Plan, Range
 from perfmodel.compiler.commands import make_commands
-from perfmodel.compiler.kernels import Kernels, make_kernels
+from perfmodel.compiler.fuse.kernels import Kernels, make_kernels
 from perfmodel.compiler.program import Program, SectionSteps, make_program
 from perfmodel.compiler.reuse import fill_working_sets
-from perfmodel.compiler.sections import make_sections
-from perfmodel.compiler.storage import Storage
-from perfmodel.compiler.target import Target
+from perfmodel.compiler.tile.sections import make_sections
+from perfmodel.compiler.tile.storage import Storage
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.target import Target
 
 TRACE_BUFFER = "integer ranges, traced"
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from microbench.plan import Buffer, Direction
-from perfmodel.compiler.kernels import Fused
-from perfmodel.compiler.positions import is_total
-from perfmodel.compiler.sections import Extent, Section, Span, Window, moves
-from perfmodel.compiler.steps import Access, CopyStep, KernelStep, Step, shape_finish, shape_kernel
-from perfmodel.compiler.storage import Place, Storage
-from perfmodel.compiler.target import Target
+from perfmodel.compiler.fuse.kernels import Fused
+from perfmodel.compiler.fuse.positions import is_total
+from perfmodel.compiler.steps import CopyStep, KernelStep, SectionStep, TensorUse, shape_finish, shape_kernel
+from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
+from perfmodel.compiler.tile.storage import Place, Storage
 from perfmodel.pipeline.graph import ITEM_BYTES
+from perfmodel.target import Target
 
 UPLOAD_QUEUE = 1
 DOWNLOAD_QUEUE = 2
@@ -28,11 +28,11 @@ class SectionSteps:
     uploads: list[CopyStep] = field(default_factory=list)
     kernels: list[KernelStep] = field(default_factory=list)
     downloads: list[CopyStep] = field(default_factory=list)
-    after: list[Step] = field(default_factory=list)
+    after: list[SectionStep] = field(default_factory=list)
     pages: dict[int, Place[Buffer]] = field(default_factory=dict)
 
     @property
-    def each_tile(self) -> list[Step]:
+    def each_tile(self) -> list[SectionStep]:
         return [*self.uploads, *self.kernels, *self.downloads]
 
     @property
@@ -141,8 +141,8 @@ class _Builder:
     ) -> None:
         section, storage, body = steps.section, self.storage, kernel.body
 
-        def access(tensor: int, place: Place[Buffer], window: Window, writes: bool) -> Access:
-            return Access(place, window, ITEM_BYTES[self.nodes[tensor].dtype], writes)
+        def access(tensor: int, place: Place[Buffer], window: Window, writes: bool) -> TensorUse:
+            return TensorUse(place, window, ITEM_BYTES[self.nodes[tensor].dtype], writes)
 
         by_value = {
             tensor: storage.landing(tensor).items[0]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from perfmodel.compiler.program import Program, SectionSteps
-from perfmodel.compiler.steps import Access, Step
+from perfmodel.compiler.steps import SectionStep, TensorUse
 
 LOOK_BACK = 64
 ITERATIONS = 4
@@ -21,7 +21,7 @@ Touched = dict[str, float]
 
 def fill_working_sets(program: Program, count: int) -> None:
     """First over the whole call, with each tiled section as one step; then over each section's own pass."""
-    calls: list[tuple[list[Access], int]] = [(step.accesses, 0) for step in program.uploads]
+    calls: list[tuple[list[TensorUse], int]] = [(step.accesses, 0) for step in program.uploads]
     for steps in program.setup:
         calls += [(accesses, 0) for accesses in _outer(steps)]
     calls += [(step.accesses, 0) for step in program.resident]
@@ -44,15 +44,15 @@ def fill_working_sets(program: Program, count: int) -> None:
             _fill_pass(steps)
 
 
-def _outer(steps: SectionSteps) -> list[list[Access]]:
-    inside: Sequence[Step] = steps.each_tile
+def _outer(steps: SectionSteps) -> list[list[TensorUse]]:
+    inside: Sequence[SectionStep] = steps.each_tile
     middle = [step.accesses for step in inside]
     if steps.section.passes > 1:
         middle = [[access for accesses in middle for access in accesses]]
     return [*(step.accesses for step in steps.before), *middle, *(step.accesses for step in steps.after)]
 
 
-def _touched(accesses: Sequence[Access], iteration: int) -> Touched:
+def _touched(accesses: Sequence[TensorUse], iteration: int) -> Touched:
     touched: Touched = {}
     for access in accesses:
         place = access.place

@@ -26,15 +26,15 @@ from microbench.plan import (
     Traffic,
     Work,
 )
-from perfmodel.compiler.body import Body
-from perfmodel.compiler.grid import Grid, allocated, geometry, group_size, make_grid, placement
-from perfmodel.compiler.render import NUMBERS_PER_ARGUMENT, Rendered, render
-from perfmodel.compiler.sections import Extent, Span, Window
-from perfmodel.compiler.storage import Memory, Place
-from perfmodel.compiler.target import Target
-from perfmodel.compiler.work import count_work
-from perfmodel.compiler.writer import Frame
+from perfmodel.compiler.codegen.count import count_work
+from perfmodel.compiler.codegen.render import NUMBERS_PER_ARGUMENT, Rendered, render
+from perfmodel.compiler.codegen.writer import Frame
+from perfmodel.compiler.fuse.body import Body
+from perfmodel.compiler.tile.grid import Grid, allocated, geometry, group_size, make_grid, placement
+from perfmodel.compiler.tile.sections import Extent, Span, Window
+from perfmodel.compiler.tile.storage import BufferOrArray, Place
 from perfmodel.pipeline.graph import ITEM_BYTES
+from perfmodel.target import Target
 
 ONE = Affine(1)
 CACHED = 4096
@@ -49,7 +49,7 @@ class Cursor(NamedTuple):
     passes: Affine = ZERO
     tile: tuple[int, int] = (0, 0)
 
-    def pick(self, place: Place[Memory]) -> Memory | Ring[Memory]:
+    def pick(self, place: Place[BufferOrArray]) -> BufferOrArray | Ring[BufferOrArray]:
         if len(place.items) == 1:
             return place.items[0]
         return Ring(place.items, self.passes if place.rotates == "pass" else self.iteration, place.lead)
@@ -75,7 +75,7 @@ def _most_elements(window: Window) -> int:
 
 
 @dataclass(slots=True)
-class Access:
+class TensorUse:
     """A step's use of `window` of some memory. The working sets are filled in once every step is known.
 
     A halo has a working set of its own, since the neighbouring tile has just read it.
@@ -181,7 +181,7 @@ class KernelStep:
         self,
         name: str,
         shaped: Shaped,
-        accesses: Mapping[int, Access],
+        accesses: Mapping[int, TensorUse],
         by_value: Mapping[int, HostArray],
         target: Target,
         trace: Buffer | None,
@@ -250,8 +250,8 @@ class CopyStep:
         self.item_bytes = ITEM_BYTES[dtype]
         self.queue, self.blocking = queue, blocking
         self.accesses = [
-            Access(device, window, self.item_bytes, direction == "to_device"),
-            Access(host, window, self.item_bytes, direction == "to_host"),
+            TensorUse(device, window, self.item_bytes, direction == "to_device"),
+            TensorUse(host, window, self.item_bytes, direction == "to_host"),
         ]
 
     def command(self, cursor: Cursor, after: tuple[Slot, ...] = (), signal: Slot | None = None) -> Copy:
@@ -293,4 +293,4 @@ def _side(
     return Side(combine(base * item_bytes, terms), prod(pitches[:1]) * item_bytes)
 
 
-Step = KernelStep | CopyStep
+SectionStep = KernelStep | CopyStep

@@ -14,7 +14,7 @@ from microbench.opencl.observed import Action, Copied, Launched, Observed, Waite
 from perfmodel.compiler.lower import Lowered
 from perfmodel.compiler.program import SectionSteps
 from perfmodel.compiler.steps import KernelStep
-from perfmodel.compiler.storage import tensor_name
+from perfmodel.compiler.tile.storage import tensor_name
 from perfmodel.pipeline.graph import Graph
 from perfmodel.pipeline.ranges import Ranges
 

@@ -1,1 +1,1 @@
-"""The cost model: its file, the probes and the fit behind it, and the simulator."""
+"""A device's costs: their file, and the prices, intervals and specs that follow from them."""

@@ -23,10 +23,11 @@ from microbench.plan import (
     Wait,
     buffers_of,
 )
-from perfmodel.model.costed import WAIT_LABEL, Cause, Costed, Enqueue, HostWork, Loop, Simulated, Sync
 from perfmodel.model.costs import Costs
 from perfmodel.model.durations import copy_curve, copy_time, kernel_time
-from perfmodel.model.simulator import simulate
+from perfmodel.simulate.priced import WAIT_LABEL, Enqueue, HostWork, Priced, PricedLoop, Simulated, Sync
+from perfmodel.simulate.simulator import simulate
+from perfmodel.timeline.causes import Cause
 
 COPY_LABELS: dict[Direction, str] = {"to_device": "copy to the device", "to_host": "copy to the host"}
 SHORT_BURST = 32
@@ -80,7 +81,7 @@ class Costing:
                 bound[step.kernel.name, *buffers_of(step)] = len(step.args) * _page_combinations(step)
         self.bound_arguments = sum(bound.values())
 
-    def commands(self, costs: Costs) -> list[Costed]:
+    def commands(self, costs: Costs) -> list[Priced]:
         if self.starts_device:
             start = HostWork(WAIT_LABEL, "host", costs["sync.first"])
         else:
@@ -105,9 +106,9 @@ class _Walk:
         self.costs = costs
         self.last: Launch | Copy | None = None
         self.kernel = ""
-        self.out: list[Costed] = []
+        self.out: list[Priced] = []
 
-    def block(self, commands: Sequence[Command]) -> list[Costed]:
+    def block(self, commands: Sequence[Command]) -> list[Priced]:
         outer, self.out = self.out, []
         for command in commands:
             self._command(command)
@@ -124,7 +125,7 @@ class _Walk:
                 launches = [step for step in command.body if isinstance(step, Launch)]
                 self.kernel = launches[-1].kernel.name if launches else self.kernel
                 body = tuple(self.block(command.body))
-                self.out.append(Loop(command.count, body))
+                self.out.append(PricedLoop(command.count, body))
             case Wait():
                 self._wait(command.queues)
             case Copy():

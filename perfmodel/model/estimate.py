@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from math import exp, hypot, log1p
 
 from microbench.plan import Launch, Plan
-from perfmodel.model.costed import Cause
 from perfmodel.model.costing import simulate_plan
 from perfmodel.model.costs import Costs
 from perfmodel.model.model import Model
+from perfmodel.timeline.causes import Cause
 
 UNSEEN = 1.1
 """Errors on new work, as a multiple of those on the probes that were fitted."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Verdict = Literal["slower", "faster", "paid once", "no detectable effect", "cannot tell"]
+EffectVerdict = Literal["slower", "faster", "paid once", "no detectable effect", "cannot tell"]
 PartName = Literal[
     "steady",
     "round_trip",
@@ -42,7 +42,7 @@ class Effect:
     interval: tuple[float, float] | None
     p_value: float | None
     detected: bool
-    verdict: Verdict
+    verdict: EffectVerdict
     once: bool = False
 
 

@@ -11,15 +11,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from microbench.errors import InputError
-from microbench.files import did_you_mean, read_text, write_atomic
-from microbench.json_text import Misfit, dotted, line_of, parse_json, validate
-from microbench.samples import LARGEST, MOST_UNITS, Fingerprint, check_fingerprint
-from perfmodel.compiler.target import Target
-from perfmodel.model.costed import CAUSES
+from microbench.base.errors import InputError
+from microbench.base.files import did_you_mean, read_text, write_atomic
+from microbench.base.json_text import Misfit, dotted, line_of, parse_json, validate
+from microbench.samples.records import LARGEST, MOST_UNITS, Fingerprint, check_fingerprint
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.findings import Findings
 from perfmodel.model.terms import assumed_costs, unit_of
+from perfmodel.target import Target
+from perfmodel.timeline.causes import CAUSES
 
 FORMAT = "perfmodel-model"
 VERSION = 1

@@ -13,13 +13,13 @@ from math import log2
 from microbench.plan import Direction, Launch, Plan, Work
 from microbench.probes import allocation, launch, sync, transfer
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.target import Target
 from perfmodel.model.costing import simulate_plan
 from perfmodel.model.costs import Costs
 from perfmodel.model.durations import kernel_time
 from perfmodel.model.model import Model
 from perfmodel.model.terms import MIB
 from perfmodel.pipeline.config import pipeline_from_dict
+from perfmodel.target import Target
 
 MOSTLY_ASSUMED = 0.8
 _COUNT = 256

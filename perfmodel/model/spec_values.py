@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from microbench.errors import InputError
-from perfmodel.pipeline.document import show
+from microbench.base.errors import InputError, show
 
 MAX_FACTOR = 1e6
 

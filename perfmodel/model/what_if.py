@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from math import isclose
 from typing import NamedTuple
 
-from microbench.errors import InputError
-from microbench.files import did_you_mean
+from microbench.base.errors import InputError, show
+from microbench.base.files import did_you_mean
 from microbench.probes.kernels import spin
 from microbench.probes.launch import burst
 from perfmodel.model.costing import simulate_plan
@@ -18,7 +18,6 @@ from perfmodel.model.formula import Prices
 from perfmodel.model.model import Baseline, Coefficient, Curve, Model
 from perfmodel.model.spec_values import read_value
 from perfmodel.model.terms import CURVES, MIB, unit_of
-from perfmodel.pipeline.document import show
 
 WhatIfs = Mapping[str, str | float]
 """A spec's name and its new value: text with a unit, a factor such as "2x", or a number in the base unit."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from math import copysign, prod
 
-from microbench.errors import InputError
-from microbench.files import did_you_mean
+from microbench.base.errors import InputError
+from microbench.base.files import did_you_mean
 from perfmodel.pipeline.constants import Number, convert, fits, in_type
-from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, REDUCTIONS, Fill, Graph, Loop, Node, Shape
+from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, REDUCTIONS, Graph, InputFill, Loop, Node, Shape
 from perfmodel.pipeline.ops import FLOATS, HALVES, NUMBERS, OPS
 
 Operand = int | Number
@@ -77,7 +77,7 @@ class GraphBuilder:
     def build(
         self,
         outputs: Iterable[str],
-        fills: Mapping[str, Fill] | None = None,
+        fills: Mapping[str, InputFill] | None = None,
         setup: Iterable[str] = (),
         loop: Loop | None = None,
     ) -> Graph:

@@ -11,8 +11,8 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from microbench.errors import InputError
-from microbench.files import StrPath, did_you_mean, read_text
+from microbench.base.errors import InputError, show
+from microbench.base.files import StrPath, did_you_mean, read_text
 from perfmodel.pipeline.builder import MAX_RANK, GraphBuilder, Operand, dtype_named
 from perfmodel.pipeline.constants import Number, in_type
 from perfmodel.pipeline.document import (
@@ -24,10 +24,9 @@ from perfmodel.pipeline.document import (
     as_table,
     as_text,
     parse_document,
-    show,
 )
 from perfmodel.pipeline.expression import canonical, read_expression
-from perfmodel.pipeline.graph import INTEGERS, Fill, Loop, Node, Pipeline
+from perfmodel.pipeline.graph import INTEGERS, InputFill, Loop, Node, Pipeline
 from perfmodel.pipeline.schedule import read_schedule, schedule_to_dict
 
 __all__ = ["load_pipeline", "parse_override", "pipeline_from_dict", "read_config", "schedule_to_dict"]
@@ -184,7 +183,7 @@ class _Reader:
             self.params[canonical(name)] = Number(values[name])
         return values
 
-    def _read_input(self, name: str, entry: object) -> Fill:
+    def _read_input(self, name: str, entry: object) -> InputFill:
         with self.at("inputs", name):
             if not isinstance(entry, Mapping):
                 raise InputError(f"found {show(entry)}. Write a table, as in {{ shape = [256, 256] }}.")
@@ -202,7 +201,7 @@ class _Reader:
         with self.at("inputs", name, "fill"):
             return self._read_fill(spec.get("fill", "random"), self.builder.nodes[index])
 
-    def _read_fill(self, fill: object, node: Node) -> Fill:
+    def _read_fill(self, fill: object, node: Node) -> InputFill:
         if isinstance(fill, str) and fill.strip().isidentifier() and canonical(fill) not in self.params:
             if as_choice(fill, ("random", "spd"), ", [low, high], a number or a param") == "random":
                 return "random"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
 from perfmodel.pipeline.ops import OPS, cast_reference
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from microbench.errors import InputError
-from microbench.files import StrPath, did_you_mean, open_binary
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, did_you_mean, open_binary
 from perfmodel.pipeline.constants import integer_limits
-from perfmodel.pipeline.graph import INTEGERS, Fill, Graph, Node, Shape
+from perfmodel.pipeline.graph import INTEGERS, Graph, InputFill, Node, Shape
 from perfmodel.pipeline.ops import Array, numpy_dtype
 
 _CHUNK_ITEMS = 1 << 13  # so that temporaries stay in the cache, on pages that are already mapped
@@ -66,7 +66,7 @@ def make_inputs(graph: Graph, seed: int = 0, given: Mapping[str, Array] | None =
     return {node.stage: arrays[node.stage] for node in inputs}
 
 
-def _fill(node: Node, fill: Fill, rng: np.random.Generator) -> Array:
+def _fill(node: Node, fill: InputFill, rng: np.random.Generator) -> Array:
     dtype = numpy_dtype(node.dtype)
     if fill == "spd":
         return _spd(node.shape[0], dtype, rng)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from microbench.errors import InputError
-from microbench.files import did_you_mean, parse_size
-from microbench.json_text import parse_json
+from microbench.base.errors import InputError, show
+from microbench.base.files import did_you_mean, parse_size
+from microbench.base.json_text import parse_json
 from perfmodel.pipeline.builder import Operand
 from perfmodel.pipeline.constants import Number, whole
 from perfmodel.pipeline.expression import read_number
@@ -118,16 +118,6 @@ def _syntax_fault(message: str, text: str, is_json: bool) -> str:
     # Quoting the line shows characters that an editor hides.
     quote = f", in {show(line)}" if line else ""
     return f"not valid {'JSON' if is_json else 'TOML'}: {message}{quote}. {remedy}"
-
-
-def show(value: object) -> str:
-    """A value in a message: short, and with control characters escaped."""
-    if isinstance(value, Mapping | list | tuple):
-        return "a table" if isinstance(value, Mapping) else "a list"
-    if value is None:
-        return "null"
-    text = "a huge number" if isinstance(value, int) and abs(value) > 10**60 else repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def as_table(value: object) -> dict[str, Any]:

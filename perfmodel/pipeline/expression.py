@@ -9,8 +9,8 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
-from microbench.errors import InputError
-from microbench.files import did_you_mean
+from microbench.base.errors import InputError
+from microbench.base.files import did_you_mean
 from perfmodel.pipeline.builder import ARITY, GraphBuilder, Operand
 from perfmodel.pipeline.constants import Number, fold, whole
 from perfmodel.pipeline.graph import REDUCTIONS

@@ -52,7 +52,7 @@ class Node:
         return self.size * ITEM_BYTES[self.dtype]
 
 
-Fill = Literal["random", "spd"] | tuple[float, float] | float
+InputFill = Literal["random", "spd"] | tuple[float, float] | float
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ class Graph:
     nodes: tuple[Node, ...]
     names: Mapping[str, int]
     outputs: tuple[str, ...]
-    fills: Mapping[str, Fill] = field(default_factory=dict)
+    fills: Mapping[str, InputFill] = field(default_factory=dict)
     setup: frozenset[str] = frozenset()
     loop: Loop | None = None
 

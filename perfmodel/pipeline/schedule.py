@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import fields
 from typing import Any
 
-from microbench.errors import InputError
-from microbench.files import did_you_mean
+from microbench.base.errors import InputError, show
+from microbench.base.files import did_you_mean
 from perfmodel.pipeline.builder import Operand
-from perfmodel.pipeline.document import Source, as_choice, as_count, as_list, show
+from perfmodel.pipeline.document import Source, as_choice, as_count, as_list
 from perfmodel.pipeline.graph import Schedule
 
 MAX_PAGES = 1024

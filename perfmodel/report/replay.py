@@ -9,7 +9,7 @@ from perfmodel.report.prediction import CAUSES, show_breakdown, spec_text
 from perfmodel.report.units import counted, duration, percent
 
 if TYPE_CHECKING:
-    from perfmodel.model.replay.constants import Constant
+    from perfmodel.programs.constants import Constant
     from perfmodel.workflows.replay import Replay
 
 _CAUSES = CAUSES | {"compute": "kernels running", "allocation": "allocating and freeing memory"}

@@ -8,8 +8,8 @@ from perfmodel.report.page import Page
 from perfmodel.report.units import change, counted, duration, size, span
 
 if TYPE_CHECKING:
+    from perfmodel.programs.scaling.forecast import ScalePart
     from perfmodel.workflows.scale import ScaleResult
-    from perfmodel.workflows.scaling.forecast import ScalePart
 
 _MOST_KERNELS = 12
 

@@ -13,7 +13,7 @@ from perfmodel.report.page import Page
 from perfmodel.report.units import counted
 
 if TYPE_CHECKING:
-    from microbench.sweep import Progress
+    from microbench.measure.sweep import Progress
     from perfmodel.workflows.arguments import OnProgress
 
 _LOG_EVERY_S = 15.0

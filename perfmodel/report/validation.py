@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import TYPE_CHECKING
 
 from perfmodel.report.page import Page
 from perfmodel.report.units import change, counted, duration, percent
 
 if TYPE_CHECKING:
+    from perfmodel.workflows.demo import DemoResult
     from perfmodel.workflows.scores import Validation
 
 
@@ -63,3 +65,19 @@ def show_validation(result: Validation) -> None:
             ),
         )
     page.table(("not measured", "why"), ((failure.name, failure.reason) for failure in result.failures))
+
+
+def show_demo(result: DemoResult) -> None:
+    show_validation(result.validation)
+    page = Page()
+    page.line()
+    files = {
+        "samples": result.samples,
+        "factors": result.factors,
+        "model": result.model,
+        "plot": result.figure,
+        "page": result.page,
+    }
+    for label, path in files.items():
+        page.line(f"  {label:8} {path}")
+    page.next_step(shlex.join(["perfmodel", "predict", str(result.pipelines[0]), "-m", str(result.model)]))

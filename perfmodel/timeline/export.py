@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import count, islice
 
-from microbench.files import StrPath, write_atomic
-from perfmodel.timeline.timeline import Call, DeviceCommand, Range, Timeline
+from microbench.base.files import StrPath, write_atomic
+from perfmodel.timeline.timeline import Call, DeviceCommand, NamedRange, Timeline
 
 FORMAT = "perfmodel-trace"
 VERSION = 1
@@ -86,7 +86,7 @@ def _events(timeline: Timeline) -> Iterator[str]:
     for number, command in enumerate(timeline.commands):
         enqueued[command.call].append(number)
     places = count()
-    on_host: tuple[Iterable[Range | Call], ...] = timeline.ranges, timeline.calls
+    on_host: tuple[Iterable[NamedRange | Call], ...] = timeline.ranges, timeline.calls
     for span in merge(*on_host, key=_outer_first):
         start, end = _ns(span.start_s), _ns(span.end_s)
         if isinstance(span, Call):
@@ -110,7 +110,7 @@ def _events(timeline: Timeline) -> Iterator[str]:
     yield from queues.names()
 
 
-def _outer_first(span: Range | Call) -> tuple[float, float]:
+def _outer_first(span: NamedRange | Call) -> tuple[float, float]:
     return span.start_s, -span.end_s
 
 

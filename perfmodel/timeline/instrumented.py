@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from microbench.opencl.observed import Copied, Flushed, Issued, Launched, Marked, Observed, Waited
 from perfmodel.timeline.clocks import device_times
-from perfmodel.timeline.timeline import Call, DeviceCommand, Kind, LaunchShape, Range, Timeline
+from perfmodel.timeline.timeline import Call, DeviceCommand, Kind, LaunchShape, NamedRange, Timeline
 
 SOURCE = "pipeline"
 
@@ -28,7 +28,7 @@ def observed_timeline(observed: Observed, name: str, buffer_bytes: Mapping[str, 
     end_s = seconds(observed.host_end_ns)
     calls: list[Call] = []
     commands: list[DeviceCommand] = []
-    ranges, entered = [Range(name, 0.0, end_s)], []
+    ranges, entered = [NamedRange(name, 0.0, end_s)], []
     bad_stamps = 0
     for place, issued in enumerate(observed.issued):
         times = seconds(issued.host_start_ns), seconds(issued.host_end_ns)
@@ -37,7 +37,7 @@ def observed_timeline(observed: Observed, name: str, buffer_bytes: Mapping[str, 
                 entered.append(times[1])
                 continue
             case Marked("leave", label):
-                ranges.append(Range(label, entered.pop(), times[0]))
+                ranges.append(NamedRange(label, entered.pop(), times[0]))
                 continue
             case Launched() | Copied() as action if place in on_host:
                 commands.append(_command(action, *on_host[place], len(calls), buffer_bytes))
@@ -58,7 +58,7 @@ def end_to_end(timelines: Iterable[Timeline]) -> Timeline:
     """One after another, with nothing between them."""
     calls: list[Call] = []
     commands: list[DeviceCommand] = []
-    ranges: list[Range] = []
+    ranges: list[NamedRange] = []
     at_s, bad_stamps = 0.0, 0
     for one in timelines:
         commands += (

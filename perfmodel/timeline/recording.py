@@ -14,10 +14,10 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, get_args
 
-from microbench.errors import InputError
-from microbench.files import StrPath, detect_encoding, did_you_mean, open_binary, write_atomic
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, detect_encoding, did_you_mean, open_binary, write_atomic
 from perfmodel.timeline.readers.limits import check_count
-from perfmodel.timeline.timeline import Call, DeviceCommand, Direction, Kind, LaunchShape, Timeline
+from perfmodel.timeline.timeline import Call, CopyDirection, DeviceCommand, Kind, LaunchShape, Timeline
 
 FORMAT = "perfmodel-recording"
 VERSION = 1
@@ -38,18 +38,18 @@ _LACKING = {
 
 
 @dataclass(frozen=True, slots=True)
-class Header:
+class RecordingHeader:
     """`calls` counts the lines that are calls or commands, so that a cut between two lines is noticed."""
 
     calls: int
     wall_ns: int
     exit_status: int
     devices: tuple[str, ...]
-    functions: Mapping[str, tuple[Kind, Direction | None]]
+    functions: Mapping[str, tuple[Kind, CopyDirection | None]]
     notes: tuple[str, ...]
 
 
-def write_recording(path: StrPath, header: Header, lines: Iterable[Line]) -> None:
+def write_recording(path: StrPath, header: RecordingHeader, lines: Iterable[Line]) -> None:
     """Compressed if the name ends in .gz."""
     encode = json.JSONEncoder(separators=(",", ":")).encode
     data = io.BytesIO()
@@ -71,7 +71,7 @@ def read_recording(path: StrPath) -> Timeline:
         lines = _numbered(io.TextIOWrapper(stream, encoding, "replace"), path)  # type: ignore[type-var]
         header = _header(next(lines, (1, ""))[1], path)
         check_count(path, header.calls)
-        builder = _Builder(header)
+        builder = _Collector(header)
         decode = json.JSONDecoder().raw_decode
         for number, text in lines:
             try:
@@ -90,9 +90,9 @@ def read_recording(path: StrPath) -> Timeline:
     return builder.timeline()
 
 
-def timeline_of(header: Header, lines: Iterable[Line]) -> Timeline:
+def timeline_of(header: RecordingHeader, lines: Iterable[Line]) -> Timeline:
     """What `read_recording` would give, without the file."""
-    builder = _Builder(header)
+    builder = _Collector(header)
     for key, values in lines:
         builder.add(key, values)
     return builder.timeline()
@@ -112,7 +112,7 @@ def _numbered(text: io.TextIOBase, path: StrPath) -> Iterator[tuple[int, str]]:
         raise gzip.BadGzipFile from error
 
 
-def _header(text: str, path: StrPath) -> Header:
+def _header(text: str, path: StrPath) -> RecordingHeader:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
@@ -127,7 +127,7 @@ def _header(text: str, path: StrPath) -> Header:
             f"{path}: this is a {FORMAT} of version {version}, and this perfmodel reads up to {VERSION}. "
             "Upgrade perfmodel."
         )
-    known = ("format", "version", *Header.__annotations__)
+    known = ("format", "version", *RecordingHeader.__annotations__)
     for key in document:
         if key not in known:
             hint = did_you_mean(key, known)
@@ -143,7 +143,7 @@ def _header(text: str, path: StrPath) -> Header:
     ):
         if not is_valid(document.get(key)):
             raise InputError(f"{path}, line 1: {key!r} is missing or not valid. {_REMEDY}")
-    return Header(
+    return RecordingHeader(
         *(document[key] for key in ("calls", "wall_ns", "exit_status")),
         devices=tuple(document["devices"]),  # type: ignore[misc]
         functions=document["functions"],
@@ -162,7 +162,7 @@ def _are_texts(value: object) -> bool:
 def _is_function(value: object) -> bool:
     match value:
         case [kind, direction]:
-            return kind in get_args(Kind) and direction in (None, *get_args(Direction))
+            return kind in get_args(Kind) and direction in (None, *get_args(CopyDirection))
     return False
 
 
@@ -179,8 +179,8 @@ class _BadValue(ValueError):
         super().__init__(f"{cause}.{hint}")
 
 
-class _Builder:
-    def __init__(self, header: Header) -> None:
+class _Collector:
+    def __init__(self, header: RecordingHeader) -> None:
         self._header = header
         # Looked up by name, so that a million calls share one string.
         self._functions = {name: (name, *meaning) for name, meaning in header.functions.items()}

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal["launch", "copy", "map", "wait", "allocation", "build", "other"]
-Direction = Literal["to_device", "to_host", "on_device"]
+CopyDirection = Literal["to_device", "to_host", "on_device"]
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class TimeSpan:
     name: str
     kind: Kind
     start_s: float
@@ -22,7 +22,7 @@ class Span:
 
 
 @dataclass(frozen=True, slots=True)
-class Call(Span):
+class Call(TimeSpan):
     """An API call. Threads and queues are numbered from 0 across all processes.
 
     A `blocking` call enqueues a command and then waits for it. `queue` is the one that the call enqueues on
@@ -51,18 +51,18 @@ class LaunchShape:
 
 
 @dataclass(frozen=True, slots=True)
-class DeviceCommand(Span):
+class DeviceCommand(TimeSpan):
     """`call` is the place in the Timeline's `calls` of the one that enqueued it, if that is known."""
 
     queue: int = 0
     call: int | None = None
     size_bytes: int | None = None
-    direction: Direction | None = None
+    direction: CopyDirection | None = None
     shape: LaunchShape | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Range:
+class NamedRange:
     """A named stretch of one host thread. Ranges may nest or overlap."""
 
     name: str
@@ -84,7 +84,7 @@ class Timeline:
     commands: tuple[DeviceCommand, ...]
     end_s: float
     complete: bool = True
-    ranges: tuple[Range, ...] = ()
+    ranges: tuple[NamedRange, ...] = ()
     source: str = "simulation"
     unmatched: int = 0
     bad_stamps: int = 0

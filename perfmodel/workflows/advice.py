@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.compiler.target import Target
-from perfmodel.model.costed import Cause
 from perfmodel.model.costing import simulate_plan
 from perfmodel.model.estimate import Estimate
 from perfmodel.model.model import Model
+from perfmodel.target import Target
+from perfmodel.timeline.causes import Cause
 from perfmodel.workflows.settings import schedule_options
 
 LEAST_GAIN = 0.03

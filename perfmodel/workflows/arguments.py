@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
-from microbench.files import StrPath
+from microbench.base.files import StrPath
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.graph import Pipeline
 
 if TYPE_CHECKING:
     from microbench.job import Device
+    from microbench.measure.sweep import Progress
     from microbench.opencl.devices import Listed
-    from microbench.sweep import Progress
     from perfmodel.model.model import Model
 
 PipelineLike: TypeAlias = "Pipeline | StrPath"

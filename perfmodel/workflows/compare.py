@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from math import exp, hypot, inf, log, log1p
 from typing import Literal
 
-from microbench.errors import InputError
-from microbench.fingerprint import differences, library_differences
+from microbench.base.errors import InputError
+from microbench.samples.fingerprint import differences, library_differences
 from perfmodel.model.estimate import ASSUMED, family_of
 from perfmodel.model.model import Model
 from perfmodel.model.quantities import QUANTITIES, Quantity, read
@@ -17,7 +17,7 @@ from perfmodel.pipeline.graph import Pipeline
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, Warnings, as_model, as_pipeline
 from perfmodel.workflows.predict import model_warnings, predict
 
-Verdict = Literal["real", "unchanged", "cannot tell"]
+DifferenceVerdict = Literal["real", "unchanged", "cannot tell"]
 
 LEAST_DRIFT = 0.06
 """What even a sweep that was steady throughout is taken to differ by from the next one."""
@@ -43,7 +43,7 @@ class Difference:
     quantity: str
     ratio: float
     interval: tuple[float, float]
-    verdict: Verdict
+    verdict: DifferenceVerdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +96,7 @@ class _Row:
         base, limit, found = self.times[reference], log1p(threshold), []
         for model, own in self.times.items():
             shift, spread = log(own.seconds / base.seconds), hypot(own.spread, base.spread)
-            verdict: Verdict = "cannot tell"
+            verdict: DifferenceVerdict = "cannot tell"
             if abs(shift) - spread > limit:
                 verdict = "real"
             elif abs(shift) + spread <= limit:

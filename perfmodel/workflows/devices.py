@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, fields
 
+from microbench.base.errors import InputError
 from microbench.device import DeviceInfo
-from microbench.errors import InputError
 from microbench.opencl.devices import (
     DEVICE_VARIABLE,
     Listed,

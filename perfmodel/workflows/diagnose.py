@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from microbench.errors import InputError
-from microbench.files import StrPath
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.timeline.analysis.summary import Analysis, analyze
 from perfmodel.timeline.readers import is_trace, read_trace

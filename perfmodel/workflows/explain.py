@@ -7,12 +7,12 @@ from typing import Literal
 
 from microbench.probes.kernels import spin
 from microbench.probes.launch import burst
-from perfmodel.model.costed import Enqueue, Loop
 from perfmodel.model.costing import Costing
 from perfmodel.model.estimate import unmeasured
 from perfmodel.model.findings import Effect, Findings, PartName
 from perfmodel.model.formula import BreakEven, Formula, Prices, break_evens, formula
 from perfmodel.model.model import Model
+from perfmodel.simulate.priced import Enqueue, PricedLoop
 from perfmodel.workflows.arguments import ModelLike, as_model
 
 MEANINGS: dict[PartName, str] = {
@@ -35,7 +35,7 @@ _GET_THE_REST = (
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class LaunchPart:
     """One figure of a launch: "measured" by the factor experiment, or else as the cost "model" has it."""
 
     meaning: str
@@ -53,7 +53,7 @@ class Explanation:
     """
 
     device: str
-    launch: dict[PartName, Part]
+    launch: dict[PartName, LaunchPart]
     factors: tuple[Effect, ...]
     processes: int
     formula: Formula
@@ -68,9 +68,9 @@ def explain(model: ModelLike) -> Explanation:
     model = as_model(model)
     prices = Prices(model)
     findings = model.findings or Findings(0, {}, (), (_GET_THE_REST,))
-    parts = {name: Part(MEANINGS[name], s, None, "model") for name, s in _modelled_s(prices).items()}
+    parts = {name: LaunchPart(MEANINGS[name], s, None, "model") for name, s in _modelled_s(prices).items()}
     parts |= {
-        name: Part(MEANINGS[name], timing.seconds, timing.interval, "measured")
+        name: LaunchPart(MEANINGS[name], timing.seconds, timing.interval, "measured")
         for name, timing in findings.launch.items()
     }
     return Explanation(
@@ -88,7 +88,9 @@ def explain(model: ModelLike) -> Explanation:
 
 def _modelled_s(prices: Prices) -> dict[PartName, float]:
     costed = Costing(burst(1), 1).commands(prices.costs)
-    launch = next(c for loop in costed if isinstance(loop, Loop) for c in loop.body if isinstance(c, Enqueue))
+    launch = next(
+        c for loop in costed if isinstance(loop, PricedLoop) for c in loop.body if isinstance(c, Enqueue)
+    )
     round_trip_s = prices.launch_s(spin(), wait=True)
     started_s = launch.host_s + launch.latency_s + sum(part_s for _, part_s in launch.parts)
     return {

@@ -6,13 +6,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from microbench.errors import InputError
-from microbench.files import StrPath
-from microbench.sample_file import read_sweeps
-from microbench.samples import Sweep
-from perfmodel.model.clpeak import coarse_model, is_clpeak
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath
+from microbench.samples.reading import read_sweeps
+from microbench.samples.records import Sweep
+from perfmodel.calibrate.clpeak import coarse_model, is_clpeak
+from perfmodel.calibrate.probes.recorded import check_recorded
 from perfmodel.model.model import Model, save_model
-from perfmodel.model.probes.recorded import check_recorded
 from perfmodel.workflows.arguments import OnWarning, Warnings
 from perfmodel.workflows.outputs import check_output
 
@@ -47,8 +47,8 @@ def fit(
 
 def fit_and_save(sweep: Sweep, output: StrPath | None, warn: Warnings) -> Model:
     # These take a second to import, which a refusal need not wait for.
-    from perfmodel.model.experiment import analyse, unfitted_model
-    from perfmodel.model.fit import fit_model
+    from perfmodel.calibrate.factors import analyse, unfitted_model
+    from perfmodel.calibrate.fit import fit_model
 
     ordinary = tuple(probe for probe in sweep.probes if probe.family != "factors")
     if len(ordinary) == len(sweep.probes):

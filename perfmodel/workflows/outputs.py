@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from microbench.errors import InputError
-from microbench.files import StrPath, detect_encoding, open_binary, write_atomic
-from microbench.sample_file import FORMAT as SAMPLES_FORMAT
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, detect_encoding, open_binary, write_atomic
+from microbench.samples.reading import FORMAT as SAMPLES_FORMAT
 from perfmodel.pipeline.ops import Array
 
 

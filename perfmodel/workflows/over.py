@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from microbench.errors import InputError
-from microbench.files import StrPath, did_you_mean
+from microbench.base.errors import InputError, show
+from microbench.base.files import StrPath, did_you_mean
 from perfmodel.compiler.lower import lower
 from perfmodel.model.estimate import estimate
 from perfmodel.model.what_if import SpecChange, WhatIfs, with_specs
 from perfmodel.pipeline.config import Overrides, load_pipeline, read_config
-from perfmodel.pipeline.document import show
 from perfmodel.pipeline.schedule import KEYS
 from perfmodel.workflows.advice import fits
 from perfmodel.workflows.arguments import ModelLike, as_model

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from microbench.errors import InputError
-from microbench.files import StrPath
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath
 from microbench.plan import Launch
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.compiler.target import GENERATOR_VERSION
 from perfmodel.model.estimate import Estimate, baseline_seconds, estimate
 from perfmodel.model.model import Model
+from perfmodel.target import GENERATOR_VERSION
+from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.timeline.readers import is_trace
 from perfmodel.workflows.advice import Advice, advise
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
@@ -130,7 +131,7 @@ def predict(
 
 
 def _export(lowered: Lowered, model: Model, path: StrPath) -> tuple[str, ...]:
-    from perfmodel.model.window import predicted_timeline
+    from perfmodel.programs.window import predicted_timeline
     from perfmodel.timeline.export import write_trace
 
     timeline = predicted_timeline(lowered.plan, model, MOST_EXPORTED)
@@ -140,7 +141,7 @@ def _export(lowered: Lowered, model: Model, path: StrPath) -> tuple[str, ...]:
 
 
 def breakdown_of(result: Estimate) -> dict[str, float]:
-    return {str(cause): part_s for cause, part_s in result.breakdown.items()}
+    return {str(cause): result.breakdown[cause] for cause in PIPELINE_CAUSES}
 
 
 def warnings_for(lowered: Lowered, result: Estimate, model: Model) -> tuple[str, ...]:

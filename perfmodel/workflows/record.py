@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from microbench.errors import InputError
-from microbench.files import StrPath
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath
 from perfmodel.timeline.recorder.session import recorder, why_no_launches
 from perfmodel.timeline.recording import write_recording
 from perfmodel.workflows.outputs import check_output

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
-from microbench.errors import InputError
-from microbench.files import StrPath
+from microbench.base.errors import InputError, show
+from microbench.base.files import StrPath
 from perfmodel.model.model import Model
-from perfmodel.model.replay.caveats import assumptions, misfit
-from perfmodel.model.replay.changes import count_jobs, count_waits, with_fewer_waits, with_fused_launches
-from perfmodel.model.replay.constants import Constant, fit_constants
-from perfmodel.model.replay.machine import Setting, model_setting, own_setting
-from perfmodel.model.replay.script import Script, script_of
-from perfmodel.model.replay.simulation import Replayed, held_out
 from perfmodel.model.what_if import CHANGES, SPECS, SpecChange, WhatIfs, by_name
-from perfmodel.pipeline.document import show
+from perfmodel.programs.caveats import assumptions, misfit
+from perfmodel.programs.changes import count_jobs, count_waits, with_fewer_waits, with_fused_launches
+from perfmodel.programs.constants import Constant, fit_constants
+from perfmodel.programs.machine import Setting, model_setting, own_setting
+from perfmodel.programs.script import Script, script_of
+from perfmodel.programs.simulation import Replayed, held_out
 from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.readers import collector_paused, read_trace
 from perfmodel.timeline.timeline import Timeline

@@ -9,16 +9,15 @@ from statistics import median
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
+from microbench.base.errors import CheckError, InputError
+from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
-from microbench.errors import CheckError, InputError
-from microbench.files import StrPath
 from microbench.job import Job
+from microbench.measure.sweep import run_once
 from microbench.opencl.limits import check_device_fits, check_host_fits
 from microbench.opencl.observed import Observed
 from microbench.plan import Buffer, HostArray
-from microbench.sweep import run_once
 from perfmodel.compiler.lower import TRACE_BUFFER, Lowered, lower
-from perfmodel.compiler.target import target_for
 from perfmodel.compiler.trace import TileTrace, blank_ranges, observed_trace, recorded_ranges
 from perfmodel.pipeline.data import given_inputs, input_node, make_inputs, not_finite, read_npy
 from perfmodel.pipeline.footprint import check_bytes
@@ -26,6 +25,7 @@ from perfmodel.pipeline.graph import INTEGERS, Graph, Pipeline
 from perfmodel.pipeline.ops import Array, numpy_dtype
 from perfmodel.pipeline.ranges import Ranges, prove_ranges
 from perfmodel.pipeline.verify import verify
+from perfmodel.target import target_for
 from perfmodel.workflows.arguments import (
     DeviceLike,
     OnWarning,

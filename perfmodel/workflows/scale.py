@@ -10,13 +10,13 @@ from math import isfinite
 from numbers import Real
 from typing import TYPE_CHECKING
 
-from microbench.errors import InputError
-from microbench.files import StrPath
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath
+from perfmodel.programs.scaling.forecast import ScalePart, ScalePrediction, forecast
+from perfmodel.programs.scaling.laws import typical
+from perfmodel.programs.scaling.runs import ProgramCommand, Runs, run_rounds
 from perfmodel.workflows.arguments import ModelLike, OnWarning, Warnings, as_model
 from perfmodel.workflows.record import command_words
-from perfmodel.workflows.scaling.forecast import ScalePart, ScalePrediction, forecast
-from perfmodel.workflows.scaling.laws import typical
-from perfmodel.workflows.scaling.runs import Program, Runs, run_rounds
 
 if TYPE_CHECKING:
     from perfmodel.model.model import Model
@@ -74,7 +74,7 @@ def scale(
     if len(sizes) == LEAST_SIZES:
         warn("Three sizes leave little to tell one formula from another. Five are better.")
 
-    program = Program(words, parameter, os.environ if env is None else env)
+    program = ProgramCommand(words, parameter, os.environ if env is None else env)
     runs = run_rounds(program, sizes, repeat, seed, on_progress or (lambda done, total: None), warn)
     predictions, parts, launches = forecast(runs, parameter, targets, loaded, seed, warn)
     measured = [_sample(runs, size) for size in sizes]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from microbench.samples import CaseSamples, Failure
-from perfmodel.model.costed import CAUSES
+from microbench.samples.records import CaseSamples, Failure
 from perfmodel.model.model import Model
+from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.workflows.predict import Prediction
 
 
@@ -102,7 +102,7 @@ def errors_of(cases: Sequence[CaseResult]) -> RegimeErrors:
 
 
 def errors_by_regime(cases: Sequence[CaseResult]) -> dict[str, RegimeErrors]:
-    groups = {regime: [case for case in cases if case.regime == regime] for regime in CAUSES}
+    groups = {regime: [case for case in cases if case.regime == regime] for regime in PIPELINE_CAUSES}
     return {regime: errors_of(group) for regime, group in groups.items() if group}
 
 

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from microbench import factors
-from microbench.errors import CheckError, DeviceError, InputError, PerfmodelError
-from microbench.files import StrPath, did_you_mean
-from microbench.samples import Failure, FailureKind
-from microbench.sweep import PROCESSES, measure
-from perfmodel.model.probes import ALL_FAMILIES, CONTEXT, FAMILIES, probe_jobs
+from microbench.base.errors import CheckError, DeviceError, InputError, PerfmodelError
+from microbench.base.files import StrPath, did_you_mean
+from microbench.factors import jobs as factors
+from microbench.measure.sweep import PROCESSES, measure
+from microbench.samples.records import Failure, FailureKind
+from perfmodel.calibrate.probes import ALL_FAMILIES, CONTEXT, FAMILIES, probe_jobs
 from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning, as_device
 
 DEFAULT_BUDGET_S = 80.0

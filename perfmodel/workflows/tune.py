@@ -9,8 +9,8 @@ from math import inf
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from microbench.errors import InputError
-from microbench.files import StrPath, parse_size
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, parse_size
 from perfmodel.model.estimate import ASSUMED, family_of
 from perfmodel.model.model import Model
 from perfmodel.pipeline.graph import Pipeline
@@ -31,7 +31,7 @@ from perfmodel.workflows.tuning.rewrite import Rewriter
 from perfmodel.workflows.tuning.search import EQUAL, Trial, ranked, search
 
 if TYPE_CHECKING:
-    from microbench.samples import CaseSamples
+    from microbench.samples.records import CaseSamples
 
 RUNNERS_UP = 5
 MAX_VERIFY = 100

@@ -8,20 +8,21 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
-from microbench.errors import InputError
-from microbench.files import StrPath
-from microbench.fingerprint import differences, take_fingerprint
 from microbench.job import Job
+from microbench.measure.sweep import measure
 from microbench.plan import Plan
-from microbench.samples import CaseSamples, Sweep
-from microbench.sweep import measure
+from microbench.samples.fingerprint import differences, take_fingerprint
+from microbench.samples.records import CaseSamples, Sweep
+from perfmodel.calibrate.drift import drift
+from perfmodel.calibrate.probes import CONTEXT, probe_jobs, sentinel_jobs
+from perfmodel.cases import Case, random_cases
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.compiler.target import target_for
-from perfmodel.model.drift import drift
 from perfmodel.model.model import Model
-from perfmodel.model.probes import CONTEXT, probe_jobs, sentinel_jobs
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.target import target_for
 from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,
@@ -33,7 +34,6 @@ from perfmodel.workflows.arguments import (
     as_model,
     as_pipeline,
 )
-from perfmodel.workflows.cases import Case, random_cases
 from perfmodel.workflows.fit import fit_and_save
 from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.predict import model_warnings, predict

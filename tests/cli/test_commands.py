@@ -9,7 +9,7 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 
-from microbench.sample_file import read_sweeps
+from microbench.samples.reading import read_sweeps
 from tests.cli.command import COMMAND, EXAMPLES, document, perfmodel
 
 CAUSES = {"launch", "sync", "transfer", "memory", "compute", "allocation", "host"}

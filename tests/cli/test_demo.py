@@ -3,8 +3,8 @@
 import pytest
 from markupsafe import escape
 
-from microbench.sample_file import read_sweeps
-from perfmodel.model.probes import FAMILIES
+from microbench.samples.reading import read_sweeps
+from perfmodel.calibrate.probes import FAMILIES
 from tests.cli.command import document
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.target import Target
 from perfmodel.compiler.trace import observed_trace, planned_trace
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.ops import numpy_dtype
 from perfmodel.pipeline.ranges import Ranges, prove_ranges
 from perfmodel.pipeline.reference import ancestors, evaluate
+from perfmodel.target import Target
 from perfmodel.workflows.run import ranges_job
 from tests.compiler.random_pipelines import distance
 

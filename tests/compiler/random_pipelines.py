@@ -11,8 +11,8 @@ from random import Random
 
 import numpy as np
 
-from microbench.errors import InputError
-from perfmodel.compiler.kernels import make_kernels
+from microbench.base.errors import InputError
+from perfmodel.compiler.fuse.kernels import make_kernels
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.reference import evaluate

@@ -6,8 +6,8 @@ from random import Random
 import numpy as np
 import pytest
 
-from microbench.errors import InputError
-from perfmodel.compiler.analyzer import FusionAnalyzer
+from microbench.base.errors import InputError
+from perfmodel.compiler.fuse.analyzer import FusionAnalyzer
 
 SHAPE = (64, 32)
 TENSOR_BYTES = 64 * 32 * 4

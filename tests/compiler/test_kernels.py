@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from perfmodel.compiler import grid
 from perfmodel.compiler.lower import lower
+from perfmodel.compiler.tile import grid
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.data import make_inputs
 from tests.compiler.harness import (

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.plan import Allocate, Free, HostScalar, Launch, Wait
 from perfmodel.compiler.commands import MAX_QUEUED
 from perfmodel.compiler.lower import lower

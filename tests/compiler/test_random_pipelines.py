@@ -4,7 +4,7 @@ from dataclasses import fields
 
 import pytest
 
-from perfmodel.compiler import grid
+from perfmodel.compiler.tile import grid
 from perfmodel.pipeline.builder import ARITY
 from perfmodel.pipeline.graph import ITEM_BYTES, Schedule
 from perfmodel.pipeline.schedule import CHOICES

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from microbench.opencl.executor import Session
 from microbench.plan import Buffer, Launch, Plan, Wait
-from perfmodel.compiler import grid
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.target import Target
+from perfmodel.compiler.tile import grid
 from perfmodel.pipeline.config import load_pipeline
+from perfmodel.target import Target
 from tests.compiler.harness import CPU, EXAMPLES, assert_runs_as_planned, inline
 from tests.compiler.random_pipelines import random_case, random_schedule
 

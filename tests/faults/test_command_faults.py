@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from microbench.sample_file import read_sweeps
+from microbench.samples.reading import read_sweeps
 from tests.cli.command import COMMAND, EXAMPLES, perfmodel
 from tests.faults.watching import has_ended, wait_until
 

@@ -19,7 +19,7 @@ from math import isfinite
 from pathlib import Path
 
 import perfmodel
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.expression import FUNCTIONS
 from perfmodel.report.document import to_json

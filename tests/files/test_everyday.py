@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import perfmodel
-from microbench.errors import InputError
-from microbench.json_text import line_of
-from microbench.sample_file import read_sweeps
+from microbench.base.errors import InputError
+from microbench.base.json_text import line_of
+from microbench.samples.reading import read_sweeps
+from perfmodel.calibrate.clpeak_log import is_clpeak
 from perfmodel.cli.options import sizes_of
-from perfmodel.model.clpeak_log import is_clpeak
 from perfmodel.pipeline.config import load_pipeline, parse_override
 from perfmodel.timeline.readers import read_trace
 from tests.cli import command

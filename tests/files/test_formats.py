@@ -6,11 +6,11 @@ import re
 import pytest
 
 import perfmodel
-from microbench.errors import InputError
-from microbench.sample_file import read_sweeps
-from microbench.samples import ProbeSamples
-from perfmodel.model.probes import ALL_FAMILIES, probe_jobs
-from perfmodel.model.probes.recorded import check_recorded
+from microbench.base.errors import InputError
+from microbench.samples.reading import read_sweeps
+from microbench.samples.records import ProbeSamples
+from perfmodel.calibrate.probes import ALL_FAMILIES, probe_jobs
+from perfmodel.calibrate.probes.recorded import check_recorded
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.timeline.readers import read_trace
 from tests.files.mutate import FIXTURES, MODEL

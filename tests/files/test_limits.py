@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import perfmodel
-from microbench.errors import InputError
-from perfmodel.model.closed_form import ticks
+from microbench.base.errors import InputError
 from perfmodel.pipeline import builder
 from perfmodel.pipeline.config import pipeline_from_dict
+from perfmodel.simulate.closed_form import ticks
 from perfmodel.timeline.readers import read_trace
 from tests.cli.command import COMMAND
 from tests.files.mutate import FIXTURES, MODEL

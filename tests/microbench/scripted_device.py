@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from microbench.base.errors import CheckError, DeviceError
 from microbench.device import DeviceInfo
-from microbench.errors import CheckError, DeviceError
 from microbench.job import Device, Job
 from microbench.plan import Buffer, Kernel, Launch, Plan, Wait
 

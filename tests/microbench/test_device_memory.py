@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.opencl.limits import cgroup_room, check_host_fits
 from microbench.plan import Allocate, Bind, Buffer, Free, Kernel, Launch, Plan, Wait
 

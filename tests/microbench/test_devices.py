@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from microbench.base.errors import DeviceError, InputError
 from microbench.device import DeviceInfo
-from microbench.errors import DeviceError, InputError
 from microbench.opencl import devices
 from microbench.opencl.devices import Listed, by_preference, choose_device, list_devices, select
 

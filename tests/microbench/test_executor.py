@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from microbench.errors import DeviceError, InputError
+from microbench.base.errors import DeviceError, InputError
 from microbench.opencl.observed import Copied, Flushed, Launched, Marked, Waited
 from microbench.plan import (
     Affine,

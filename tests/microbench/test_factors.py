@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from microbench.errors import InputError
-from microbench.factors import factor_jobs
-from microbench.probes.factors import CROSSED, PLAIN, Batch
+from microbench.base.errors import InputError
+from microbench.factors.design import CROSSED, PLAIN, Batch
+from microbench.factors.jobs import factor_jobs
 from tests.microbench.scripted_device import INFO
 
 
@@ -61,7 +61,7 @@ def test_every_cold_kernel_is_new(session, monkeypatch):
 
 
 def test_a_device_without_out_of_order_queues_gives_the_reason():
-    from microbench.opencl.batches import Batches
+    from microbench.factors.batches import Batches
 
     in_order = SimpleNamespace(context=SimpleNamespace(devices=[SimpleNamespace(queue_properties=2)]))
     with pytest.raises(InputError, match="no out-of-order queues"):

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from microbench.errors import InputError
-from microbench.files import did_you_mean, parse_size, read_text, write_atomic
+from microbench.base.errors import InputError
+from microbench.base.files import did_you_mean, parse_size, read_text, write_atomic
 
 TEXT = 'name = "café"\nn = 1\n'
 

@@ -6,13 +6,13 @@ from functools import cache
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.opencl.checks import check_plan
 from microbench.plan import Counts
 from microbench.probes import PLANS, launch, sync, transfer
-from microbench.samples import ProbeSamples
-from perfmodel.compiler.target import target_for
-from perfmodel.model.probes import FAMILIES, probe_jobs, recorded_plan
+from microbench.samples.records import ProbeSamples
+from perfmodel.calibrate.probes import FAMILIES, probe_jobs, recorded_plan
+from perfmodel.target import target_for
 from tests.model.simulated_gpu import INFO, true_seconds
 from tests.model.sweeps import gpu_jobs
 

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from microbench.errors import InputError
-from microbench.fingerprint import kernels_hash, scrub, take_fingerprint
+from microbench.base.errors import InputError
 from microbench.plan import Traffic, Work
-from microbench.sample_file import read_sweeps
-from microbench.sample_writer import SampleWriter
-from microbench.samples import Failure, Fingerprint, ProbeSamples, Visit
+from microbench.samples.fingerprint import kernels_hash, scrub, take_fingerprint
+from microbench.samples.reading import read_sweeps
+from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Visit
+from microbench.samples.writing import SampleWriter
 from tests.microbench.scripted_device import INFO, job
 
 FINGERPRINT = Fingerprint(INFO, "Test CPU", 2, "Linux x86_64", {"numpy": "2.0"}, {"generator": 1})

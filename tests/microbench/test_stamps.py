@@ -1,8 +1,8 @@
 import pytest
 
-from microbench.errors import InputError
-from microbench.probes.factors import SPANS
-from microbench.stamps import Stamped, audit, check_scale, span_s
+from microbench.base.errors import InputError
+from microbench.factors.design import SPANS
+from microbench.factors.stamps import Stamped, audit, check_scale, span_s
 
 ORIGIN = 7 * 10**15
 GOOD = Stamped(ORIGIN, ORIGIN + 1_000, ORIGIN + 9_000, ORIGIN + 11_000, round_trip=16_000)

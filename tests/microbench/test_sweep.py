@@ -6,11 +6,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from microbench.errors import CheckError, DeviceError, InputError
+from microbench.base.errors import CheckError, DeviceError, InputError
 from microbench.job import Device
+from microbench.measure.sweep import measure, run_once
 from microbench.plan import Traffic, Work
-from microbench.sample_file import read_sweeps
-from microbench.sweep import measure, run_once
+from microbench.samples.reading import read_sweeps
 from tests.microbench.scripted_device import INFO, job, logged, reject, report_state, scripted_device
 
 MIB = 2**20

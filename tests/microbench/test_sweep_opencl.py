@@ -6,9 +6,9 @@ from operator import methodcaller
 import numpy as np
 
 from microbench.job import Job
+from microbench.measure.sweep import measure, run_once
 from microbench.plan import Buffer, Kernel, Launch, Plan, Repeat, Wait
-from microbench.sample_file import read_sweeps
-from microbench.sweep import measure, run_once
+from microbench.samples.reading import read_sweeps
 
 VALUES = np.arange(64, dtype=np.float32)
 X, Y = Buffer("x", VALUES.nbytes), Buffer("y", VALUES.nbytes)

@@ -10,16 +10,16 @@ from pathlib import Path
 import pytest
 
 from microbench.machine import device_lock, usable_cores
-from microbench.sample_file import read_sweeps
-from microbench.sweep import measure
+from microbench.measure.sweep import measure
+from microbench.samples.reading import read_sweeps
 from tests.faults.watching import has_ended, wait_until
 from tests.microbench.scripted_device import job, logged, scripted_device
 
 # It has no `if __name__ == "__main__"`, as a user's script may not.
 SCRIPT = """
 import resource, signal, sys
-from microbench.errors import InputError
-from microbench.sweep import Interrupted, measure
+from microbench.base.errors import InputError
+from microbench.measure.sweep import Interrupted, measure
 from tests.microbench.scripted_device import job, scripted_device
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -111,7 +111,7 @@ def test_ctrl_c_keeps_every_finished_visit_even_while_the_driver_hangs(tmp_path,
 
 def test_ctrl_c_between_reading_visits_and_writing_them_loses_none(tmp_path, start):
     setup = """
-from microbench.worker_handle import WorkerHandle
+from microbench.measure.worker_handle import WorkerHandle
 read = WorkerHandle.notes
 WorkerHandle.notes = lambda self: (read(self), signal.raise_signal(signal.SIGINT))[0]
 """

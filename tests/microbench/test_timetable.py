@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from microbench.timetable import Demand, affordable_processes, shuffled_rounds, visit_counts
+from microbench.measure.timetable import Demand, affordable_processes, shuffled_rounds, visit_counts
 
 
 def demands_of(costs_s, setup_s=0.0):

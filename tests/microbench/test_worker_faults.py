@@ -9,10 +9,10 @@ import pytest
 
 from microbench.job import Device
 from microbench.machine import usable_cores
-from microbench.orders import Build, Prepare, VisitOnce
+from microbench.measure.orders import Build, Prepare, VisitOnce
+from microbench.measure.sweep import measure
+from microbench.measure.worker_handle import OrderFailed, WorkerHandle
 from microbench.plan import Kernel
-from microbench.sweep import measure
-from microbench.worker_handle import OrderFailed, WorkerHandle
 from tests.faults.watching import has_ended
 from tests.microbench.scripted_device import crash_once, job, logged, scripted_device
 

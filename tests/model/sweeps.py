@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from microbench.fingerprint import take_fingerprint
-from microbench.samples import ProbeSamples, Sweep, Visit
-from perfmodel.model.fit import fit_model
-from perfmodel.model.probes import CONTEXT, probe_jobs
+from microbench.samples.fingerprint import take_fingerprint
+from microbench.samples.records import ProbeSamples, Sweep, Visit
+from perfmodel.calibrate.fit import fit_model
+from perfmodel.calibrate.probes import CONTEXT, probe_jobs
 from tests.model.simulated_gpu import INFO, SimulatedGpu
 
 

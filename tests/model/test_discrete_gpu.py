@@ -9,18 +9,18 @@ import pytest
 
 import perfmodel
 from benchmarks.gpu_transfer_curve import held_out_errors, read_timings
+from microbench.measure.sweep import measure
 from microbench.plan import Plan, Repeat, Wait
 from microbench.probes import launch, transfer
 from microbench.probes.kernels import spin
-from microbench.sample_file import read_sweeps
-from microbench.sweep import measure
+from microbench.samples.reading import read_sweeps
+from perfmodel.calibrate.fit import fit_model
+from perfmodel.calibrate.probes import CONTEXT, probe_jobs
+from perfmodel.cases import random_cases
 from perfmodel.compiler.lower import lower
 from perfmodel.model.estimate import estimate
-from perfmodel.model.fit import fit_model
 from perfmodel.model.model import load_model, save_model
-from perfmodel.model.probes import CONTEXT, probe_jobs
 from perfmodel.pipeline.examples import example_paths
-from perfmodel.workflows.cases import random_cases
 from tests.model.simulated_gpu import INFO, MIB, PLANTED, SimulatedGpu, simulated_device, true_seconds
 from tests.model.sweeps import gpu_model, gpu_sweep
 

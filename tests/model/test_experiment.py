@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from microbench.errors import InputError
-from microbench.factors import factor_jobs
-from microbench.probes.factors import CROSSED, PLAIN
-from microbench.samples import Failure, Fingerprint, ProbeSamples, Sweep, Visit
-from perfmodel.model.experiment import CHANGES, analyse
+from microbench.base.errors import InputError
+from microbench.factors.design import CROSSED, PLAIN
+from microbench.factors.jobs import factor_jobs
+from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Sweep, Visit
+from perfmodel.calibrate.factors import CHANGES, analyse
 from tests.microbench.scripted_device import INFO
 
 US = 1e-6

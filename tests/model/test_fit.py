@@ -7,16 +7,16 @@ from statistics import median
 import pytest
 
 import perfmodel
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.probes import launch, transfer
+from perfmodel.calibrate.fit import fit_model
+from perfmodel.calibrate.probes import FAMILIES, probe_jobs
 from perfmodel.model.costing import Costing
 from perfmodel.model.estimate import estimate
-from perfmodel.model.fit import fit_model
 from perfmodel.model.model import load_model, save_model
-from perfmodel.model.probes import FAMILIES, probe_jobs
-from perfmodel.model.simulator import simulate
 from perfmodel.model.terms import CURVES, assumed_costs
 from perfmodel.pipeline.examples import example_paths
+from perfmodel.simulate.simulator import simulate
 from tests.model.simulated_gpu import INFO, MIB, true_seconds
 from tests.model.sweeps import gpu_jobs, gpu_sweep, sweep_of
 

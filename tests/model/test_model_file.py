@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.model.model import VERSION, load_model, save_model
 from tests.model.sweeps import gpu_model
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 import perfmodel
-from microbench.errors import InputError
-from perfmodel.model.replay.constants import Constants, fit_constants, values
-from perfmodel.model.replay.script import script_of
-from perfmodel.model.replay.simulation import Machine, Replayed, held_out
+from microbench.base.errors import InputError
+from perfmodel.programs.constants import Constants, fit_constants, values
+from perfmodel.programs.script import script_of
+from perfmodel.programs.simulation import Machine, Replayed, held_out
 from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.readers import read_trace
 from perfmodel.timeline.timeline import Call, DeviceCommand, Timeline

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.plan import Affine, Ring
-from perfmodel.model.costed import CAUSES, WAIT_LABEL, Enqueue, HostWork, Loop, Sync
-from perfmodel.model.simulator import simulate, unroll
+from perfmodel.simulate.priced import WAIT_LABEL, Enqueue, HostWork, PricedLoop, Sync
+from perfmodel.simulate.simulator import simulate, unroll
+from perfmodel.timeline.causes import CAUSES
 
 HUGE = 10**12
 STRETCH = 1e-4
@@ -49,7 +50,7 @@ def flatten(commands, indices=()):
         return ring and Ring((ring.pick(ring.index.at(indices)),))
 
     for command in commands:
-        if isinstance(command, Loop):
+        if isinstance(command, PricedLoop):
             for index in range(command.count):
                 yield from flatten(command.body, (*indices, index))
         elif isinstance(command, Enqueue) and (command.after or command.signal):
@@ -141,7 +142,7 @@ def random_commands(rng, budget, levels):
             if len(steps) < levels and budget >= 2 * size and rng.random() < (0.5 if steps else 0.8):
                 share = budget // size
                 count = rng.choice([rng.randint(0, min(12, share)), round(share ** rng.uniform(0.3, 0.9))])
-                yield Loop(count, tuple(body(share // max(count, 1), (*steps, rng.randint(0, 3)))))
+                yield PricedLoop(count, tuple(body(share // max(count, 1), (*steps, rng.randint(0, 3)))))
             else:
                 yield leaf(steps)
 
@@ -228,13 +229,13 @@ def test_unroll_gives_the_times_of_the_first_commands(commands, depth, limit):
 @given(programs(100, 2), st.sampled_from([None, 3, 70]))
 def test_a_huge_loop_equals_the_same_loop_in_two_levels(commands, depth):
     body = tuple(flatten(commands))[:12]
-    whole = simulate([Loop(HUGE, body)], depth)
-    split = simulate([Loop(10**6, (Loop(10**6 - 7, body), Loop(7, body)))], depth)
+    whole = simulate([PricedLoop(HUGE, body)], depth)
+    split = simulate([PricedLoop(10**6, (PricedLoop(10**6 - 7, body), PricedLoop(7, body)))], depth)
     assert split == whole
 
 
 def test_nothing_takes_no_time():
-    for commands in [], [Loop(0, (kernel(5),))], [Loop(HUGE, ())]:
+    for commands in [], [PricedLoop(0, (kernel(5),))], [PricedLoop(HUGE, ())]:
         result = simulate(commands, 4)
         assert (result.seconds, result.breakdown, result.by_label) == (0, causes(), {})
         assert list(unroll(commands, 4, 10)) == []
@@ -242,7 +243,7 @@ def test_nothing_takes_no_time():
 
 @pytest.mark.parametrize("depth", [None, 1024])
 def test_short_kernels_are_bound_by_the_host(depth):
-    result = simulate([Loop(HUGE, (kernel(1, host_s=4, latency_s=2, gap_s=1),)), wait(wake_s=3)], depth)
+    result = simulate([PricedLoop(HUGE, (kernel(1, host_s=4, latency_s=2, gap_s=1),)), wait(wake_s=3)], depth)
     assert result.seconds == 4 * HUGE + 6
     assert result.breakdown == causes(launch=4 * HUGE, compute=1, sync=2 + 3)
     assert result.by_label == {"k": 4 * HUGE + 3, WAIT_LABEL: 3}
@@ -250,28 +251,28 @@ def test_short_kernels_are_bound_by_the_host(depth):
 
 @pytest.mark.parametrize("depth", [None, 2, 1024])
 def test_long_kernels_hide_their_launches(depth):
-    result = simulate([Loop(HUGE, (kernel(10, host_s=4, latency_s=2, gap_s=1),))], depth)
+    result = simulate([PricedLoop(HUGE, (kernel(10, host_s=4, latency_s=2, gap_s=1),))], depth)
     assert result.breakdown == causes(launch=4 + HUGE - 1, sync=2, compute=10 * HUGE)
 
 
 def test_a_wait_after_each_launch_pays_the_round_trip():
-    result = simulate([Loop(HUGE, (kernel(10, host_s=4, latency_s=2), wait(call_s=1, wake_s=3)))], None)
+    result = simulate([PricedLoop(HUGE, (kernel(10, host_s=4, latency_s=2), wait(call_s=1, wake_s=3)))], None)
     assert result.breakdown == causes(launch=4 * HUGE, compute=10 * HUGE, sync=(2 + 3) * HUGE)
 
 
 def test_a_wait_on_an_idle_queue_costs_only_its_call():
-    for commands in [wait(call_s=1, wake_s=9)] * 2, [Loop(2, (wait(call_s=1, wake_s=9),))]:
+    for commands in [wait(call_s=1, wake_s=9)] * 2, [PricedLoop(2, (wait(call_s=1, wake_s=9),))]:
         assert simulate(commands, None).by_label == {WAIT_LABEL: 2}
 
 
 def test_an_unsignalled_slot_holds_nothing_up():
     first = kernel(2, gap_s=50, after=(slot("never"),))
-    assert simulate([first], None).seconds == simulate([Loop(1, (first,))], None).seconds == 3
+    assert simulate([first], None).seconds == simulate([PricedLoop(1, (first,))], None).seconds == 3
 
 
 def test_two_queues_overlap_only_on_different_engines():
     def seconds(engine):
-        return simulate([Loop(HUGE, (kernel(5), kernel(5, queue=1, engine=engine)))], None).seconds
+        return simulate([PricedLoop(HUGE, (kernel(5), kernel(5, queue=1, engine=engine)))], None).seconds
 
     assert (seconds(1), seconds(0)) == (2 + 5 * HUGE, 1 + 10 * HUGE)
 
@@ -280,7 +281,7 @@ def test_two_queues_overlap_only_on_different_engines():
 def test_the_host_catches_up_with_a_backlog(backlog):
     # The host gains 0.25 a launch, and so leads again after about 4 * backlog launches.
     for count in 4 * backlog - 10, 4 * backlog + 10, HUGE:
-        result = simulate([kernel(backlog, label="long"), Loop(count, (kernel(0.75),))], None)
+        result = simulate([kernel(backlog, label="long"), PricedLoop(count, (kernel(0.75),))], None)
         assert result.seconds == max(1 + backlog + 0.75 * count, 1 + count + 0.75)
         assert ("long", backlog + 1) in result.by_label.items() or count > 4 * backlog
 
@@ -289,19 +290,23 @@ def test_the_host_catches_up_with_a_backlog(backlog):
 def test_back_pressure_binds_only_once_the_queue_has_filled(count):
     # The host gains one command in about 1024. Its clock shows through the long work that follows.
     duration = 1 + 1 / 1024
-    result = simulate([Loop(count, (kernel(duration),)), HostWork("after", "host", 5000)], 1024)
+    result = simulate([PricedLoop(count, (kernel(duration),)), HostWork("after", "host", 5000)], 1024)
     assert result.seconds == max(count, 1 + (count - 1024) * duration + 1) + 5000
 
 
 def test_a_blocked_host_follows_the_path_of_the_command_that_it_waits_for():
-    commands = [kernel(100, label="long"), Loop(2, (kernel(0, label="short"),)), HostWork("w", "host", 7)]
+    commands = [
+        kernel(100, label="long"),
+        PricedLoop(2, (kernel(0, label="short"),)),
+        HostWork("w", "host", 7),
+    ]
     for form in commands, list(flatten(commands)):
         assert simulate(form, 2).by_label == {"long": 101, "short": 1, "w": 7}
 
 
 def test_a_queue_shallower_than_the_latency_limits_the_rate():
     # Eight commands pass in each round trip of 101, and the last is issued 7 after the first of its eight.
-    assert simulate([Loop(HUGE, (kernel(0, latency_s=100),))], 8).seconds == 101 * HUGE // 8 + 7
+    assert simulate([PricedLoop(HUGE, (kernel(0, latency_s=100),))], 8).seconds == 101 * HUGE // 8 + 7
 
 
 @pytest.mark.parametrize("pages", range(1, 9))
@@ -313,28 +318,28 @@ def test_pages_set_how_many_tiles_share_a_round_trip(pages):
         for n in range(2, 11)
     ]
     rounds = 10**11
-    assert simulate([Loop(pages * rounds, (upload, *stages))], None).seconds == 10 * rounds + pages - 1
+    assert simulate([PricedLoop(pages * rounds, (upload, *stages))], None).seconds == 10 * rounds + pages - 1
 
 
 def test_a_lead_is_used_once_whichever_way_the_index_runs():
     for index, waiting in (Affine(0, (1,)), HUGE), (Affine(HUGE - 1, (-1,)), 1):
         reader = kernel(1, host_s=0, after=(Ring(("first", "even", "odd"), index, lead=1),))
         slow = kernel(2 * HUGE, host_s=0, queue=1, engine=1, signal=Ring(("first",)))
-        assert simulate([slow, Loop(HUGE, (reader,))], None).seconds == 2 * HUGE + waiting
+        assert simulate([slow, PricedLoop(HUGE, (reader,))], None).seconds == 2 * HUGE + waiting
 
 
 @pytest.mark.parametrize("depth", [None, 8, 1024])
 def test_six_levels_of_huge_loops(depth):
     body = (kernel(3, signal=slot("page", 3, steps=(1, 2, 1, 2, 1, 1))),)
     for _ in range(6):
-        body = (kernel(2), Loop(HUGE, body))
+        body = (kernel(2), PricedLoop(HUGE, body))
     result = simulate([*body, HostWork("after", "host", 1e5)], depth)
     assert result.breakdown["compute"] == close(3 * HUGE**6 + 2 * sum(HUGE**n for n in range(6)))
 
 
 def test_unroll_reads_only_its_window_of_a_huge_loop():
     launch, sync = kernel(10, host_s=4, latency_s=2), wait(wake_s=3)
-    timed = unroll([Loop(HUGE, (launch, sync))], None, 3)
+    timed = unroll([PricedLoop(HUGE, (launch, sync))], None, 3)
     assert [(t.command, t.host_start, t.host_end, t.start, t.end) for t in timed] == [
         (launch, 0, 4, 6, 16),
         (sync, 4, 19, 4, 19),
@@ -355,17 +360,17 @@ def test_a_long_trace_keeps_every_label():
         (kernel(1, latency_s=nan), "negative or not finite"),
         (wait(wake_s=-1), "negative or not finite"),
         (HostWork("w", "host", nan), "negative or not finite"),
-        (Loop(-1, ()), "count -1"),
+        (PricedLoop(-1, ()), "count -1"),
         (kernel(1, signal=Ring(())), "has no item 0"),
         (kernel(1, after=(Ring(("a", "b"), Affine(-1), lead=1),)), "has no item -1"),
     ],
 )
 def test_an_unusable_command_is_refused(command, message):
-    for commands in [command], [Loop(HUGE, (command,))]:
+    for commands in [command], [PricedLoop(HUGE, (command,))]:
         with pytest.raises(InputError, match=message):
             simulate(commands, None)
 
 
 def test_a_queue_must_hold_a_command():
     with pytest.raises(InputError, match="queue depth is 0"):
-        simulate([Loop(2, (kernel(1),))], 0)
+        simulate([PricedLoop(2, (kernel(1),))], 0)

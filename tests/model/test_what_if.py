@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from microbench.plan import Plan, Traffic, Wait, Work
 from microbench.probes import launch, sync, transfer
 from microbench.probes.kernels import spin

@@ -6,8 +6,8 @@ import pytest
 
 import perfmodel
 from perfmodel.compiler.lower import lower
-from perfmodel.model.window import predicted_timeline
 from perfmodel.pipeline.examples import example_paths
+from perfmodel.programs.window import predicted_timeline
 from tests.report.pages import shipped_model
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from microbench.fingerprint import take_fingerprint
-from perfmodel.compiler.target import GENERATOR_VERSION, target_for
+from microbench.samples.fingerprint import take_fingerprint
 from perfmodel.model.model import Baseline, Model
+from perfmodel.target import GENERATOR_VERSION, target_for
 from tests.model.simulated_gpu import INFO
 
 DEVICES = {"gpu": INFO, "cpu": replace(INFO, name="A CPU", kind="cpu", compute_units=4, vector_width=8)}

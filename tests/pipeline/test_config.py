@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.pipeline.config import load_pipeline, parse_override, pipeline_from_dict, schedule_to_dict
 from perfmodel.pipeline.graph import Loop, Schedule
 

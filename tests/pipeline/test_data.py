@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.data import make_inputs, read_npy
 from tests.pipeline.configs import assert_same

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.pipeline.builder import GraphBuilder
 from perfmodel.pipeline.constants import Number
 from perfmodel.pipeline.expression import FUNCTIONS

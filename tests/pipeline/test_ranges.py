@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.pipeline import ranges
 from perfmodel.pipeline.builder import GraphBuilder
 from perfmodel.pipeline.config import pipeline_from_dict

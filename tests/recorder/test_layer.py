@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.timeline.recorder.build import FLAGS, SOURCES, layer_library
 from perfmodel.timeline.recorder.functions import functions
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.timeline.recording import is_recording, read_recording
 from perfmodel.timeline.timeline import Call, DeviceCommand, LaunchShape
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import perfmodel
+from perfmodel.programs.scaling.forecast import forecast
+from perfmodel.programs.scaling.observe import observe
+from perfmodel.programs.scaling.runs import Runs
 from perfmodel.timeline.timeline import Call, DeviceCommand, LaunchShape, Timeline
-from perfmodel.workflows.scaling.forecast import forecast
-from perfmodel.workflows.scaling.observe import observe
-from perfmodel.workflows.scaling.runs import Runs
 from tests.cli import command as cli
 
 MODEL = Path(__file__).parents[2] / "models" / "pocl-xeon.json"

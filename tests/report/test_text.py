@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from microbench.sweep import Progress
+from microbench.measure.sweep import Progress
 from perfmodel.report.document import to_json
 from perfmodel.report.page import Page
 from perfmodel.report.status import Status

@@ -10,7 +10,7 @@ from dataclasses import replace
 from math import isfinite
 
 import perfmodel
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.report.document import to_json
 from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.readers import is_trace, read_trace

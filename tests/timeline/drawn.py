@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pytest import approx
 
-from perfmodel.timeline.timeline import Call, DeviceCommand, Range, Timeline
+from perfmodel.timeline.timeline import Call, DeviceCommand, NamedRange, Timeline
 
 US = 1e-6
 
@@ -22,7 +22,7 @@ def kernel(start, end, name="k", **more):
 
 
 def named(name, start, end, thread=0):
-    return Range(name, start * US, end * US, thread)
+    return NamedRange(name, start * US, end * US, thread)
 
 
 def drawn(end, calls=(), commands=(), ranges=()):

@@ -7,10 +7,10 @@ from itertools import combinations
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.readers import read_trace
-from perfmodel.timeline.timeline import Call, DeviceCommand, LaunchShape, Range, Timeline
+from perfmodel.timeline.timeline import Call, DeviceCommand, LaunchShape, NamedRange, Timeline
 
 SHAPE = LaunchShape((64, 2), (8, 1), (4096, 16), (b"\0\1", b""))
 TIMELINE = Timeline(
@@ -28,7 +28,7 @@ TIMELINE = Timeline(
     ),
     15e-6,
     complete=False,
-    ranges=(Range("outer", 0.0, 10e-6), Range("crossing", 1e-6, 11e-6)),
+    ranges=(NamedRange("outer", 0.0, 10e-6), NamedRange("crossing", 1e-6, 11e-6)),
     source="a test",
     unmatched=1,
     bad_stamps=2,

@@ -7,7 +7,7 @@ from statistics import median
 import pytest
 from pytest import approx
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.timeline.analysis import ranges as limits
 from perfmodel.timeline.analysis.summary import analyze
 from tests.timeline.drawn import US, call, drawn, in_micro, kernel, micro, named

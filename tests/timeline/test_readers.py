@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.timeline.readers import is_trace, read_trace
 from perfmodel.timeline.timeline import LaunchShape
 from tests.timeline import profilers

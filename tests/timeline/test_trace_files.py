@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.readers import events, is_trace, limits, read_trace
 from perfmodel.timeline.timeline import Call, DeviceCommand, Timeline

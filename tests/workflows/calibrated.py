@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import perfmodel
-from microbench.fingerprint import take_fingerprint
+from microbench.samples.fingerprint import take_fingerprint
+from perfmodel.calibrate.probes import CONTEXT
 from perfmodel.model.model import save_model
-from perfmodel.model.probes import CONTEXT
 
 SHIPPED = Path(__file__).parents[2] / "models" / "pocl-xeon.json"
 

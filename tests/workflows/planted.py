@@ -1,11 +1,11 @@
 """Models with known costs: those typical of a device, with some of them multiplied."""
 
 from microbench.device import DeviceInfo
-from microbench.samples import Fingerprint
-from perfmodel.compiler.target import GENERATOR_VERSION, target_for
+from microbench.samples.records import Fingerprint
+from perfmodel.calibrate.probes import FAMILIES
 from perfmodel.model.model import Baseline, Coefficient, Curve, Model, Quality
-from perfmodel.model.probes import FAMILIES
 from perfmodel.model.terms import CURVES, assumed_costs, unit_of
+from perfmodel.target import GENERATOR_VERSION, target_for
 
 DEVICE = DeviceInfo(
     "planted", "", "", "", "1", "cpu", 2, 2000, 8, 256, 1 << 15, 1 << 34, 1 << 32, 0, True, True

@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 
 import perfmodel
-from microbench.sweep import measure
+from microbench.measure.sweep import measure
+from perfmodel.cases import REGIMES, random_cases
+from perfmodel.cases.draft import Sketch
+from perfmodel.cases.recipes import RECIPES
+from perfmodel.cases.rough import rough_times_s
+from perfmodel.cases.schedules import draw_schedule
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.target import Target, target_for
 from perfmodel.pipeline.builder import ARITY, DTYPES
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.reference import evaluate_node
 from perfmodel.pipeline.schedule import CHOICES
-from perfmodel.workflows.cases import REGIMES, random_cases
-from perfmodel.workflows.cases.draft import Draft
-from perfmodel.workflows.cases.recipes import RECIPES
-from perfmodel.workflows.cases.rough import rough_times_s
-from perfmodel.workflows.cases.schedules import draw_schedule
+from perfmodel.target import Target, target_for
 from perfmodel.workflows.run import case_job
 
 
@@ -32,7 +32,7 @@ def cases():
 def drafts(each):
     for recipe in RECIPES:
         for seed in range(each):
-            draft = Draft(Random(seed), ("float32", "float64")[seed % 5 == 0], costly=0.4, odd=seed % 2 == 0)
+            draft = Sketch(Random(seed), ("float32", "float64")[seed % 5 == 0], costly=0.4, odd=seed % 2 == 0)
             recipe(draft)
             yield draft
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from microbench.errors import InputError
-from perfmodel.model.clpeak import coarse_model
+from microbench.base.errors import InputError
+from perfmodel.calibrate.clpeak import coarse_model
 from perfmodel.model.model import save_model
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.workflows.compare import compare

@@ -5,10 +5,10 @@ import pytest
 import perfmodel
 from microbench.plan import Plan, Repeat, Wait
 from microbench.probes.transfer import flat
-from microbench.sample_file import read_sweeps
+from microbench.samples.reading import read_sweeps
+from perfmodel.calibrate.factors import CHANGES
 from perfmodel.model.durations import kernel_time
 from perfmodel.model.estimate import estimate
-from perfmodel.model.experiment import CHANGES
 from perfmodel.model.formula import Prices
 from perfmodel.report.document import to_json
 from perfmodel.report.explanation import show_explanation

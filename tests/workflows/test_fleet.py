@@ -14,7 +14,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from microbench.errors import DeviceError, InputError
+from microbench.base.errors import DeviceError, InputError
 from microbench.opencl.devices import list_devices
 from perfmodel.model.model import load_model
 from perfmodel.workflows.fleet.cluster import Cluster, WorkerSilent
@@ -96,7 +96,7 @@ def test_a_killed_worker_costs_only_its_own_sweep(client, usable, tmp_path):
 
 def measures(child):
     try:
-        return "microbench.worker" in child.cmdline()
+        return "microbench.measure.worker" in child.cmdline()
     except psutil.Error:
         return False
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from microbench.errors import DeviceError, InputError
+from microbench.base.errors import DeviceError, InputError
 from microbench.opencl.devices import Listed
 from perfmodel.workflows.fleet import hosts, tasks
 from perfmodel.workflows.fleet.cluster import WorkerLost, WorkerSilent

@@ -8,15 +8,15 @@ from statistics import median
 import numpy as np
 import pytest
 
-from microbench.errors import CheckError, InputError
-from microbench.sweep import run_once
+from microbench.base.errors import CheckError, InputError
+from microbench.measure.sweep import run_once
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.target import target_for
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.footprint import check_bytes
 from perfmodel.pipeline.reference import evaluate
 from perfmodel.pipeline.verify import verify
+from perfmodel.target import target_for
 from perfmodel.workflows.plan import plan
 from perfmodel.workflows.run import case_job, run
 from tests.compiler.harness import CPU, EXAMPLES, inline

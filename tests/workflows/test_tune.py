@@ -7,13 +7,13 @@ from itertools import product
 
 import pytest
 
-from microbench.errors import InputError
-from microbench.samples import CaseSamples, Visit
+from microbench.base.errors import InputError
+from microbench.samples.records import CaseSamples, Visit
 from perfmodel import load_model, load_pipeline, predict
+from perfmodel.cases import random_cases
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Schedule
-from perfmodel.workflows.cases import random_cases
 from perfmodel.workflows.tune import tune
 from perfmodel.workflows.tuning import search as searching
 from perfmodel.workflows.tuning.fusions import Fusions

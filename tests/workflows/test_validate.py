@@ -7,15 +7,15 @@ import pytest
 
 import perfmodel
 from microbench.job import Job
-from microbench.sample_file import read_sweeps
-from microbench.samples import CaseSamples, Visit
+from microbench.samples.reading import read_sweeps
+from microbench.samples.records import CaseSamples, Visit
+from perfmodel.calibrate.probes import probe_jobs
+from perfmodel.cases import random_cases
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.target import target_for
-from perfmodel.model.probes import probe_jobs
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths
+from perfmodel.target import target_for
 from perfmodel.workflows import validate as workflow
-from perfmodel.workflows.cases import random_cases
 from perfmodel.workflows.scores import errors_by_regime, errors_of, noise_floor, score_case
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from microbench.job import Axes
 from microbench.plan import Plan, Work
-from microbench.samples import Sweep
+from microbench.samples.records import Sweep
+from perfmodel.calibrate.probes import probe_jobs, recorded_plan
 from perfmodel.model.estimate import estimate
 from perfmodel.model.model import Model
-from perfmodel.model.probes import probe_jobs, recorded_plan
 
 
 @dataclass(frozen=True, slots=True)
-class Point:
+class FittedPoint:
     """`low` and `high` are the 90% interval of `fitted`. `measured` has a median for each worker process."""
 
     at: float
@@ -25,25 +25,27 @@ class Point:
 
 
 @dataclass(frozen=True, slots=True)
-class Curve:
+class FittedLine:
     name: str
-    points: tuple[Point, ...]
+    points: tuple[FittedPoint, ...]
 
-    def per_unit(self) -> Curve:
+    def per_unit(self) -> FittedLine:
         points = (
-            Point(p.at, p.fitted / p.at, p.low / p.at, p.high / p.at, tuple(m / p.at for m in p.measured))
+            FittedPoint(
+                p.at, p.fitted / p.at, p.low / p.at, p.high / p.at, tuple(m / p.at for m in p.measured)
+            )
             for p in self.points
         )
-        return Curve(self.name, tuple(points))
+        return FittedLine(self.name, tuple(points))
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceCurves:
     """Seconds against launches, and bytes a second against bytes."""
 
-    launches: list[Curve]
-    copies: list[Curve]
-    kernels: list[Curve]
+    launches: list[FittedLine]
+    copies: list[FittedLine]
+    kernels: list[FittedLine]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,18 +101,18 @@ def _probes(model: Model, sweep: Sweep | None) -> list[_Probe]:
     ]
 
 
-def _time(probe: _Probe, model: Model) -> Point:
+def _time(probe: _Probe, model: Model) -> FittedPoint:
     fitted = estimate(probe.plan, model)
-    return Point(int(probe.axes["count"]), fitted.seconds, *fitted.interval, probe.measured_s)
+    return FittedPoint(int(probe.axes["count"]), fitted.seconds, *fitted.interval, probe.measured_s)
 
 
-def _rate(probe: _Probe, model: Model, nbytes: float) -> Point:
+def _rate(probe: _Probe, model: Model, nbytes: float) -> FittedPoint:
     time = _time(probe, model)
     moved = nbytes * time.at
     measured = tuple(moved / seconds for seconds in time.measured)
-    return Point(nbytes, moved / time.fitted, moved / time.high, moved / time.low, measured)
+    return FittedPoint(nbytes, moved / time.fitted, moved / time.high, moved / time.low, measured)
 
 
-def _curves(series: Mapping[str, Iterable[Point]]) -> list[Curve]:
-    curves = (Curve(name, tuple(sorted(points, key=lambda p: p.at))) for name, points in series.items())
+def _curves(series: Mapping[str, Iterable[FittedPoint]]) -> list[FittedLine]:
+    curves = (FittedLine(name, tuple(sorted(points, key=lambda p: p.at))) for name, points in series.items())
     return [curve for curve in curves if curve.points]

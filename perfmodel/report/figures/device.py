@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from perfmodel.model.findings import Effect
-from perfmodel.report.figures.curves import Curve
+from perfmodel.report.figures.curves import FittedLine
 from perfmodel.report.figures.style import GREY, PALETTE, canvas, label, log_ticks, time_tick
 from perfmodel.report.units import duration, size
 
@@ -19,7 +19,7 @@ _LINEAR_US = 1.0
 _LINEAR_UP_TO_US = 8.0
 
 
-def launch_figure(curves: Sequence[Curve]) -> Figure:
+def launch_figure(curves: Sequence[FittedLine]) -> Figure:
     """The whole time, and beside it the time of each launch, which shows what the slope hides."""
     with canvas(4.0) as figure:
         whole, each = figure.subplots(1, 2)
@@ -32,7 +32,7 @@ def launch_figure(curves: Sequence[Curve]) -> Figure:
     return figure
 
 
-def bandwidth_figure(copies: Sequence[Curve], kernels: Sequence[Curve]) -> Figure:
+def bandwidth_figure(copies: Sequence[FittedLine], kernels: Sequence[FittedLine]) -> Figure:
     with canvas(4.0) as figure:
         left, right = figure.subplots(1, 2)
         for axes, curves, title, xlabel in (
@@ -50,7 +50,7 @@ def bandwidth_figure(copies: Sequence[Curve], kernels: Sequence[Curve]) -> Figur
     return figure
 
 
-def _draw_curves(axes: Axes, curves: Sequence[Curve], *, legend: bool = True) -> None:
+def _draw_curves(axes: Axes, curves: Sequence[FittedLine], *, legend: bool = True) -> None:
     for curve, colour in zip(curves, PALETTE, strict=False):
         at, fitted, lows, highs = zip(*((p.at, p.fitted, p.low, p.high) for p in curve.points), strict=True)
         axes.fill_between(at, lows, highs, color=colour, alpha=0.13, linewidth=0)

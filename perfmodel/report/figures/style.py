@@ -14,11 +14,11 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from perfmodel.model.costed import CAUSES
 from perfmodel.report.units import time_unit
+from perfmodel.timeline.causes import PIPELINE_CAUSES
 
 PALETTE = seaborn.color_palette("colorblind")
-COLOURS = {str(cause): PALETTE[n] for cause, n in zip(CAUSES, (0, 9, 2, 3, 4, 8, 5), strict=True)}
+COLOURS = {str(cause): PALETTE[n] for cause, n in zip(PIPELINE_CAUSES, (0, 9, 2, 3, 4, 8, 5), strict=True)}
 GREY = "0.55"
 WIDTH_INCHES = 11.0
 

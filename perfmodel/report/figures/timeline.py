@@ -15,7 +15,7 @@ from matplotlib.typing import ColorType
 
 from perfmodel.report.figures.style import COLOURS, PALETTE, canvas, label
 from perfmodel.report.units import time_unit
-from perfmodel.timeline.timeline import Kind, Span, Timeline
+from perfmodel.timeline.timeline import Kind, Timeline, TimeSpan
 
 CLOSE_UP_COMMANDS = 20
 
@@ -38,11 +38,11 @@ _COLUMNS = 80
 MOST_THREADS = 4
 MOST_QUEUES = 8
 
-Window = tuple[float, float]
-Bars = dict[ColorType, list[Window]]
+TimeWindow = tuple[float, float]
+Bars = dict[ColorType, list[TimeWindow]]
 
 
-def close_up(timeline: Timeline) -> Window | None:
+def close_up(timeline: Timeline) -> TimeWindow | None:
     """A few commands from the middle, if there are too many to tell apart in the whole."""
     starts_s = sorted(command.start_s for command in timeline.commands)
     if len(starts_s) <= 2 * CLOSE_UP_COMMANDS:
@@ -83,17 +83,17 @@ def _busiest(lanes: Iterable[int], most: int) -> list[int]:
 def _draw_window(
     axes: Axes,
     timeline: Timeline,
-    gaps: Sequence[Window],
+    gaps: Sequence[TimeWindow],
     threads: Sequence[int],
     queues: Sequence[int],
-    window: Window,
+    window: TimeWindow,
 ) -> None:
-    def inside(span: Span) -> bool:
+    def inside(span: TimeSpan) -> bool:
         return span.end_s > window[0] and span.start_s < window[1]
 
     calls, commands = list(filter(inside, timeline.calls)), list(filter(inside, timeline.commands))
     idle = [gap for gap in gaps if gap[1] > window[0] and gap[0] < window[1]]
-    lanes: list[Sequence[Span]] = [[c for c in calls if c.thread == thread] for thread in threads]
+    lanes: list[Sequence[TimeSpan]] = [[c for c in calls if c.thread == thread] for thread in threads]
     lanes += ([c for c in commands if c.queue == queue] for queue in queues)
     for lane, spans in enumerate(lanes):
         bars: Bars = {
@@ -136,7 +136,7 @@ def _draw_bars(axes: Axes, lane: int, bars: Bars) -> None:
         )
 
 
-def _draw_shares(axes: Axes, lane: int, bars: Bars, window: Window) -> None:
+def _draw_shares(axes: Axes, lane: int, bars: Bars, window: TimeWindow) -> None:
     """Bars thinner than a pixel would make false patterns, so each colour gets its share of the height."""
     edges_s = np.linspace(*window, _COLUMNS + 1)
     floor = np.full(_COLUMNS, lane + _BAR / 2)
@@ -150,7 +150,7 @@ def _draw_shares(axes: Axes, lane: int, bars: Bars, window: Window) -> None:
             floor = top
 
 
-def _name_spans(axes: Axes, lane: int, spans: Iterable[Span], window: Window) -> None:
+def _name_spans(axes: Axes, lane: int, spans: Iterable[TimeSpan], window: TimeWindow) -> None:
     letter_s = (window[1] - window[0]) / _LETTERS_ACROSS
     for span in spans:
         start_s, end_s = max(span.start_s, window[0]), min(span.end_s, window[1])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from microbench.files import StrPath
+from microbench.base.files import StrPath
 from perfmodel.report.diagnosis.ranges import range_tables
 from perfmodel.report.diagnosis.tables import Room, cause_table, contract_table
 from perfmodel.report.diagnosis.terminal import UNLIMITED, evidence

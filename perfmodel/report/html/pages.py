@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from microbench.files import StrPath
-from microbench.samples import Sweep
+from microbench.base.files import StrPath
+from microbench.samples.records import Sweep
 from perfmodel.compiler.lower import lower
 from perfmodel.model.model import Model
-from perfmodel.model.window import predicted_timeline
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.pipeline.schedule import schedule_to_dict
+from perfmodel.programs.window import predicted_timeline
 from perfmodel.report.figures.accuracy import accuracy_figure
 from perfmodel.report.figures.breakdown import breakdown_figure
 from perfmodel.report.figures.curves import device_curves
 from perfmodel.report.figures.device import bandwidth_figure, factor_figure, launch_figure
 from perfmodel.report.figures.timeline import timeline_figure
-from perfmodel.report.html.writing import Section, write_page
+from perfmodel.report.html.writing import PageSection, write_page
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
 from perfmodel.workflows.explain import Explanation, explain
 from perfmodel.workflows.predict import Prediction, predict
@@ -48,7 +48,7 @@ def write_demo_page(validation: Validation, sweep: Sweep, example: Pipeline, pat
     write_page(path, "Demo", model, sections)
 
 
-def _prediction(prediction: Prediction, pipeline: Pipeline, model: Model) -> Section:
+def _prediction(prediction: Prediction, pipeline: Pipeline, model: Model) -> PageSection:
     timeline = predicted_timeline(lower(pipeline, model.target).plan, model)
     return {
         "template": "prediction.html",
@@ -60,7 +60,7 @@ def _prediction(prediction: Prediction, pipeline: Pipeline, model: Model) -> Sec
     }
 
 
-def _explanation(explanation: Explanation, model: Model, sweep: Sweep | None) -> Section:
+def _explanation(explanation: Explanation, model: Model, sweep: Sweep | None) -> PageSection:
     curves = device_curves(model, sweep)
     each_launch = [effect for effect in explanation.factors if not effect.once]
     return {
@@ -75,6 +75,6 @@ def _explanation(explanation: Explanation, model: Model, sweep: Sweep | None) ->
     }
 
 
-def _validation(validation: Validation) -> Section:
+def _validation(validation: Validation) -> PageSection:
     figures = {"accuracy": accuracy_figure(validation)}
     return {"template": "validation.html", "result": validation, "figures": figures}

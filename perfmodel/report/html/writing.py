@@ -8,17 +8,17 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from microbench.files import StrPath, write_atomic
+from microbench.base.files import StrPath, write_atomic
 from perfmodel.model.model import Model
 from perfmodel.report import units
 from perfmodel.report.figures.style import image
 from perfmodel.report.page import printable
 from perfmodel.report.prediction import spec_text
 
-Section = dict[str, Any]
+PageSection = dict[str, Any]
 
 
-def write_page(path: StrPath, title: str, subject: Model | str, sections: list[Section]) -> None:
+def write_page(path: StrPath, title: str, subject: Model | str, sections: list[PageSection]) -> None:
     """The line under the title describes a model's device, or else is `subject` itself."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),

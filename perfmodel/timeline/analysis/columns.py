@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, coded
-from perfmodel.timeline.timeline import Call, DeviceCommand, Direction, Kind, Span
+from perfmodel.timeline.timeline import Call, CopyDirection, DeviceCommand, Kind, TimeSpan
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
@@ -53,7 +53,7 @@ class Commands(Spans):
     queue: Ints
     call: Ints
     size: Floats
-    directions: tuple[Direction | None, ...]
+    directions: tuple[CopyDirection | None, ...]
     direction: Ints
     variant: Ints
 
@@ -90,7 +90,7 @@ def runs_kernels(calls: Calls, commands: Commands) -> Mask:
     return commands.are("launch") | (commands.are("other") & launched)
 
 
-def _spans(spans: Sequence[Span]) -> tuple[tuple[str, ...], Ints, Ints, Floats, Floats]:
+def _spans(spans: Sequence[TimeSpan]) -> tuple[tuple[str, ...], Ints, Ints, Floats, Floats]:
     kinds = {kind: number for number, kind in enumerate(KINDS)}
     return (
         *coded(map(attrgetter("name"), spans)),
@@ -100,5 +100,5 @@ def _spans(spans: Sequence[Span]) -> tuple[tuple[str, ...], Ints, Ints, Floats, 
     )
 
 
-def _column(spans: Sequence[Span], field: str, dtype: type[np.generic]) -> NDArray[Any]:
+def _column(spans: Sequence[TimeSpan], field: str, dtype: type[np.generic]) -> NDArray[Any]:
     return np.fromiter(map(attrgetter(field), spans), dtype, len(spans))

@@ -9,7 +9,7 @@ import numpy as np
 
 from perfmodel.timeline.analysis.arrays import Floats, Ints, groups
 from perfmodel.timeline.analysis.columns import Calls
-from perfmodel.timeline.timeline import Range
+from perfmodel.timeline.timeline import NamedRange
 
 _ROUNDING_S = 1.5e-9  # an end is often a start plus a length, each rounded to a nanosecond
 
@@ -45,7 +45,7 @@ class Nesting:
         return owners
 
 
-def nest(ranges: Sequence[Range], calls: Calls) -> Nesting:
+def nest(ranges: Sequence[NamedRange], calls: Calls) -> Nesting:
     """A range's parent is the innermost one of its thread that holds all of it."""
     thread = np.fromiter((one.thread for one in ranges), np.int64)
     start = np.fromiter((one.start_s for one in ranges), np.float64)
@@ -56,7 +56,7 @@ def nest(ranges: Sequence[Range], calls: Calls) -> Nesting:
     nodes: dict[tuple[int, str], int] = {}
     depths: list[int] = []
     node = np.empty(len(ranges), np.int64)
-    around: list[tuple[Range, int]] = []
+    around: list[tuple[NamedRange, int]] = []
     for place, one in enumerate(map(ranges.__getitem__, order)):
         while around and not _holds(around[-1][0], one):
             around.pop()
@@ -70,7 +70,7 @@ def nest(ranges: Sequence[Range], calls: Calls) -> Nesting:
     )
 
 
-def _holds(outer: Range, later: Range) -> bool:
+def _holds(outer: NamedRange, later: NamedRange) -> bool:
     inside = later.end_s <= outer.end_s + _ROUNDING_S and later.start_s < outer.end_s
     return inside and later.thread == outer.thread
 

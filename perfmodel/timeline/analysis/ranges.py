@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microbench.errors import InputError
-from microbench.files import did_you_mean
+from microbench.base.errors import InputError
+from microbench.base.files import did_you_mean
 from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, disjoint, groups, medians, spread
 from perfmodel.timeline.analysis.columns import Calls, Commands
 from perfmodel.timeline.analysis.inventory import Inventory, Stocktaker

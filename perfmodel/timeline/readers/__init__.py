@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from microbench.errors import InputError
-from microbench.files import StrPath, detect_encoding, open_binary
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, detect_encoding, open_binary
 
 if TYPE_CHECKING:
     from perfmodel.timeline.timeline import Timeline

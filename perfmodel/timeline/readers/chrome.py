@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Protocol
 
-from microbench.errors import InputError
-from microbench.files import StrPath, open_binary
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, open_binary
 from perfmodel.timeline.readers import FORMATS, exported, intercept, kineto, limits, tau, xla
 from perfmodel.timeline.readers.events import Event, Events
 from perfmodel.timeline.timeline import Timeline

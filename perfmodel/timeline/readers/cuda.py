@@ -7,7 +7,7 @@ from collections.abc import Container, Hashable
 from functools import lru_cache
 
 from perfmodel.timeline.readers.draft import Draft, DraftCall, held_the_host
-from perfmodel.timeline.timeline import Direction, Kind
+from perfmodel.timeline.timeline import CopyDirection, Kind
 
 _KINDS: tuple[tuple[Kind, str], ...] = (
     ("launch", r"Launch(?!HostFunc)"),
@@ -24,7 +24,7 @@ def call_kind(name: str) -> Kind:
 
 
 @lru_cache(maxsize=4096)
-def copy_direction(name: str) -> Direction:
+def copy_direction(name: str) -> CopyDirection:
     """From a name such as "Memcpy HtoD" or "MemcpyD2H". A is an array on the device."""
     if re.search(r"H(?:to|2)[DA]", name):
         return "to_device"

@@ -10,7 +10,15 @@ from operator import mul
 from sys import intern
 from typing import TypeVar
 
-from perfmodel.timeline.timeline import Call, DeviceCommand, Direction, Kind, LaunchShape, Range, Timeline
+from perfmodel.timeline.timeline import (
+    Call,
+    CopyDirection,
+    DeviceCommand,
+    Kind,
+    LaunchShape,
+    NamedRange,
+    Timeline,
+)
 
 _MOST_NS = 7 * 86_400 * 10**9
 """A stamp that is a week away from the others is on another clock, or has wrapped around."""
@@ -44,7 +52,7 @@ class DraftCommand(DraftSpan):
     kind: Kind
     link: Hashable = None
     size_bytes: int | None = None
-    direction: Direction | None = None
+    direction: CopyDirection | None = None
     shape: LaunchShape | None = None
 
 
@@ -129,7 +137,9 @@ class Draft:
                 for c in _drained(commands)
             ),
             seconds(end),
-            ranges=tuple(Range(r.name, seconds(r.start), seconds(r.end), r.track) for r in _drained(ranges)),
+            ranges=tuple(
+                NamedRange(r.name, seconds(r.start), seconds(r.end), r.track) for r in _drained(ranges)
+            ),
             source=self.source,
             unmatched=self.unmatched,
             bad_stamps=self.bad_stamps,

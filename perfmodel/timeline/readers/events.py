@@ -14,8 +14,8 @@ from decimal import Decimal
 from io import BufferedIOBase
 from typing import Any
 
-from microbench.errors import InputError
-from microbench.files import StrPath, detect_encoding
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, detect_encoding
 from perfmodel.timeline.readers import EVENTS_START, HEAD_BYTES, limits
 
 Event = dict[str, Any]

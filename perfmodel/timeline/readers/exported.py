@@ -11,10 +11,10 @@ from typing import get_args
 from perfmodel.timeline.export import FORMAT, VERSION
 from perfmodel.timeline.readers.draft import Draft, DraftCall, DraftCommand, DraftSpan
 from perfmodel.timeline.readers.events import Event, arguments, count, counts, nanoseconds, text, times
-from perfmodel.timeline.timeline import Direction, Kind, LaunchShape, Timeline
+from perfmodel.timeline.timeline import CopyDirection, Kind, LaunchShape, Timeline
 
 _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
-_DIRECTIONS: dict[str, Direction] = {direction: direction for direction in get_args(Direction)}
+_DIRECTIONS: dict[str, CopyDirection] = {direction: direction for direction in get_args(CopyDirection)}
 
 
 class UnreadableError(Exception):

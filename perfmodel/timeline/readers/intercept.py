@@ -10,12 +10,12 @@ from typing import NamedTuple
 from perfmodel.timeline.readers import opencl
 from perfmodel.timeline.readers.draft import Draft, DraftCall, DraftCommand
 from perfmodel.timeline.readers.events import Event, arguments, count, text, times, track
-from perfmodel.timeline.timeline import Direction, Kind, LaunchShape, Timeline
+from perfmodel.timeline.timeline import CopyDirection, Kind, LaunchShape, Timeline
 
 _CALL = re.compile(r"cl[A-Z]\w*")
 _STAGE = re.compile(r" \((Queued|Submitted|Execution)\)\Z")
 _DETAILS = re.compile(r"\(| (?:SIMD\d|REG\d|[A-Z]+=|[GL]W[SO]\[)")
-_SIDES: dict[str, Direction] = {"HtoD": "to_device", "DtoH": "to_host", "DtoD": "on_device"}
+_SIDES: dict[str, CopyDirection] = {"HtoD": "to_device", "DtoH": "to_host", "DtoD": "on_device"}
 
 
 class _Name(NamedTuple):
@@ -26,7 +26,7 @@ class _Name(NamedTuple):
     is_call: bool
     blocking: bool
     size_bytes: int | None
-    direction: Direction | None
+    direction: CopyDirection | None
     shape: LaunchShape | None
 
 

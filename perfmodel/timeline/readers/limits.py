@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from microbench.errors import InputError
-from microbench.files import StrPath, open_binary
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, open_binary
 
 MAX_BYTES = 4 << 30
 """After decompression."""

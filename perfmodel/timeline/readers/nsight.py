@@ -11,11 +11,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from microbench.errors import InputError
-from microbench.files import StrPath, open_binary
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, open_binary
 from perfmodel.timeline.readers import cuda, limits
 from perfmodel.timeline.readers.draft import Draft, DraftCall, DraftCommand, grid_shape
-from perfmodel.timeline.timeline import Direction, Timeline
+from perfmodel.timeline.timeline import CopyDirection, Timeline
 
 _CALLS, _KERNELS, _COPIES, _FILLS, _GRAPHS, _SYNCS, _RECORDS = (
     f"CUPTI_ACTIVITY_KIND_{kind}"
@@ -28,7 +28,7 @@ _NONE = 2**32 - 1
 _PINNED = 1
 _RANGE_TYPES = (59, 60, 70, 71)
 """Push-pop and start-end ranges. The other rows are marks and names."""
-_COPY_KINDS: dict[int | None, tuple[str, Direction]] = {
+_COPY_KINDS: dict[int | None, tuple[str, CopyDirection]] = {
     **dict.fromkeys((1, 3, 11), ("Memcpy HtoD", "to_device")),
     **dict.fromkeys((2, 4, 12), ("Memcpy DtoH", "to_host")),
     9: ("Memcpy HtoH", "on_device"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from perfmodel.timeline.timeline import Direction, Kind
+from perfmodel.timeline.timeline import CopyDirection, Kind
 
 _KINDS: tuple[tuple[Kind, str], ...] = (
     ("launch", r"^clEnqueue(?:NDRange|Task|NativeKernel|CommandBuffer)"),
@@ -25,7 +25,7 @@ def call_kind(name: str) -> Kind:
     return next((kind for kind, pattern in _KINDS if re.search(pattern, name)), "other")
 
 
-def copy_direction(name: str) -> Direction | None:
+def copy_direction(name: str) -> CopyDirection | None:
     """From the name of a copy's call. Shared virtual memory may be on either side."""
     if name.startswith("clEnqueueRead"):
         return "to_host"

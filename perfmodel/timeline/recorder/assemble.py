@@ -14,7 +14,7 @@ from perfmodel.timeline.recorder.clocks import Stamps, align
 from perfmodel.timeline.recorder.functions import functions
 from perfmodel.timeline.recorder.running import Ended
 from perfmodel.timeline.recorder.spool import CUT_SHORT, EVENTS, KERNEL_NAME, SECOND_LOADER, STAMPS, Spool
-from perfmodel.timeline.recording import BAD, FAILED, UNFINISHED, Header, Line
+from perfmodel.timeline.recording import BAD, FAILED, UNFINISHED, Line, RecordingHeader
 
 _SLOT, _THREAD, _QUEUE, _START, _END, _STATUS, _BYTES, _BLOCKING, _SHAPE = range(9)
 _CALL_FIELDS, _STAMP_FIELDS = 9, 6
@@ -22,14 +22,14 @@ _NO_STAMPS = {-1: UNFINISHED, -2: FAILED, -3: BAD}
 _POINTER = struct.Struct("P")
 _BATCH = 1 << 14
 
-Argument = tuple[int, int] | bytes | None
+RecordedArgument = tuple[int, int] | bytes | None
 """A buffer's handle and size, a scalar's bytes, or local memory."""
 
 
 @dataclass(slots=True)
 class _Kernel:
     name: str = "unknown kernel"
-    arguments: dict[int, Argument] = field(default_factory=dict)
+    arguments: dict[int, RecordedArgument] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -52,7 +52,7 @@ class Assembly:
         self._ended = ended
         self._flags = 0
         self._rows, self._stamps = array("q"), array("q")
-        self._shapes: dict[tuple[str, bytes, tuple[Argument, ...]], int] = {}
+        self._shapes: dict[tuple[str, bytes, tuple[RecordedArgument, ...]], int] = {}
         self._clocks: list[tuple[int, int]] = []
         """The process and the device of each queue."""
         self._after: dict[int, tuple[int, ...]] = {}
@@ -84,7 +84,7 @@ class Assembly:
         statuses = self._calls[np.isin(self._calls[:, _SLOT], launching), _STATUS]
         return Counter(statuses[statuses != 0].tolist())
 
-    def header(self) -> Header:
+    def header(self) -> RecordingHeader:
         notes = []
         if self._ended.returncode:
             notes.append(f"The program {self._ended.how}.")
@@ -98,7 +98,7 @@ class Assembly:
         if (self._calls[:, _END] > self._ended.end_ns).any():
             notes.append("A process was still calling OpenCL after the program had ended.")
         used = [functions()[slot] for slot in np.unique(self._calls[:, _SLOT]).tolist()]
-        return Header(
+        return RecordingHeader(
             calls=self.calls,
             wall_ns=self._ended.end_ns - self._ended.start_ns,
             exit_status=self._ended.exit_status,
@@ -194,7 +194,7 @@ class Assembly:
         return ran
 
 
-def _argument(process: _Process, value: bytes, is_pointer: bool) -> Argument:
+def _argument(process: _Process, value: bytes, is_pointer: bool) -> RecordedArgument:
     """A pointer into the middle of shared memory is a buffer of unknown size."""
     if len(value) == _POINTER.size:
         (handle,) = _POINTER.unpack(value)
@@ -221,7 +221,7 @@ def _count_memory(process: _Process, role: str, handle: int, nbytes: int) -> int
     return 0 if handle in process.views else nbytes
 
 
-def _described(name: str, geometry: bytes, arguments: tuple[Argument, ...]) -> list[object]:
+def _described(name: str, geometry: bytes, arguments: tuple[RecordedArgument, ...]) -> list[object]:
     sizes = array("Q", geometry).tolist()
     buffers = dict.fromkeys(value for value in arguments if isinstance(value, tuple))
     scalars = [value.hex() for value in arguments if isinstance(value, bytes)]

@@ -12,8 +12,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from microbench.errors import InputError
-from microbench.files import write_atomic
+from microbench.base.errors import InputError
+from microbench.base.files import write_atomic
 
 SOURCES = Path(__file__).parent
 # The layer stays mapped if a loader closes it, since exit and fork handlers point into it.

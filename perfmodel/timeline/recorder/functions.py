@@ -7,10 +7,10 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from perfmodel.timeline.timeline import Direction, Kind
+from perfmodel.timeline.timeline import CopyDirection, Kind
 
 _ROW = re.compile(r"^(?:CUSTOM|CALL|CREATE|COMMAND)\((\d+), (\w+), (\w+),", re.MULTILINE)
-_COMMANDS: dict[str, tuple[Kind, Direction | None]] = {
+_COMMANDS: dict[str, tuple[Kind, CopyDirection | None]] = {
     "launch": ("launch", None),
     "to_device": ("copy", "to_device"),
     "to_host": ("copy", "to_host"),
@@ -30,7 +30,7 @@ class Function(NamedTuple):
     name: str
     role: str
     kind: Kind
-    direction: Direction | None
+    direction: CopyDirection | None
     enqueues: bool
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from microbench.errors import InputError
+from microbench.base.errors import InputError
 from perfmodel.timeline.recorder.assemble import Assembly
 from perfmodel.timeline.recorder.build import layer_library
 from perfmodel.timeline.recorder.running import Ended, run_command, with_layer

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import TYPE_CHECKING
 
+from microbench.base.errors import InputError
 from microbench.device import DeviceInfo
-from microbench.errors import InputError
-from microbench.instrumented import Instrumented, run_instrumented
+from microbench.measure.instrumented import Instrumented, run_instrumented
 from microbench.plan import program_source
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.compiler.target import target_for
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.pipeline.schedule import CHOICES
+from perfmodel.target import target_for
 from perfmodel.timeline.analysis.summary import Analysis, analyze
 from perfmodel.timeline.instrumented import end_to_end, observed_timeline
 from perfmodel.timeline.timeline import Timeline
@@ -46,7 +46,7 @@ class ContractRun:
 
 
 @dataclass(frozen=True, slots=True)
-class Runs:
+class ContractRuns:
     """`analysis` is of `median_call`, under the pipeline's own contract. `timeline` has every call."""
 
     contracts: dict[str, ContractRun]
@@ -67,7 +67,7 @@ def run_contracts(
     seed: int,
     device: DeviceLike,
     warn: Warnings,
-) -> Runs:
+) -> ContractRuns:
     if repeat < 1:
         raise InputError(f"cannot time {repeat} calls. Give a repeat of 1 or more.")
     chosen, own = as_device(device), pipeline.schedule.contract
@@ -111,7 +111,9 @@ def run_contracts(
     source = program_source(lowered[own].plan.kernels())
     compile_s = sum(result.compile_s for result in results)
     notes = tuple(_notes(contracts))
-    return Runs(contracts, analyses[own], typical[own], timeline, chosen.info, source, compile_s, notes)
+    return ContractRuns(
+        contracts, analyses[own], typical[own], timeline, chosen.info, source, compile_s, notes
+    )
 
 
 def _under(pipeline: Pipeline, contract: str) -> Pipeline:

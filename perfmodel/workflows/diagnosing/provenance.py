@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import microbench
+from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
-from microbench.files import StrPath
-from perfmodel.compiler.target import GENERATOR_VERSION
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.pipeline.schedule import schedule_to_dict
+from perfmodel.target import GENERATOR_VERSION
 from perfmodel.workflows.arguments import ModelLike
 
 

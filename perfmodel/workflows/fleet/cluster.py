@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from microbench.errors import DeviceError, InputError, PerfmodelError
+from microbench.base.errors import DeviceError, InputError, PerfmodelError
 
 T = TypeVar("T")
 

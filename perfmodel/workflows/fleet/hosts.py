@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from microbench.errors import DeviceError, InputError, PerfmodelError
-from microbench.files import StrPath
+from microbench.base.errors import DeviceError, InputError, PerfmodelError
+from microbench.base.files import StrPath
 from microbench.opencl.devices import Listed
-from microbench.samples import Failure
+from microbench.samples.records import Failure
 from perfmodel.workflows.arguments import OnWarning, Warnings
 from perfmodel.workflows.fit import fit
 from perfmodel.workflows.fleet import tasks

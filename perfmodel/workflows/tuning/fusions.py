@@ -7,16 +7,16 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Literal, TypeVar
 
-from microbench.errors import InputError
-from perfmodel.compiler.body import Body
-from perfmodel.compiler.kernels import Fused, Kernels, make_kernels
+from microbench.base.errors import InputError
+from perfmodel.compiler.fuse.body import Body
+from perfmodel.compiler.fuse.kernels import Fused, Kernels, make_kernels
 from perfmodel.pipeline.graph import Pipeline
 
 MAX_MOVES = 12
 """Cuts, and merges, that are tried from one grouping. A long pipeline gets an even sample of them."""
 
-Group = tuple[str, ...]
-Fusion = Literal["auto", "none"] | tuple[Group, ...]
+StageGroup = tuple[str, ...]
+Fusion = Literal["auto", "none"] | tuple[StageGroup, ...]
 T = TypeVar("T")
 
 
@@ -67,7 +67,7 @@ class Fusions:
 
         return tuple(replace(kernel, body=shared(kernel.body)) for kernel in kernels)
 
-    def _groups(self, fusion: Fusion) -> list[Group]:
+    def _groups(self, fusion: Fusion) -> list[StageGroup]:
         """A stage that several kernels share goes with the one that stores it, or else with the first."""
         kernels = self.kernels(fusion)
         home: dict[str, Fused] = {}
@@ -76,12 +76,12 @@ class Fusions:
             for stage in kernel.stages:
                 if stage not in home or self._graph.names[stage] in stored:
                     home[stage] = kernel
-        groups: dict[Fused, Group] = {}
+        groups: dict[Fused, StageGroup] = {}
         for stage in sorted(home, key=self._graph.names.__getitem__):
             groups[home[stage]] = (*groups.get(home[stage], ()), stage)
         return list(groups.values())
 
-    def _merges(self, groups: Sequence[Group]) -> Iterator[list[Group]]:
+    def _merges(self, groups: Sequence[StageGroup]) -> Iterator[list[StageGroup]]:
         """Of a group with one that it reads, or with the next to read the same stage or input."""
         nodes = self._graph.nodes
         number = {stage: place for place, group in enumerate(groups) for stage in group}
@@ -95,13 +95,13 @@ class Fusions:
             others = [group for place, group in enumerate(groups) if place not in (first, second)]
             yield [*others, groups[first] + groups[second]]
 
-    def _explicit(self, groups: Sequence[Group]) -> Fusion:
+    def _explicit(self, groups: Sequence[StageGroup]) -> Fusion:
         order = self._graph.names.__getitem__
         listed = [tuple(sorted(group, key=order)) for group in groups if len(group) > 1]
         return tuple(sorted(listed, key=lambda group: order(group[0]))) or "none"
 
 
-def _cuts(groups: Sequence[Group]) -> Iterator[list[Group]]:
+def _cuts(groups: Sequence[StageGroup]) -> Iterator[list[StageGroup]]:
     for place, group in enumerate(groups):
         for cut in range(1, len(group)):
             yield [*groups[:place], group[:cut], group[cut:], *groups[place + 1 :]]

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from scipy.stats import mannwhitneyu
 
-from microbench.fingerprint import differences, take_fingerprint
-from microbench.samples import CaseSamples
-from microbench.sweep import measure
+from microbench.measure.sweep import measure
+from microbench.samples.fingerprint import differences, take_fingerprint
+from microbench.samples.records import CaseSamples
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.target import target_for
 from perfmodel.model.model import Model
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.target import target_for
 from perfmodel.workflows.arguments import DeviceLike, OnProgress, Warnings, as_device
 from perfmodel.workflows.run import Checked, case_job, check_fits
 from perfmodel.workflows.sweep import error_for

@@ -13,8 +13,8 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array, InlineTable
 
-from microbench.errors import InputError
-from microbench.files import StrPath, read_text, write_atomic
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, read_text, write_atomic
 from perfmodel.pipeline.config import MAX_FILE_BYTES, pipeline_from_dict
 from perfmodel.pipeline.document import as_number, parse_document
 from perfmodel.pipeline.graph import Pipeline, Schedule

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 
-from perfmodel.compiler.grid import ceil_div
+from perfmodel.compiler.tile.grid import ceil_div
 from perfmodel.pipeline.graph import Pipeline, Schedule
 from perfmodel.workflows.tuning.fusions import Fusion, Fusions
 

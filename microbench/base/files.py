@@ -1,0 +1,147 @@
+"""Reading files and values as people and editors save them, and replacing files without loss."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import os
+import re
+import stat
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedIOBase
+from pathlib import Path
+
+from microbench.base.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SIZE = re.compile(r"(\d+(?:_\d+)*(?:\.\d+)?(?:e\+?\d{1,2})?)\s*(?:([kmgt])(i?))?b?", re.ASCII)
+
+
+def did_you_mean(word: str, options: Iterable[str]) -> str:
+    """A sentence to append to a message, with its leading space; empty when no option is close."""
+    from difflib import get_close_matches
+
+    by_folded = {option.casefold(): option for option in options}
+    close = get_close_matches(word.casefold()[:200], by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+@contextmanager
+def open_binary(path: StrPath, what: str = "file") -> Iterator[BufferedIOBase]:
+    """The file's bytes, decompressed if they are gzip. Failures to read them become InputError."""
+    path = Path(path)
+    try:
+        with path.open("rb") as raw:
+            if raw.peek(2)[:2] == b"\x1f\x8b":
+                with gzip.GzipFile(fileobj=raw) as unzipped:
+                    yield unzipped
+            else:
+                yield raw
+    except FileNotFoundError:
+        raise InputError(f"{path}: there is no such {what}. Check the path.{_near_file(path)}") from None
+    except IsADirectoryError:
+        raise InputError(f"{path}: this is a folder. Give the path of the {what} itself.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path}: the compressed {what} is damaged or cut short. Copy it again.") from None
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot read the {what} ({error.strerror or error}). Check the path and its permissions."
+        ) from None
+
+
+def _near_file(path: Path) -> str:
+    try:
+        return did_you_mean(path.name, (entry.name for entry in path.parent.iterdir()))
+    except OSError:
+        return ""
+
+
+def detect_encoding(head: bytes) -> str:
+    """The codec for text that starts with `head`. The codec drops a byte-order mark."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    # Every format read here starts with an ASCII character, whose other half in UTF-16 is zero.
+    if head[:2].count(0) == 1:
+        return "utf-16-le" if head[0] else "utf-16-be"
+    return "utf-8-sig"
+
+
+def read_text(path: StrPath, what: str, limit_bytes: int) -> str:
+    """The file's text with "\\n" line ends. `limit_bytes` applies after decompression."""
+    data = bytearray()
+    with open_binary(path, what) as stream:
+        # One read of `limit_bytes` would allocate that much for a file of any size.
+        while len(data) <= limit_bytes and (chunk := stream.read(1 << 20)):
+            data += chunk
+    if len(data) > limit_bytes:
+        raise InputError(
+            f"{path}: the {what} is larger than the limit of {limit_bytes / 2**20:g} MiB. "
+            "Check that it is the right file."
+        )
+    encoding = detect_encoding(bytes(data[:4]))
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise InputError(
+            f"{path}, line {line}: the {what} is not UTF-8 or UTF-16 text. Save it as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomic(path: StrPath, data: str | bytes) -> None:
+    """Replace the file whole or not at all, making its folder if need be. Text is saved as UTF-8."""
+    payload = data.encode() if isinstance(data, str) else data
+    path = Path(path)
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(payload)  # a pipe or /dev/null is written to, never replaced
+        else:
+            _replace(Path(os.path.realpath(path)), payload)
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot write the file ({error.strerror or error}). "
+            "Choose a path that you may write to, on a disk with space."
+        ) from None
+
+
+def _replace(target: Path, payload: bytes) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("xb") as stream:
+            with suppress(FileNotFoundError):
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            stream.write(payload)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def parse_size(text: str) -> int:
+    """A count or a byte size: 4096, 1_000, 1e6, 4MiB (powers of 1024) or 4MB (powers of 1000)."""
+    from fractions import Fraction
+
+    match = _SIZE.fullmatch(text.strip().lower()) if len(text) < 100 else None
+    if match is None:
+        raise InputError(f"{text[:100]!r} is not a size. Write it like 4096, 1_000, 1e6 or 4MiB.")
+    number, prefix, binary = match.groups()
+    size = Fraction(number.replace("_", ""))
+    if prefix:
+        size *= (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1)
+    if size.denominator != 1:
+        raise InputError(f"{text!r} is not a whole number. Round it, or use a smaller unit.")
+    return int(size)

@@ -1,0 +1,1 @@
+"""Times jobs in shuffled rounds, in worker processes that it supervises."""

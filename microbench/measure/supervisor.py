@@ -1,0 +1,237 @@
+"""Carries out visits in one worker after another: prepares and evicts jobs, and survives their failures."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+from statistics import median_low
+from typing import Protocol
+
+from microbench.base.errors import DeviceError
+from microbench.job import Device, Job
+from microbench.measure.orders import BATCH_S, BATCH_VISITS, Prepare, Ready, Release, VisitEach
+from microbench.measure.precompile import precompile, programs_for
+from microbench.measure.residency import Residency
+from microbench.measure.timetable import Demand
+from microbench.measure.worker_handle import OrderFailed, WorkerHandle
+from microbench.samples.records import Failure, FailureKind, Visit
+
+_FAILURES_IN_A_ROW = 10
+_PATIENCE = 10  # times the timeout for a check or a build, and times its usual length for a visit
+_CACHED_COMPILE_S = 0.01
+
+
+@dataclass(slots=True)
+class Entry:
+    """A job, and what has become of it. `ready` is from its first preparation, which ran its check."""
+
+    job: Job
+    demand: Demand
+    visits: list[Visit] = field(default_factory=list)
+    lengths_s: deque[float] = field(default_factory=lambda: deque(maxlen=9))
+    ready: Ready | None = None
+    evicted: bool = False
+    failure: Failure | None = None
+
+
+class Listener(Protocol):
+    """Told what happens, always at a moment when the worker is idle."""
+
+    def visited(self, visits: Sequence[tuple[Job, Visit]]) -> None: ...
+
+    def progressed(self) -> None: ...
+
+    def failed(self, job: Job, failure: Failure) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds back the signals that end a sweep, so that a visit which has been read is also written."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class Bench:
+    """Jobs are known by their index. `start_s` is what a new worker costs before its first job."""
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        device: Device,
+        memory_bytes: int | None,
+        timeout_s: float,
+        to: Listener,
+    ) -> None:
+        self.entries = entries
+        self.began_s = time.monotonic()
+        self.start_s = 0.0
+        self.process = -1
+        self.rounds = 0
+        self._device = device
+        self._timeout_s = timeout_s
+        self._listener = to
+        self._worker: WorkerHandle | None = None
+        self._failures_in_a_row = 0
+        self._residency = Residency([entry.job for entry in entries], device.info, memory_bytes)
+        for key, reason in self._residency.refusals.items():
+            self._fail(key, "skipped", reason)
+        self._programs = programs_for([entries[key].job for key in self.live()])
+        self._precompiled = False
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.began_s
+
+    def live(self) -> list[int]:
+        return [key for key, entry in enumerate(self.entries) if entry.failure is None]
+
+    def run(self, rounds: Iterable[Sequence[int]], wanted: Callable[[Entry], bool]) -> None:
+        """Visit the jobs of each round in order, except those that are not `wanted` when their turn comes."""
+        queue = deque((number, key) for number, keys in enumerate(rounds, self.rounds) for key in keys)
+
+        def due(key: int) -> bool:
+            return self.entries[key].failure is None and wanted(self.entries[key])
+
+        while queue:
+            key = queue[0][1]
+            if not due(key):
+                queue.popleft()
+                continue
+            worker = self._worker or self._start_worker()
+            if key not in self._residency:
+                # Compiling and mapping memory disturb the timings that follow, so they are done in batches.
+                for other in self._residency.next_batch(key, (turn[1] for turn in queue if due(turn[1]))):
+                    if self._worker is worker:
+                        self._prepare(worker, other)
+                        self._listener.progressed()
+                if key not in self._residency:
+                    continue
+            ready = takewhile(
+                lambda turn: turn[1] in self._residency and due(turn[1]), islice(queue, 1, None)
+            )
+            for _ in range(self._visit(worker, [queue[0], *islice(ready, BATCH_VISITS - 1)])):
+                queue.popleft()
+
+    def stop_worker(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
+        self._residency.clear()
+        for entry in self.entries:
+            entry.demand.loaded = False
+
+    def _start_worker(self) -> WorkerHandle:
+        if not self._precompiled:
+            self._precompiled = True
+            limit_s, tick = _PATIENCE * self._timeout_s, self._listener.progressed
+            for reason in precompile(self._programs, self._device, limit_s, self._timeout_s, tick):
+                self._listener.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
+        start_s = self.elapsed_s
+        try:
+            worker = self._worker = WorkerHandle(self._device, self._timeout_s)
+        except DeviceError as error:
+            self._listener.warn(f"{error} Trying once more.")
+            start_s = self.elapsed_s
+            worker = self._worker = WorkerHandle(self._device, self._timeout_s)
+        opened_s = self.elapsed_s
+        for program in self._programs:
+            try:
+                worker.ask(program.build, _PATIENCE * self._timeout_s)
+            except OrderFailed as error:
+                self._listener.warn(
+                    f"The kernels did not build together ({error}). Building them job by job takes longer."
+                )
+                self._programs.remove(program)
+                self.stop_worker()
+                return self._start_worker()
+        self.process += 1
+        # Only the first worker's build is cold, so it says nothing about later ones.
+        self.start_s = (self.elapsed_s if self.process else opened_s) - start_s
+        return worker
+
+    def _prepare(self, worker: WorkerHandle, key: int) -> bool:
+        entry = self.entries[key]
+        start_s = self.elapsed_s
+        job, share = self._residency.job(key), key in self._residency.sharing
+        order = Prepare(key, job, share=share, check=entry.ready is None)
+        try:
+            for victim in self._residency.admit(key):
+                self.entries[victim].evicted = True
+                worker.ask(Release(victim), self._timeout_s)
+            ready: Ready = worker.ask(order, self._timeout_s * (1 if entry.job.probe else _PATIENCE))
+        except OrderFailed as error:
+            self._blame(key, error)
+            return False
+        entry.demand.loaded = True
+        entry.demand.setup_s = self.elapsed_s - start_s
+        if entry.ready is None:
+            entry.ready = ready
+            once_s = ready.check_s + max(0.0, ready.compile_s - _CACHED_COMPILE_S)
+            entry.demand.setup_s = max(0.0, entry.demand.setup_s - once_s)
+            entry.demand.visit_s = 2 * ready.first_call_s
+        return True
+
+    def _visit(self, worker: WorkerHandle, turns: Sequence[tuple[int, int]]) -> int:
+        """Visit the first few of `turns`, each a round and a job, and return how many."""
+        keys = tuple(key for _, key in turns)
+        longest_s = max(self.entries[key].demand.visit_s for key in keys)
+        failure = None
+        try:
+            worker.ask(VisitEach(keys), BATCH_S + self._timeout_s + _PATIENCE * longest_s)
+        except OrderFailed as error:
+            failure = error
+        finally:  # on Ctrl-C too
+            with _uninterrupted():
+                visits = [
+                    self._record(self.entries[key], number, *note)
+                    for (number, key), note in zip(turns, worker.notes(), strict=False)
+                ]
+                self._listener.visited(visits)
+        self._listener.progressed()
+        if failure is not None:
+            self._blame(keys[min(len(visits), len(keys) - 1)], failure)
+        return len(visits)
+
+    def _record(
+        self, entry: Entry, number: int, start_s: float, length_s: float, seconds: Sequence[float]
+    ) -> tuple[Job, Visit]:
+        # Rounded here, so that a fit gives the same from memory as from the file.
+        rounded = tuple(float(f"{call_s:.5g}") for call_s in seconds)
+        visit = Visit(self.process, number, round(start_s - self.began_s, 3), rounded)
+        entry.visits.append(visit)
+        entry.lengths_s.append(length_s)
+        entry.demand.even_odd_visits[number % 2] += 1
+        entry.demand.visit_s = median_low(entry.lengths_s) + entry.evicted * entry.demand.setup_s
+        self.rounds = number + 1
+        self._failures_in_a_row = 0
+        return entry.job, visit
+
+    def _blame(self, key: int, error: OrderFailed) -> None:
+        if error.kind in ("wrong", "skipped"):
+            self._residency.discard(key)
+        else:
+            self.stop_worker()  # after one error, some drivers fail every later call
+            self._failures_in_a_row += 1
+        failure = self._fail(key, error.kind, str(error))
+        if self._failures_in_a_row >= _FAILURES_IN_A_ROW and self.live():
+            raise DeviceError(
+                f"{self._device.info.name} failed {_FAILURES_IN_A_ROW} jobs in a row. The last one, "
+                f"{str(failure).rstrip('.')}. See which devices work with `perfmodel devices`."
+            )
+
+    def _fail(self, key: int, kind: FailureKind, reason: str) -> Failure:
+        entry = self.entries[key]
+        entry.failure = Failure(entry.job.name, entry.job.axes, kind, reason)
+        self._listener.failed(entry.job, entry.failure)
+        return entry.failure

@@ -1,0 +1,1 @@
+"""Timings, where they came from, and their file."""

@@ -1,0 +1,1 @@
+"""Makes models: from probes' samples, or from published figures."""

@@ -1,0 +1,189 @@
+"""Reads what the clpeak benchmark prints, or saves as XML, into a few figures for each device."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from xml.etree import ElementTree
+
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, detect_encoding, open_binary, read_text
+
+MAX_BYTES = 16 << 20
+_HEAD_BYTES = 64 << 10
+
+_PEAKS = {
+    "globalmemorybandwidth": "memory",
+    "singleprecisioncompute": "float32",
+    "doubleprecisioncompute": "float64",
+    "integercompute": "int32",
+}
+"""Tests with a row for each vector width, of which the best counts."""
+_ROWS = {
+    # Of the map and unmap rows none is read: where memory is shared, they time no copy at all.
+    "transferbandwidth": {"enqueuewritebuffer": "to_device", "enqueuereadbuffer": "to_host"},
+    "kernellaunchlatency": {"": "latency", "dispatch": "latency", "roundtrip": "round_trip"},
+}
+_UNITS = {"us": 1e-6, "μs": 1e-6, "ms": 1e-3, "ns": 1e-9, "gbps": 1e9, "gbs": 1e9, "tbps": 1e12, "tbs": 1e12}
+_UNITS |= {"gflops": 1e9, "giops": 1e9, "gops": 1e9, "tflops": 1e12, "tops": 1e12}
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_XML_ROOT = re.compile(r"<(?:\w+:)?clpeak[\s>/]")
+_DEVICE = re.compile(r"(?:(\w+) )?device(?: ?\d+)?", re.IGNORECASE)
+_HEADING = re.compile(r"(.*)\(([\w/]+)\)")
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
+_NO_RESULT = re.compile(r"$|.*(?:skip|support|error|fail|n/a)", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class LoggedDevice:
+    """`figures` are in seconds, and in bytes or operations a second. A count of 0 was not given."""
+
+    backend: str
+    platform: str
+    name: str
+    driver: str = ""
+    compute_units: int = 0
+    clock_mhz: int = 0
+    float64: bool = True
+    figures: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({f'{self.platform} {self.driver}'.strip()})"
+
+
+def is_clpeak(path: StrPath) -> bool:
+    """Whether the file starts like clpeak's output. An unreadable one does not, and a pipe is left unread."""
+    try:
+        if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises for a name that is too long)
+            return False
+        with open_binary(path) as stream:
+            head = stream.read(_HEAD_BYTES)
+    except InputError:
+        return False
+    text = head.decode(detect_encoding(head), "replace")
+    if text.lstrip().startswith("{"):
+        return False
+    keys = {_key(line.partition(":")[0]).rstrip("0123456789") for line in _lines(text) if ":" in line}
+    return bool(_XML_ROOT.search(text)) or ("device" in keys and bool(keys & {"platform", "computeunits"}))
+
+
+def read_clpeak(path: StrPath) -> list[LoggedDevice]:
+    """The devices of every back end, in the file's order."""
+    text = read_text(path, "clpeak output", MAX_BYTES)
+    return list(_from_xml(text, path) if _XML_ROOT.search(text) else _from_text(text, path))
+
+
+def _key(words: str) -> str:
+    """The same for the text's "Global memory bandwidth" and the XML's "global_memory_bandwidth"."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", words).casefold())
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Logs are often copied from a terminal, a web page or a quoted message."""
+    for line in unicodedata.normalize("NFKC", _COLOUR.sub("", text)).splitlines():
+        yield " ".join(line.lstrip("\ufeff> \t").split())
+
+
+def _from_text(text: str, path: StrPath) -> Iterator[LoggedDevice]:
+    backend, platform, test, unit = "OpenCL", "", "", ""
+    device: LoggedDevice | None = None
+    for number, line in enumerate(_lines(text), 1):
+        place = f"{path}, line {number}"
+        words, colon, value = (part.strip() for part in line.partition(":"))
+        key = _key(words)
+        if not colon:
+            if heading := _HEADING.fullmatch(line):
+                test, unit = _key(heading[1]), heading[2]
+            elif device and key.startswith("nodoubleprecision"):
+                device.float64 = False
+        elif key == "backend":
+            backend, platform, device = value, "", None
+        elif key == "platform":
+            platform, device = value, None
+        elif named := _DEVICE.fullmatch(words):
+            device, test = LoggedDevice(named[1] or backend, platform, value), ""
+            yield device
+        elif device and key == "kernellaunchlatency":
+            figure, own_unit = re.sub(r"(?<=\d)(?=[mnuμ]s$)", " ", value).partition(" ")[::2]
+            _record(device, key, "", value if _NO_RESULT.match(value) else figure, own_unit, place)
+            test = ""
+        elif device and not _describe(device, key, value, place):
+            _record(device, test, key, value, unit, place)
+
+
+def _from_xml(text: str, path: StrPath) -> Iterator[LoggedDevice]:
+    if "<!ENTITY" in text:
+        raise InputError(
+            f"{path}: the XML defines entities, which clpeak's never does. Give clpeak's own file."
+        )
+    try:
+        root = ElementTree.fromstring(text.strip())
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path}: the XML is damaged or cut short ({error}). Copy it again.") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    for run in root.iter("run"):
+        said = {key: value.strip() for key, value in run.items()}
+        backend, driver = said.get("backend", "OpenCL"), said.get("driver", "")
+        device = LoggedDevice(backend, said.get("platform", ""), said.get("device", ""), driver)
+        place = f"{path}, {device.label}"
+        for prop in run.iter("prop"):
+            _describe(device, _key(prop.get("name", "")), prop.get("value", ""), place)
+        for test in run.iter("test"):
+            name = _key(test.get("name", ""))
+            for row in test.iter("metric"):
+                _record(device, name, _key(row.get("name", "")), row.text or "", test.get("unit", ""), place)
+            if _PEAKS.get(name) == "float64" and all(row.get("status") == "unsupported" for row in test):
+                device.float64 = False
+        yield device
+    # Before version 2, each test and each row is an element of its own name.
+    for platform in root.iter("platform"):
+        for own in platform.iter("device"):
+            device = LoggedDevice(own.get("api", "OpenCL"), platform.get("name", ""), own.get("name", ""))
+            place = f"{path}, {device.name}"
+            for key, value in own.items():
+                _describe(device, _key(key), value, place)
+            for test in own:
+                for name, figure in [(row.tag, row.text) for row in test] or [("", test.text)]:
+                    _record(device, _key(test.tag), _key(name), figure or "", test.get("unit", ""), place)
+            yield device
+
+
+def _describe(device: LoggedDevice, key: str, value: str, place: str) -> bool:
+    """Whether `key` names one of the device's properties."""
+    if key == "driverversion":
+        device.driver = value
+    elif key in ("computeunits", "clockfrequency"):
+        whole = re.fullmatch(r"(\d{1,9})(?:\.0*)?(?: ?mhz)?", value.strip().lower())
+        if whole is None:
+            raise InputError(
+                f"{place}: {value[:40]!r} is not a whole number. Give the output as clpeak wrote it."
+            )
+        setattr(device, "compute_units" if key == "computeunits" else "clock_mhz", int(whole[1]))
+    else:
+        return False
+    return True
+
+
+def _record(device: LoggedDevice, test: str, row: str, value: str, unit: str, place: str) -> None:
+    is_width = re.fullmatch(r"(?:float|double|int)\d*", row)
+    name = _PEAKS.get(test) if is_width else _ROWS.get(test, {}).get(row)
+    value = value.strip()
+    if name is None or _NO_RESULT.match(value):
+        return
+    # A decimal comma is clear unless three digits follow it.
+    figure = re.sub(r"^(\d+),(\d{1,2}|\d{4,})$", r"\1.\2", value)
+    if not _NUMBER.fullmatch(figure):
+        raise InputError(f"{place}: {value[:40]!r} is not a number. Write it as clpeak does, as in 1234.56.")
+    scale = _UNITS.get(_key(unit))
+    if scale is None or (scale < 1) != (test == "kernellaunchlatency"):
+        raise InputError(
+            f"{place}: {unit[:40]!r} is not a unit of this test. Give the output as clpeak wrote it."
+        )
+    known = device.figures.get(name, 0.0)
+    device.figures[name] = max(known, float(figure) * scale) if is_width else float(figure) * scale

@@ -1,0 +1,143 @@
+"""Draws a recipe and a schedule, sizes them for a run time, and keeps the result if it is in its regime."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count as counter
+from random import Random
+from typing import Any
+
+from microbench.base.errors import InputError
+from perfmodel.cases.draft import Sketch, log_uniform
+from perfmodel.cases.recipes import RECIPES
+from perfmodel.cases.rough import REGIMES, rough_check_s, rough_times_s
+from perfmodel.cases.schedules import OVERHEADS, DrawnTiling, draw_schedule, draw_tiling
+from perfmodel.compiler.lower import Lowered, lower
+from perfmodel.pipeline.config import pipeline_from_dict
+from perfmodel.pipeline.graph import Pipeline
+from perfmodel.target import Target
+
+SHORTEST_S, USUAL_LONGEST_S, LONGEST_S = 1e-4, 0.1, 1.0
+MAX_BYTES = 300e6
+MAX_KERNELS = 10
+
+_LONG_SHARE = 0.1
+_USUAL_BYTES = 50e6
+_USUAL_KERNELS = 4
+_CHECK_S = 0.7
+_LEAD = 1.5  # of the regime aimed at over the next
+_MEMORY_LEAD = 3.0  # since some CPUs' caches are far quicker than the rough costs allow
+_TRIES_AT_A_TIME = 25
+_SIZING_STEPS = 4
+_GUESSED_ELEMENTS_PER_S = 1e8
+_SIZED_FOR = Target(compute_units=2)
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """`config`, saved as JSON, is `pipeline`'s file. `aim` is the regime that it was drawn for."""
+
+    pipeline: Pipeline
+    config: dict[str, Any]
+    aim: str
+
+
+def random_cases(
+    count: int, seed: int = 0, *, float64: bool = True, accept: Callable[[Pipeline], bool] = lambda _: True
+) -> list[Case]:
+    """A larger `count` adds cases, and changes none. One that `accept` refuses is drawn again."""
+    start = Random(seed).random()
+    cases = []
+    for index in range(count):
+        # Steps of the golden ratio cover the run times evenly, overall and within each regime.
+        time_s = _time_s((start + index * (math.sqrt(5) - 1) / 2) % 1)
+        aim = REGIMES[index % len(REGIMES)]
+        for attempt in counter(1):
+            case = _attempt(Random(f"{seed}/{index}/{attempt}"), index, aim, time_s, float64)
+            if case and accept(case.pipeline):
+                cases.append(case)
+                break
+            if attempt % _TRIES_AT_A_TIME == 0:
+                # Some regimes cannot be very short, or very long within the limits on memory and checking.
+                time_s *= 0.6 if time_s > 0.01 else 1.5
+    return cases
+
+
+def _time_s(quantile: float) -> float:
+    if quantile < _LONG_SHARE:
+        return USUAL_LONGEST_S * math.pow(LONGEST_S / USUAL_LONGEST_S, quantile / _LONG_SHARE)
+    return SHORTEST_S * math.pow(USUAL_LONGEST_S / SHORTEST_S, (quantile - _LONG_SHARE) / (1 - _LONG_SHARE))
+
+
+def _attempt(random: Random, index: int, aim: str, time_s: float, float64: bool) -> Case | None:
+    dtype = "float64" if random.random() < 0.12 and float64 else "float32"
+    costly = {"compute": 0.6, "memory": 0.05, "transfer": 0.15}.get(aim, 0.3)
+    draft = Sketch(random, dtype, costly, odd=random.random() < 0.35)
+    recipe = random.choices([*RECIPES], [*RECIPES.values()])[0]
+    recipe(draft)
+    sizer = _Sizer(
+        draft,
+        f"{index:02}-{recipe.__name__}",
+        draw_schedule(draft, aim),
+        draw_tiling(random, aim, bool(draft.carry)),
+    )
+    try:
+        config, lowered = sizer.sized_for(time_s, aim)
+    except InputError:  # the fusion groups that were drawn are impossible
+        if isinstance(sizer.schedule["fusion"], str):
+            raise
+        return None
+    return Case(lowered.pipeline, config, aim) if _suits(lowered, aim, time_s, random) else None
+
+
+def _suits(lowered: Lowered, aim: str, time_s: float, random: Random) -> bool:
+    plan = lowered.plan
+    times_s = rough_times_s(plan)
+    nbytes = sum(buffer.nbytes for buffer in plan.buffers()) + sum(host.nbytes for host in plan.host_arrays())
+    shortest_s, lead = 0.7 * time_s, _MEMORY_LEAD if aim == "memory" else _LEAD
+    if lowered.pipeline.schedule.contract == "workspace" and time_s < 20 * SHORTEST_S:
+        shortest_s = 0.2 * SHORTEST_S  # its time follows the number of buffers, which no size changes
+    return (
+        shortest_s <= sum(times_s.values()) <= 1.4 * time_s
+        and all(times_s[aim] > lead * other_s for regime, other_s in times_s.items() if regime != aim)
+        and nbytes <= (MAX_BYTES if random.random() < 0.4 else _USUAL_BYTES)
+        and len(plan.kernels()) <= (MAX_KERNELS if random.random() < 0.6 else _USUAL_KERNELS)
+        and rough_check_s(lowered.pipeline.graph) <= _CHECK_S
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Sizer:
+    draft: Sketch
+    name: str
+    schedule: dict[str, Any]
+    tiling: DrawnTiling | None
+
+    def sized_for(self, time_s: float, aim: str) -> tuple[dict[str, Any], Lowered]:
+        """Adjusts the loop count, or else the tensors, until the rough time is near `time_s`."""
+        random, by_steps = self.draft.random, bool(self.draft.carry) and aim in OVERHEADS
+        steps = log_uniform(random, 2, 60) if self.draft.carry else 1
+        elements = log_uniform(random, 256, 2**17) if by_steps else time_s * _GUESSED_ELEMENTS_PER_S / steps
+        for _ in range(_SIZING_STEPS):
+            config = self._config(elements, round(steps))
+            lowered = lower(pipeline_from_dict(config), _SIZED_FOR)
+            if self.schedule["contract"] == "workspace":
+                break
+            times_s = rough_times_s(lowered.plan)
+            ratio = time_s / sum(times_s.values())
+            hopeless = times_s[aim] < 0.25 * max(times_s.values())
+            if 0.8 < ratio < 1.25 or hopeless:
+                break
+            if by_steps:
+                steps = max(2, steps * ratio)
+            else:
+                elements = min(max(256, elements * ratio**0.85), MAX_BYTES)
+        return config, lowered
+
+    def _config(self, elements: float, steps: int) -> dict[str, Any]:
+        config = self.draft.config(elements, steps)
+        shape = [config["params"].get(length, length) for length in self.draft.shape]
+        tile = self.tiling.extents(shape) if self.tiling else []
+        return {"name": self.name, **config, "schedule": {**self.schedule, "tile": tile}}

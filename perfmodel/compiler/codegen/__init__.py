@@ -1,0 +1,1 @@
+"""Writes a kernel's OpenCL C, and counts its work."""

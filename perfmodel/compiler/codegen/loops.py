@@ -1,0 +1,223 @@
+"""The loop nests of elementwise kernels and of reductions, around their sweeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from perfmodel.compiler.codegen.accumulate import Accumulator
+from perfmodel.compiler.codegen.passes import AxisPass, write_sweep
+from perfmodel.compiler.codegen.writer import Scope, Writer
+from perfmodel.compiler.dialect import cost, load_cost
+from perfmodel.compiler.fuse.body import Store
+from perfmodel.compiler.fuse.positions import home
+from perfmodel.compiler.tile.grid import COLUMN_CHUNK, outer_axes
+from perfmodel.compiler.weights import weight
+from perfmodel.pipeline.graph import ITEM_BYTES, REDUCTIONS
+
+PARKED_WEIGHT = 6
+"""Simple operations that cost more to repeat than a store and a load in cache."""
+
+Level = tuple[list[Store], list[Accumulator]]
+
+
+def write_map(writer: Writer) -> list[AxisPass]:
+    """Elementwise work, with any full reductions of it."""
+    accumulators = _accumulators(writer)
+    _declare(writer, accumulators)
+    with _rows(writer):
+        sweep = write_sweep(writer, writer.body.stores, accumulators)
+    _fold(writer, accumulators, str(writer.frame.target.group_size), "item")
+    by_value = {one.number: one for one in accumulators}
+    for total in writer.body.totals:
+        with writer.block("if (item == 0)"):
+            _store_total(writer, total, by_value[total.value])
+    return [sweep]
+
+
+def write_row(writer: Writer) -> list[AxisPass]:
+    """Reductions along the last axis: one sweep of the row for each reduction that needs an earlier one."""
+    body, on_gpu = writer.body, writer.frame.target.flavour == "gpu"
+    wide, narrow = _wide_and_narrow(writer)
+    sweeps = []
+    with _rows(writer, all_items=on_gpu):
+        levels = list(_levels(writer, wide))
+        parked = None if on_gpu else _worth_parking(writer, levels)
+        for remaining, (stores, accumulators) in zip(range(len(levels), 0, -1), levels, strict=True):
+            if parked and remaining == 2:
+                stores = [*stores, parked]
+            if parked and remaining == 1:
+                writer.bound[parked.value] = partial(_fetch, writer, parked)
+            _declare(writer, accumulators)
+            sweeps.append(write_sweep(writer, stores, accumulators, in_place=bool(parked) and remaining == 1))
+            sweeps[-1].folds = len(accumulators)
+            _fold(writer, accumulators, "lanes", "lane")
+            for one in accumulators:
+                result = writer.declare(one.dtype, 1, one.result(one.name(1), f"n{body.axis}"))
+                writer.bound[one.number] = lambda scope, result=result: result  # type: ignore[misc]
+        with writer.block("if (lane == 0 && stop > start)"):
+            scope = Scope(1, {axis: f"i{axis}" for axis in range(writer.last_axis)}, sweeps[-1].row)
+            writer.compute(writer.needed(store.value for store in narrow), scope)
+            for store in narrow:
+                writer.store(store, scope)
+    return sweeps
+
+
+def write_column(writer: Writer) -> list[AxisPass]:
+    """Reductions along another axis. Memory is still read row by row, into an array of running results."""
+    axis, width = writer.body.axis, writer.frame.target.vector_width
+    wide, narrow = _wide_and_narrow(writer)
+
+    def slot(scope: Scope) -> str:
+        if width == 1:
+            return "[0]"
+        return "[at - start]" if scope.width == 1 else f"[(ulong)(j - first) / {width}]"
+
+    def bind(one: Accumulator) -> None:
+        writer.bound[one.number] = lambda scope: one.result(
+            one.name(scope.width) + slot(scope), f"n{axis}", scope.width
+        )
+
+    sweeps = []
+    with _rows(writer):
+        for stores, accumulators in _levels(writer, wide):
+            for one in accumulators:
+                for lanes in {1, width}:
+                    _declare_array(writer, one, lanes, 1 if width == 1 else COLUMN_CHUNK // lanes)
+            sweeps.append(write_sweep(writer, stores, accumulators, slot=slot, deep=True))
+            for one in accumulators:
+                bind(one)
+        if narrow:
+            sweeps.append(write_sweep(writer, narrow, slot=slot))
+    return sweeps
+
+
+def _accumulators(writer: Writer) -> list[Accumulator]:
+    values = writer.body.values
+    return [Accumulator(writer, number) for number, value in enumerate(values) if value.op in REDUCTIONS]
+
+
+def _wide_and_narrow(writer: Writer) -> tuple[list[Store], list[Store]]:
+    """The stores that span the reduced axis, and the others."""
+    stores, axis = writer.body.stores, writer.body.axis
+    wide = [store for store in stores if any(index and index.axis == axis for index in store.at)]
+    return wide, [store for store in stores if store not in wide]
+
+
+def _levels(writer: Writer, wide: list[Store]) -> Iterator[Level]:
+    """What each pass along the reduced axis stores and accumulates."""
+    values, accumulators = writer.body.values, _accumulators(writer)
+    for level in range(max(value.level for value in values) + 1):
+        stores = [store for store in wide if values[store.value].level == level]
+        running = [one for one in accumulators if one.value.level == level + 1]
+        if stores or running or not level:
+            yield stores, running
+
+
+def _worth_parking(writer: Writer, levels: list[Level]) -> Store | None:
+    """The costliest value that both of the last two passes compute, such as a softmax's exponential.
+
+    The first can leave it in the row that the second will overwrite, which is in cache and of any length.
+    """
+    if len(levels) < 2:
+        return None
+    values, whole = writer.body.values, home(writer.body.domain)
+
+    def varying(targets: Iterable[int]) -> set[int]:
+        found = {number for number in targets if writer.last_axis in values[number].axes}
+        pending = list(found)
+        while pending:
+            new = {arg for arg in values[pending.pop()].args if writer.last_axis in values[arg].axes} - found
+            found |= new
+            pending += new
+        return found
+
+    def saved(store: Store) -> float:
+        steps = [values[number] for number in varying([store.value]) if values[number].args]
+        return sum(weight(cost(one.op, [values[arg].dtype for arg in one.args], one.dtype)) for one in steps)
+
+    before, last = (
+        varying([*(store.value for store in stores), *(one.operand for one in accumulators)])
+        for stores, accumulators in levels[-2:]
+    )
+    choices = [
+        replace(store, value=number)
+        for store in levels[-1][0]
+        for number in sorted(before & last)
+        if store.at == whole and values[number].dtype == values[store.value].dtype
+    ]
+    best = max(choices, key=saved, default=None)
+    return best if best and saved(best) >= PARKED_WEIGHT else None
+
+
+def _fetch(writer: Writer, parked: Store, scope: Scope) -> str:
+    dtype = writer.body.values[parked.value].dtype
+    scope.tally.add([("load", max(1, ITEM_BYTES[dtype] / 4)), *load_cost(dtype)])
+    return writer.dialect.load(dtype, writer.pointer(parked.tensor, parked.at, scope), scope.width)
+
+
+@contextmanager
+def _rows(writer: Writer, all_items: bool = False) -> Iterator[None]:
+    """The group's rows. With `all_items`, spare work-items get an empty row, so that they reach barriers."""
+    axes = outer_axes(writer.body)
+    if all_items:
+        writer.line("const long row = PM_MIN(top + item / (int)lanes, bottom - 1);")
+        writer.line("if (top + item / (int)lanes >= bottom) stop = start;")
+        # PoCL 3.0 miscompiles what follows a barrier inside a condition, so idle groups come in too.
+        head = ""
+    elif writer.frame.target.flavour == "gpu":
+        at_once = f"{writer.frame.target.group_size} / (int)lanes"
+        head = f"for (long row = top + item / (int)lanes; row < bottom; row += {at_once})"
+    else:
+        head = "for (long row = top; row < bottom; row++)"
+    with writer.block(head):
+        if len(axes) == 2:
+            writer.line("const long i0 = low0 + row / (high1 - low1), i1 = low1 + row % (high1 - low1);")
+        elif axes:
+            writer.line(f"const long i{axes[0]} = low{axes[0]} + row;")
+        yield
+
+
+def _declare(writer: Writer, accumulators: list[Accumulator]) -> None:
+    for one in accumulators:
+        for width in sorted({1, writer.frame.target.vector_width}):
+            one.declare(width)
+
+
+def _declare_array(writer: Writer, one: Accumulator, width: int, length: int) -> None:
+    used = "1" if length == 1 else f"(stop - start) / {width}"
+    for name in [one.name(width), *[f"c{one.name(width)}"] * one.compensated]:
+        writer.line(
+            f"{one.ctype(width)} {name}[{length}];",
+            f"for (long at = 0; at < {used}; at++) {name}[at] = {one.identity(width)};",
+        )
+
+
+def _fold(writer: Writer, accumulators: list[Accumulator], count: str, place: str) -> None:
+    for one in accumulators:
+        if writer.frame.target.flavour == "gpu":
+            one.fold_items(count, place)
+        else:
+            one.fold_lanes(writer.frame.target.vector_width)
+
+
+def _store_total(writer: Writer, total: Store, one: Accumulator) -> None:
+    """Store the result, or add to the group's part of it. The first tile starts the parts afresh."""
+    dialect, own = writer.dialect, one.name(1)
+    if not writer.frame.partial:
+        result = writer.declare(one.dtype, 1, one.result(own, "inner"))
+        for node in writer.body.nodes[total.value]:
+            writer.observe(2 * node, one.dtype, result, 1)
+        writer.observe(2 * total.tensor + 1, one.dtype, result, 1)
+        writer.line(dialect.store(one.dtype, writer.arguments[total.tensor], result, 1))
+        return
+    part = f"{writer.arguments[~total.tensor]} + group"
+    places = {"part": part} | ({"cpart": f"{part} + get_num_groups(0)"} if one.compensated else {})
+    for name, place in places.items():
+        earlier = dialect.load(one.dtype, place, 1)
+        writer.line(f"{one.ctype(1)} {name} = t0 || t1 ? {earlier} : {one.identity(1)};")
+    one.update("part", own, 1) if one.compensated else one.fold("part", own, 1)
+    for name, place in places.items():
+        writer.line(dialect.store(one.dtype, place, name, 1))

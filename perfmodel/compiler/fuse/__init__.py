@@ -1,0 +1,1 @@
+"""Decides which kernels a graph becomes, and what each computes."""

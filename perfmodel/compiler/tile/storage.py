@@ -1,0 +1,202 @@
+"""Where each tensor lives: in a whole buffer, in a tile's scratch space, in pages, or on the host."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import Generic, Literal, TypeVar
+
+from microbench.plan import Buffer, Fill, HostArray, Ring
+from perfmodel.compiler.fuse.phases import Phases
+from perfmodel.compiler.tile.grid import allocated
+from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
+from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, Graph, Schedule, Shape
+
+BufferOrArray = TypeVar("BufferOrArray", Buffer, HostArray)
+
+
+@dataclass(frozen=True, slots=True)
+class Place(Generic[BufferOrArray]):
+    """Memory laid out as `layout`. Where there are several `items`, the iteration or the pass picks one."""
+
+    items: tuple[BufferOrArray, ...]
+    layout: Window
+    rotates: Literal["iteration", "pass"] = "iteration"
+    lead: int = 0
+
+    def at(self, index: int) -> BufferOrArray:
+        return Ring(self.items, lead=self.lead).pick(index)
+
+
+def tensor_name(graph: Graph, tensor: int) -> str:
+    """A stage's or an input's name; what lies inside a stage is numbered."""
+    stage = graph.nodes[tensor].stage
+    return stage if graph.names[stage] == tensor else f"{stage}#{tensor}"
+
+
+@lru_cache(maxsize=256)
+def _uncut(shape: Shape) -> Window:
+    return tuple(Extent(Span(length)) for length in shape)
+
+
+class Storage:
+    def __init__(
+        self,
+        graph: Graph,
+        schedule: Schedule,
+        phases: Phases,
+        setup: Sequence[Section],
+        body: Sequence[Section],
+    ) -> None:
+        self.graph = graph
+        self.schedule = schedule
+        self.phases = phases
+        self.count = graph.loop.count if graph.loop else 1
+        self._in_loop = set(phases.body)
+        self._pages = self._carried_pages()
+        self._scratch: dict[int, Place[Buffer]] = {}
+        self._whole: dict[tuple[int, bool], Place[Buffer]] = {}
+        self._on_host: dict[tuple[int, bool], Place[HostArray]] = {}
+        sections = [*setup, *body]
+        self.crossing = phases.kept.union(
+            *(section.windows.keys() - section.producers.keys() for section in sections)
+        )
+        """Tensors that are needed beyond the section that computes them."""
+        self._share_scratch(setup, "setup")
+        self._share_scratch(body, "loop")
+
+    def streams(self, tensor: int) -> bool:
+        """Whether the tensor's home is on the host. One number is always kept on the device."""
+        return (
+            self.schedule.transfer == "tile" and self.graph.nodes[tensor].size > 1 and tensor in self.crossing
+        )
+
+    def varies(self, tensor: int, in_loop: bool) -> bool:
+        """Whether the tensor changes during the phase."""
+        if in_loop:
+            return tensor in self._in_loop or tensor in self.phases.carry
+        return self.graph.nodes[tensor].op != "input"
+
+    def on_device(self, tensor: int, section: Section, number: int, in_loop: bool) -> Place[Buffer]:
+        """Where the kernels of `section`, the `number`th, find the tensor."""
+        window = section.windows[tensor]
+        if not self.streams(tensor) or not (moves(window) or self.varies(tensor, in_loop)):
+            return self.whole(tensor, in_loop)
+        pages = min(self.schedule.pages, section.passes) if moves(window) else 1
+        name, nbytes = tensor_name(self.graph, tensor), self._nbytes(tensor, window)
+        items = tuple(Buffer(f"{name}, section {number}, page {page}", nbytes) for page in range(pages))
+        return Place(items, window, "pass")
+
+    def whole(self, tensor: int, in_loop: bool) -> Place[Buffer]:
+        if tensor in self._scratch:
+            return self._scratch[tensor]
+        if (tensor, in_loop) not in self._whole:
+            copies, lead = self._copies(tensor, in_loop)
+            items = tuple(self._buffer(*copy) for copy in copies)
+            self._whole[tensor, in_loop] = Place(items, self._all_of(tensor), lead=lead)
+        return self._whole[tensor, in_loop]
+
+    def on_host(self, tensor: int, in_loop: bool) -> Place[HostArray]:
+        if (tensor, in_loop) not in self._on_host:
+            copies, lead = self._copies(tensor, in_loop)
+            pinned, nbytes = self.schedule.host_memory == "pinned", self.graph.nodes[tensor].nbytes
+            items = tuple(HostArray(self._name(*copy), nbytes, pinned) for copy in copies)
+            self._on_host[tensor, in_loop] = Place(items, self._all_of(tensor), lead=lead)
+        return self._on_host[tensor, in_loop]
+
+    def landing(self, tensor: int) -> Place[HostArray]:
+        """Where the host reads one number to."""
+        array = HostArray(f"{tensor_name(self.graph, tensor)}, read", self.graph.nodes[tensor].nbytes)
+        return Place((array,), self._all_of(tensor))
+
+    def parts(self, total: int, groups: int) -> Place[Buffer]:
+        """A total's partial results, and after them their compensations."""
+        name = f"{tensor_name(self.graph, total)}, parts"
+        return Place((Buffer(name, 2 * groups * self.graph.nodes[total].nbytes),), (Extent(Span(groups)),))
+
+    def _all_of(self, tensor: int) -> Window:
+        return _uncut(self.graph.nodes[tensor].shape)
+
+    def _nbytes(self, tensor: int, window: Window) -> int:
+        return prod(allocated(window)) * ITEM_BYTES[self.graph.nodes[tensor].dtype]
+
+    def _name(self, tensor: int, page: int) -> str:
+        return tensor_name(self.graph, tensor) + (f", copy {page}" if page else "")
+
+    def _buffer(self, tensor: int, page: int) -> Buffer:
+        node = self.graph.nodes[tensor]
+        if node.op != "input":
+            return Buffer(self._name(tensor, page), node.nbytes)
+        if self.schedule.transfer != "none":
+            # Under another name than the input's, it gets its data from the upload alone.
+            return Buffer(f"{node.stage}, on the device", node.nbytes)
+        fill = self.graph.fills.get(node.stage)
+        bounds = fill if isinstance(fill, tuple) else (1, 100) if node.dtype in INTEGERS else (0.5, 1.5)
+        return Buffer(node.stage, node.nbytes, Fill(node.dtype, *bounds))
+
+    def _chain(self, key: int) -> tuple[list[int], int]:
+        """The keys that a value passes through on its way to `key`, nearest first, and its source."""
+        keys: dict[int, None] = {}
+        while key in self.phases.carry and key not in keys:
+            keys[key] = None
+            key = self.phases.carry[key]
+        return list(keys), key
+
+    def _carried_pages(self) -> dict[int, int]:
+        """A carried stage is written to a new copy while each key down its chain still reads an older one."""
+        pages: dict[int, int] = {}
+        for key in self.phases.carry:
+            keys, source = self._chain(key)
+            if source in self._in_loop:
+                pages[source] = min(self.count, max(pages.get(source, 1), len(keys) + 1))
+        return pages
+
+    def _copies(self, tensor: int, in_loop: bool) -> tuple[list[tuple[int, int]], int]:
+        """The tensor and copy that hold the value in each iteration, and how many of them do not recur.
+
+        Nothing is ever moved: a carry only changes which memory a name stands for.
+        """
+        keys, source = self._chain(tensor) if in_loop else ([], tensor)
+        copies = [(key, 0) for key in keys]
+        lead = keys.index(source) if source in keys else len(keys)
+        if source not in keys:
+            copies += [(source, page) for page in range(self._pages.get(source, 1))]
+        copies = copies[: self.count]
+        return copies, min(lead, len(copies) - 1)
+
+    def _share_scratch(self, sections: Sequence[Section], phase: str) -> None:
+        """Tensors that die within the phase share buffers of their size. All kernels run in order."""
+        last_use = {
+            tensor: (number, kernel)
+            for number, section in enumerate(sections)
+            for kernel in section.kernels
+            for tensor in kernel.body.reads
+        }
+        free: dict[int, list[Buffer]] = defaultdict(list)
+        made = 0
+        for number, section in enumerate(sections):
+            # With other tiles still to come, a whole tensor's buffer is held until the section ends.
+            held: list[Buffer] = []
+            local = free if section.passes == 1 else defaultdict(list)
+            for kernel in section.kernels:
+                for tensor in [store.tensor for store in kernel.body.stores]:
+                    if tensor in self.phases.kept or self.streams(tensor):
+                        continue
+                    crosses = tensor in self.crossing
+                    layout = self._all_of(tensor) if crosses else section.windows[tensor]
+                    nbytes = self._nbytes(tensor, layout)
+                    spare = (free if crosses else local)[nbytes]
+                    made += not spare
+                    buffer = spare.pop() if spare else Buffer(f"{phase} scratch {made}", nbytes)
+                    self._scratch[tensor] = Place((buffer,), layout)
+                for tensor in kernel.body.reads:
+                    if tensor in self._scratch and last_use[tensor] == (number, kernel):
+                        buffer = self._scratch[tensor].items[0]
+                        (
+                            held if tensor in self.crossing and local is not free else local[buffer.nbytes]
+                        ).append(buffer)
+            for buffer in held:
+                free[buffer.nbytes].append(buffer)

@@ -1,0 +1,1 @@
+"""Priced commands in, time out. It knows no Model."""
