@@ -23,7 +23,8 @@ from microbench.opencl.devices import choose_device
 from microbench.opencl.executor import Prepared, Session
 from perfmodel.compiler.fuse.kernels import make_kernels
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.model.model import Model, load_model
+from perfmodel.model.file import load_model
+from perfmodel.model.model import Model
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.examples import example_paths

@@ -28,3 +28,8 @@ class DeviceInfo:
     cache_bytes: int
     unified_memory: bool
     float64: bool
+
+
+def group_items(device: DeviceInfo) -> int:
+    """Work-items in a probe's work-group."""
+    return 1 if device.kind == "cpu" else min(256, device.max_group_size)

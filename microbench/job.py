@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from microbench.device import DeviceInfo
-from microbench.plan import Kernel, Plan, Work
+from microbench.plan import Kernel, Plan
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,6 +25,8 @@ def label(name: str, axes: Axes) -> str:
 class Job:
     """A probe, named "family.kind", or with `probe=False` a case whose timings stay out of the samples.
 
+    A `generated` probe's Plan does not follow from its name and axes, so the samples keep its features.
+
     `data` and `check` are pickled and run in the worker, so they must be importable. `data` gives the
     contents of buffers and host arrays by name. `check` gets the prepared Plan once, after a first call
     and before any timing; what it returns comes back, and a CheckError fails the job.
@@ -36,7 +38,7 @@ class Job:
     name: str
     plan: Plan
     axes: Axes = field(default_factory=dict)
-    work: Work | None = None
+    generated: bool = False
     data: Callable[[], Mapping[str, NDArray[Any]]] | None = None
     check: Callable[[Any], object] | None = None
     probe: bool = True

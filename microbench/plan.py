@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Generic, Literal, TypeVar
 
+from microbench.work import Work
+
 T = TypeVar("T")
 Direction = Literal["to_device", "to_host"]
 
@@ -95,26 +97,11 @@ class Kernel:
 
 
 @dataclass(frozen=True, slots=True)
-class Traffic:
-    """Distinct bytes that a launch moves, in `runs` stretches, and the bytes touched since their last use."""
+class Side:
+    """Where some rows lie in one memory: their first byte, and the bytes from row to row."""
 
-    read_bytes: float
-    written_bytes: float
-    working_set_bytes: float
-    runs: float = 1
-
-
-@dataclass(frozen=True, slots=True)
-class Work:
-    """What one launch does. `ops` pairs a kind of operation, such as "exp.float32", with its count."""
-
-    groups: int = 1
-    ops: tuple[tuple[str, float], ...] = ()
-    traffic: tuple[Traffic, ...] = ()
-
-    @property
-    def nbytes(self) -> float:
-        return sum(part.read_bytes + part.written_bytes for part in self.traffic)
+    offset: Affine = ZERO
+    pitch: int = 0
 
 
 Slot = Ring[str]
@@ -124,7 +111,10 @@ the events now in its `after` slots. A slot that nothing has signalled in this c
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Enqueue a kernel. Queues are in order, and numbered from 0."""
+    """Enqueue a kernel. Queues are in order, and numbered from 0.
+
+    `places` say where the work's accesses lie in each of the first arguments; without them, at the start.
+    """
 
     kernel: Kernel
     args: tuple[Argument, ...] = ()
@@ -135,6 +125,7 @@ class Launch:
     queue: int = 0
     after: tuple[Slot, ...] = ()
     signal: Slot | None = None
+    places: tuple[Side, ...] = ()
 
     @property
     def sets_arguments(self) -> bool:
@@ -143,14 +134,6 @@ class Launch:
             isinstance(arg, HostScalar) or (isinstance(arg, Scalar) and isinstance(arg.value, Affine))
             for arg in self.args
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Side:
-    """Where a copy lies in one memory: its first byte, and the bytes from row to row."""
-
-    offset: Affine = ZERO
-    pitch: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,8 +148,6 @@ class Copy:
     in_buffer: Side = Side()
     in_host: Side = Side()
     blocking: bool = False
-    buffer_working_set_bytes: float = 0
-    host_working_set_bytes: float = 0
     queue: int = 0
     after: tuple[Slot, ...] = ()
     signal: Slot | None = None

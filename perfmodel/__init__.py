@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from microbench.base.errors import CheckError, DeviceError, InputError, PerfmodelError
     from perfmodel.compiler.fuse.analyzer import FusionAnalyzer, FusionResult
-    from perfmodel.model.model import Model, load_model
+    from perfmodel.model.file import load_model
+    from perfmodel.model.model import Model
     from perfmodel.pipeline.config import load_pipeline
     from perfmodel.pipeline.graph import Pipeline
     from perfmodel.workflows.compare import Comparison, compare
@@ -33,7 +34,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "microbench.base.errors": ("CheckError", "DeviceError", "InputError", "PerfmodelError"),
     "perfmodel.compiler.fuse.analyzer": ("FusionAnalyzer", "FusionResult"),
-    "perfmodel.model.model": ("Model", "load_model"),
+    "perfmodel.model.file": ("load_model",),
+    "perfmodel.model.model": ("Model",),
     "perfmodel.pipeline.config": ("load_pipeline",),
     "perfmodel.pipeline.graph": ("Pipeline",),
     "perfmodel.workflows.demo": ("DemoResult", "demo"),

@@ -14,7 +14,8 @@ from microbench.device import DeviceInfo
 from microbench.job import Job
 from microbench.opencl.checks import allocated_in_call
 from microbench.opencl.limits import cgroup_room, check_device_fits
-from microbench.plan import Buffer, HostArray, Kernel, Plan, Work
+from microbench.plan import Buffer, HostArray, Kernel, Plan
+from microbench.work import Work
 
 _FILL_SHARE = 0.5  # of the device's memory or the host's; the driver and the checks need room too
 

@@ -12,6 +12,7 @@ from random import Random
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
+from microbench.features import features_of
 from microbench.job import Device, Job
 from microbench.machine import Load, device_lock
 from microbench.measure.opener import openable
@@ -222,7 +223,8 @@ def _reporter(bench: Bench, budget_s: float, on_progress: Callable[[Progress], N
 
 def _probe_samples(entry: Entry) -> ProbeSamples:
     job = entry.job
-    return ProbeSamples(job.name, dict(job.axes), job.work, tuple(entry.visits), kernels_hash(job.plan))
+    features = features_of(job.plan) if job.generated else None
+    return ProbeSamples(job.name, dict(job.axes), features, tuple(entry.visits), kernels_hash(job.plan))
 
 
 def _case_samples(entry: Entry) -> CaseSamples:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from microbench.device import DeviceInfo
+from microbench.device import DeviceInfo, group_items
 from microbench.job import Axes
 from microbench.plan import Allocate, Bind, Buffer, Command, Free, Plan, Wait
-from microbench.probes.kernels import group_items, touch
+from microbench.probes.kernels import touch
 
 # A C library takes small blocks from its heap, and those of 128 KiB or more from the system.
 SIZES = (4 << 10, 124 << 10, 128 << 10, 512 << 10, 2 << 20, 6 << 20, 24 << 20)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
-from microbench.device import DeviceInfo
-from microbench.plan import ZERO, Affine, Argument, Buffer, Kernel, Launch, Scalar, Work
+from microbench.plan import ZERO, Affine, Argument, Buffer, Kernel, Launch, Scalar
+from microbench.work import OpCount, Work
 
 PAGE_BYTES = 4096
 SPIN_S = 1.5e-9
@@ -53,7 +53,7 @@ def spin(
     """
     args: list[Argument] = [Buffer(f"small {number + twin}", 64) for number in range(buffers)]
     args += [_numbers(spins)] * scalars
-    work = Work(groups, (("spin", spins * groups),) if spins else ())
+    work = Work(groups, items, chain=(OpCount("spin", "float32", spins),) if spins else ())
     return Launch(
         _spin_kernel(buffers, scalars, twin),
         tuple(args),
@@ -67,12 +67,7 @@ def spin(
 def touch(buffer: Buffer, groups: int, items: int) -> Launch:
     """A launch that writes one byte to each page of the buffer."""
     args = (buffer, _numbers(buffer.nbytes))
-    return Launch(_TOUCH, args, (groups * items, 1, 1), (items, 1, 1), _OFFSET, Work(groups))
-
-
-def group_items(device: DeviceInfo) -> int:
-    """Work-items in a probe's work-group."""
-    return 1 if device.kind == "cpu" else min(256, device.max_group_size)
+    return Launch(_TOUCH, args, (groups * items, 1, 1), (items, 1, 1), _OFFSET, Work(groups, items))
 
 
 def repeats(each_s: float, most: int = 256) -> int:

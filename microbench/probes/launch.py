@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from microbench.device import DeviceInfo
+from microbench.device import DeviceInfo, group_items
 from microbench.job import Axes
 from microbench.plan import Affine, Kernel, Plan, Repeat, Scalar, Wait
-from microbench.probes.kernels import SPIN_S, group_items, repeats, spin
+from microbench.probes.kernels import SPIN_S, repeats, spin
 
 COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 12_000)
 SPINS = (500, 2_000, 6_000, 16_000, 50_000, 200_000)

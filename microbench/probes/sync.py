@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from microbench.device import DeviceInfo
+from microbench.device import DeviceInfo, group_items
 from microbench.job import Axes
 from microbench.plan import Buffer, Copy, Flush, HostArray, Plan, Repeat, Wait
-from microbench.probes.kernels import group_items, spin
+from microbench.probes.kernels import spin
 from microbench.probes.launch import busy_shapes, turn_shapes, turns
 
 COUNTS = (1, 2, 4, 16, 64, 1024, 10_000)

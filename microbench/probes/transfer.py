@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
-from microbench.device import DeviceInfo
+from microbench.device import DeviceInfo, group_items
 from microbench.job import Axes
 from microbench.plan import (
     Affine,
@@ -22,7 +22,7 @@ from microbench.plan import (
     Side,
     Wait,
 )
-from microbench.probes.kernels import SPIN_S, group_items, repeats, spin
+from microbench.probes.kernels import SPIN_S, repeats, spin
 
 KIB, MIB = 1 << 10, 1 << 20
 DIRECTIONS: tuple[Direction, ...] = ("to_device", "to_host")
@@ -38,9 +38,7 @@ def _memory(nbytes: int, memory: str) -> tuple[Buffer, HostArray]:
 
 
 def _flat(direction: Direction, memory: str, nbytes: int, blocking: bool = False) -> Copy:
-    both = 2 * nbytes
-    copy = Copy(direction, *_memory(nbytes, memory), nbytes, blocking=blocking)
-    return replace(copy, buffer_working_set_bytes=both, host_working_set_bytes=both)
+    return Copy(direction, *_memory(nbytes, memory), nbytes, blocking=blocking)
 
 
 def flat(direction: Direction, memory: str, nbytes: int, count: int, blocking: int) -> Plan:
@@ -60,9 +58,7 @@ def tiles(direction: Direction, row_bytes: int, rows: int, across: int, down: in
     span = tile_bytes * across * down
     buffer, host = _memory(span, "pageable")
     in_host = Side(Affine(0, (pitch * rows, row_bytes)), pitch)
-    copy = Copy(
-        direction, buffer, host, row_bytes, rows, Side(pitch=row_bytes), in_host, False, 2 * tile_bytes, span
-    )
+    copy = Copy(direction, buffer, host, row_bytes, rows, Side(pitch=row_bytes), in_host)
     return Plan((Repeat(down, (Repeat(across, (copy,)),)), Wait()))
 
 
@@ -73,10 +69,7 @@ def stream(nbytes: int, count: int, pages: int, directions: int, memory: str, **
 
     def copy(direction: Direction, start: int) -> Copy:
         ring = Ring(tuple(Buffer(f"{direction} {nbytes} {page}", nbytes) for page in range(pages)), index)
-        warm, cold = (1 + pages) * directions * nbytes, directions * span
-        return Copy(
-            direction, ring, host, nbytes, 1, Side(), Side(Affine(start, (nbytes,))), False, warm, cold
-        )
+        return Copy(direction, ring, host, nbytes, in_host=Side(Affine(start, (nbytes,))))
 
     up, kernel, down = copy("to_device", 0), spin(**shape), copy("to_host", span)
     if pages == 1:

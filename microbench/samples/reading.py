@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, read_text
 from microbench.base.json_text import Misfit, dotted, parse_json, validate
-from microbench.device import DeviceInfo
-from microbench.plan import Work
+from microbench.device import DeviceInfo, group_items
+from microbench.features import Features
 from microbench.samples.fingerprint import differences, library_differences
 from microbench.samples.records import (
     LARGEST,
@@ -24,9 +24,10 @@ from microbench.samples.records import (
     Visit,
     check_fingerprint,
 )
+from microbench.samples.version_1 import OldWork, features_from
 
 FORMAT = "perfmodel-samples"
-VERSION = 1
+VERSION = 2
 LIMIT_BYTES = 128 * 2**20
 _VISIT_FIELDS = ("probe", "process", "round", "at_s", "seconds")
 _REMEDY = "Correct that line, or sweep again."
@@ -48,10 +49,13 @@ class Header(_Strict):
 
 
 class ProbeRecord(_Strict):
+    """Version 1 has `work` in place of `features`."""
+
     id: NonNegativeInt
     name: str
     axes: dict[str, int | float | str]
-    work: Work | None
+    features: tuple[Features, ...] | None = None
+    work: OldWork | None = None
     kernels_hash: str
 
 
@@ -129,7 +133,9 @@ def merge(parts: list[Part]) -> Sweep:
         warnings += _compare(first, part)
         labels = {number: probe.label for number, probe in part.probes.items()}
         for number, probe in part.probes.items():
-            if probes.setdefault(labels[number], probe) != probe:
+            if not same_probe(
+                probes.setdefault(labels[number], probe), probe, {first.header.version, part.header.version}
+            ):
                 raise InputError(
                     f"{part.place}: the probe {probe.label} has other kernels or other work than in an "
                     "earlier file. Fit the files apart, or make both with one release of perfmodel."
@@ -148,6 +154,11 @@ def merge(parts: list[Part]) -> Sweep:
         tuple(failure for part in parts for failure in part.failures),
         tuple(warnings),
     )
+
+
+def same_probe(one: ProbeSamples, other: ProbeSamples, versions: set[int]) -> bool:
+    """Two versions of the format describe the same kernels in other terms."""
+    return one.kernels_hash == other.kernels_hash and (len(versions) > 1 or one.features == other.features)
 
 
 def _compare(first: Part, part: Part) -> list[str]:
@@ -190,7 +201,7 @@ def read_parts(path: StrPath, check: ProbeCheck | None = None) -> list[Part]:
             elif not isinstance(fields, dict) or len(fields) != 1:
                 raise InputError(f"{place}: expected a JSON object with one key, such as 'visit'. {_REMEDY}")
             else:
-                _add(parts[-1], place, validate(Record, line), check)
+                _add(parts[-1], place, validate(Record, line), check, fields)
         except Misfit as error:
             steps = list(error.steps)
             if steps[:1] == ["visit"] and len(steps) > 1:
@@ -213,11 +224,11 @@ def _check_format(place: str, fields: object) -> None:
             f"{place}: the samples are in format version {version}, and this release reads up to version "
             f"{VERSION}. Upgrade perfmodel."
         )
-    if version != VERSION:
+    if type(version) is not int or version < 1:
         raise InputError(f"{place}: {repr(version)[:60]} is not a version of the samples format. {_REMEDY}")
 
 
-def _add(part: Part, place: str, record: Record, check: ProbeCheck | None) -> None:
+def _add(part: Part, place: str, record: Record, check: ProbeCheck | None, fields: dict[str, Any]) -> None:
     if record.visit is not None:
         number, process, round_number, at_s, seconds = record.visit
         if number not in part.probes:
@@ -226,11 +237,16 @@ def _add(part: Part, place: str, record: Record, check: ProbeCheck | None) -> No
     elif (probe := record.probe) is not None:
         if probe.id in part.probes:
             raise InputError(f"{place}: a line above already describes probe {probe.id}. {_REMEDY}")
-        if probe.work is not None and not all(0 <= amount < LARGEST for amount in _amounts(probe.work)):
-            raise InputError(f"{place}: probe.work holds a negative or impossibly large amount. {_REMEDY}")
+        for key in ("features", "work"):
+            if not _in_range(fields["probe"].get(key)):
+                raise InputError(
+                    f"{place}: probe.{key} holds a negative or impossibly large amount. {_REMEDY}"
+                )
         axes = {key: _axis(key, value) for key, value in probe.axes.items()}
-        part.probes[probe.id] = ProbeSamples(probe.name, axes, probe.work, (), probe.kernels_hash)
         try:
+            items = group_items(part.header.fingerprint.device)
+            features = features_from(probe.work, axes, items) if probe.work else probe.features
+            part.probes[probe.id] = ProbeSamples(probe.name, axes, features, (), probe.kernels_hash)
             if check is not None:
                 check(part.probes[probe.id], part.header.fingerprint.device)
         except InputError as error:
@@ -250,8 +266,7 @@ def _axis(key: str, value: int | float | str) -> int | float | str:
     return int(value) if value == int(value) else value
 
 
-def _amounts(work: Work) -> list[float]:
-    amounts = [work.groups, *(count for _, count in work.ops)]
-    for part in work.traffic:
-        amounts += [part.read_bytes, part.written_bytes, part.working_set_bytes, part.runs]
-    return amounts
+def _in_range(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_in_range, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, int | float) or 0 <= value < LARGEST

@@ -10,8 +10,8 @@ from typing import Literal
 
 from microbench.base.json_text import Misfit
 from microbench.device import DeviceInfo
+from microbench.features import Features
 from microbench.job import Axes, label
-from microbench.plan import Work
 
 FailureKind = Literal["skipped", "wrong", "failed", "crashed", "hung"]
 
@@ -102,11 +102,14 @@ class Visited:
 
 @dataclass(frozen=True, slots=True)
 class ProbeSamples(Visited):
-    """A probe and its visits. `kernels_hash` stands for the sources of its kernels."""
+    """A probe and its visits. `kernels_hash` stands for the sources of its kernels.
+
+    It has no `features` if its name and axes are enough to build its Plan again.
+    """
 
     name: str
     axes: Axes
-    work: Work | None
+    features: tuple[Features, ...] | None
     visits: tuple[Visit, ...]
     kernels_hash: str = ""
 

@@ -10,11 +10,16 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, detect_encoding
+from microbench.features import Features
 from microbench.samples.fingerprint import differences, library_differences
-from microbench.samples.reading import FORMAT, VERSION, following, merge, read_parts
+from microbench.samples.reading import FORMAT, VERSION, following, merge, read_parts, same_probe
 from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Visit
+
+_FEATURES = TypeAdapter(tuple[Features, ...])
 
 
 class SampleWriter:
@@ -49,8 +54,7 @@ class SampleWriter:
                     f"{path}: the file exists already. Add to it with --resume, or choose another name."
                 )
             else:
-                run = os.urandom(8).hex()
-                self._queue(format=FORMAT, version=VERSION, id=run, fingerprint=asdict(fingerprint))
+                self._begin(fingerprint)
             self._describe(probes)
         except BaseException:
             self.close()
@@ -102,6 +106,9 @@ class SampleWriter:
                 ) from None
         return descriptor
 
+    def _begin(self, fingerprint: Fingerprint) -> None:
+        self._queue(format=FORMAT, version=VERSION, id=os.urandom(8).hex(), fingerprint=asdict(fingerprint))
+
     def _resume(self, fingerprint: Fingerprint, probes: Sequence[ProbeSamples]) -> None:
         parts = read_parts(self.path)
         earlier, last = merge(parts), parts[-1]
@@ -112,7 +119,7 @@ class SampleWriter:
             )
         known = {probe.label: probe for part in parts for probe in part.probes.values()}
         for probe in probes:
-            if known.get(probe.label, probe) != probe:
+            if not same_probe(known.get(probe.label, probe), probe, {VERSION, last.header.version}):
                 raise InputError(
                     f"{self.path}: cannot resume, since the probe {probe.label} now has other kernels or "
                     "other work. Sweep into a new file."
@@ -121,8 +128,11 @@ class SampleWriter:
             self.warnings.append(f"{self.path}: it was begun with other libraries ({'; '.join(found)}).")
         self._end_last_line(torn=last.torn_line is not None)
         self.earlier_visits = {probe.label: len(probe.visits) for probe in earlier.probes}
-        self._numbers = {probe.label: number for number, probe in last.probes.items()}
-        self._start = last.next_visit()
+        if last.header.version < VERSION:
+            self._begin(fingerprint)
+        else:
+            self._numbers = {probe.label: number for number, probe in last.probes.items()}
+            self._start = last.next_visit()
 
     def _end_last_line(self, *, torn: bool) -> None:
         data = os.pread(self._descriptor, self._size_bytes(), 0)
@@ -143,8 +153,8 @@ class SampleWriter:
         for probe in probes:
             if probe.label not in self._numbers:
                 self._numbers[probe.label] = number = number + 1
-                work = probe.work and asdict(probe.work)
-                fields = {"name": probe.name, "axes": dict(probe.axes), "work": work}
+                features = probe.features and _FEATURES.dump_python(probe.features, mode="json")
+                fields = {"name": probe.name, "axes": dict(probe.axes), "features": features}
                 self._queue(probe={"id": number, **fields, "kernels_hash": probe.kernels_hash})
 
     def _queue(self, **fields: object) -> None:

@@ -14,7 +14,7 @@ from microbench.samples.records import Fingerprint
 from perfmodel.calibrate.clpeak_figures import WORDS, plausible
 from perfmodel.calibrate.clpeak_log import LoggedDevice, is_clpeak, read_clpeak
 from perfmodel.model.costs import Costs, knot_name
-from perfmodel.model.model import Baseline, Coefficient, Curve, Model, Quality
+from perfmodel.model.model import Coefficient, Curve, Model, Quality
 from perfmodel.model.terms import MIB, assumed_costs, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for
 
@@ -114,11 +114,6 @@ def _model(logged: LoggedDevice, notes: Sequence[str], doubts: Sequence[str]) ->
         queue_depth=None,
         held_from_bytes={},
         most_launches=1,
-        baseline=Baseline(
-            launch_s=costs["launch.latency"],
-            copy_bytes_per_s=LARGE / costs.seconds("transfer.to_device.pageable", LARGE),
-            memory_bytes_per_s=1 / costs.rate("memory.read", LARGE),
-        ),
         quality={
             family: Quality(probes=0, median_error=error / 2, p90_error=error, drift=0)
             for family, (names, error) in _ERRORS.items()
@@ -182,7 +177,7 @@ def _scaled(figures: Mapping[str, float], typical: Costs, cpu: bool) -> Iterator
         curve = name.partition("@")[0]
         if curve in ("memory.read", "memory.write") and "memory" in figures:
             yield name, value / typical.rate(curve, LARGE) / figures["memory"]
-        elif name.startswith(("op.", "latency.")) and name != "op.spin":
+        elif name.startswith(("op.", "loop.", "latency.") if cpu else "op.") and name != "latency.spin":
             dtype = name.rpartition(".")[2]
             typed = dtype in ("float32", "float64", "int32")
             basis = dtype if typed and dtype in figures else "float32"

@@ -21,8 +21,7 @@ from microbench.factors.design import COLD_STEPS, CONTRASTS, CROSSED, CROSSED_BA
 from microbench.job import label
 from microbench.samples.records import Failure, ProbeSamples, Sweep
 from perfmodel.model.findings import Effect, EffectVerdict, Findings, PartName, Timing
-from perfmodel.model.model import Baseline, Model
-from perfmodel.model.terms import MIB, assumed_costs
+from perfmodel.model.model import Model
 from perfmodel.target import GENERATOR_VERSION, target_for
 
 ALPHA = 0.05
@@ -190,22 +189,15 @@ def _rounded(value: float) -> float:
 
 def unfitted_model(sweep: Sweep, findings: Findings) -> Model:
     """For a sweep that holds the factor experiment alone. Every cost is absent, and so assumed."""
-    device, size = sweep.fingerprint.device, 16 * MIB
-    costs = assumed_costs(device)
     return Model(
         fingerprint=sweep.fingerprint,
-        target=target_for(device),
+        target=target_for(sweep.fingerprint.device),
         generator_version=int(sweep.fingerprint.context.get("generator_version", GENERATOR_VERSION)),
         costs={},
         curves={},
         queue_depth=None,
         held_from_bytes={},
         most_launches=CONTRASTS["queue_depth"].count,
-        baseline=Baseline(
-            launch_s=findings.launch.get("steady", Timing(costs["launch.enqueue"], None)).seconds,
-            copy_bytes_per_s=size / costs.seconds("transfer.to_device.pageable", size),
-            memory_bytes_per_s=1 / costs.rate("memory.read", size),
-        ),
         quality={},
         sentinels={},
         warnings=(

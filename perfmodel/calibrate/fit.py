@@ -3,48 +3,44 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from math import exp, log
 
 import numpy as np
-from statsmodels.regression.linear_model import WLS
 
 from microbench.base.errors import InputError
+from microbench.features import LaunchFeatures, flattened
 from microbench.samples.records import ProbeSamples, Sweep
 from perfmodel.calibrate.back_pressure import held_from_bytes, may_block, probed_curve, queue_depth
-from perfmodel.calibrate.probes import recorded_plan
-from perfmodel.calibrate.regression import Solution, solve
-from perfmodel.model.costing import Costing
-from perfmodel.model.costs import Costs, knot_name
-from perfmodel.model.model import Baseline, Coefficient, Curve, Model, Quality
+from perfmodel.calibrate.probes import recorded_features
+from perfmodel.calibrate.regression import Problem, Solution, solve
+from perfmodel.model.costs import knot_name
+from perfmodel.model.estimate import count_launches
+from perfmodel.model.model import Coefficient, Curve, Model, Quality
+from perfmodel.model.specs import EMPTY
 from perfmodel.model.terms import KIB, MIB, assumed_costs, unit_of
-from perfmodel.simulate.priced import Enqueue, HostWork, Priced, PricedLoop
-from perfmodel.simulate.simulator import simulate
 from perfmodel.target import GENERATOR_VERSION, target_for
 
-HOST_ONLY = ("launch.enqueue", "launch.arguments", "transfer.issue")
 SENTINELS_PER_FAMILY = 5
 POOR_FIT = 0.15
 
 
-def fit_model(sweep: Sweep) -> Model:
+def pose(sweep: Sweep, fixed: Mapping[str, float] = {}) -> Problem:
     device = sweep.fingerprint.device
     held = {} if device.unified_memory else held_from_bytes(sweep.probes)
-    target = target_for(device)
-    pairs = [(p, plan) for p in sweep.probes if not may_block(p, held) and (plan := recorded_plan(p, target))]
+    usable = (probe for probe in sweep.probes if not may_block(probe, held))
+    pairs = [(probe, own) for probe in usable if (own := recorded_features(probe, target_for(device)))]
     if not pairs:
         raise InputError("The samples hold no probe to fit. Run `perfmodel sweep` with a longer --budget.")
-    probes = [probe for probe, _ in pairs]
+    probes, features = zip(*pairs, strict=True)
     assumed = assumed_costs(device, _knots(probes))
     assumed.queue_depth, assumed.held_from_bytes = queue_depth(sweep.probes), held
-    solution = solve(
-        probes,
-        [partial(_predict_s, probe, Costing(plan, device.compute_units)) for probe, plan in pairs],
-        assumed,
-        device.unified_memory,
-    )
+    return Problem(probes, features, assumed, device.unified_memory, fixed)
 
+
+def fit_model(sweep: Sweep) -> Model:
+    problem = pose(sweep)
+    probes, assumed, solution = problem.probes, problem.assumed, solve(problem)
     fitted = {name: _coefficient(name, solution, probes) for name in solution.costs.values}
     curves = {}
     for name, sizes in assumed.knots.items():
@@ -60,43 +56,21 @@ def fit_model(sweep: Sweep) -> Model:
     }
     return Model(
         fingerprint=sweep.fingerprint,
-        target=target,
+        target=target_for(sweep.fingerprint.device),
         generator_version=int(sweep.fingerprint.context.get("generator_version", GENERATOR_VERSION)),
         costs={name: coefficient for name, coefficient in fitted.items() if coefficient.fitted_range},
         curves=curves,
         queue_depth=assumed.queue_depth,
-        held_from_bytes=held,
-        most_launches=max(plan.counts().launches for _, plan in pairs),
-        baseline=_baseline(probes, solution.costs),
+        held_from_bytes=assumed.held_from_bytes,
+        most_launches=max(map(count_launches, problem.features)),
         quality=quality,
         sentinels={
             probe.label: probe.median_s
             for numbers in families.values()
             for probe in _sentinels([probes[number] for number in numbers])
         },
-        warnings=tuple(_warnings(probes, quality)),
+        warnings=tuple(_warnings(probes, quality, solution)),
     )
-
-
-def _predict_s(probe: ProbeSamples, costing: Costing, costs: Costs) -> float:
-    commands = costing.commands(costs)
-    if probe.name in HOST_ONLY:
-        return _host_s(commands)
-    return simulate(commands, costs.queue_depth, breakdown=False).seconds
-
-
-def _host_s(commands: Sequence[Priced]) -> float:
-    """The host's own work, for the probes whose clock stops before the device is done."""
-    total_s = 0.0
-    for command in commands:
-        match command:
-            case PricedLoop():
-                total_s += command.count * _host_s(command.body)
-            case Enqueue():
-                total_s += command.host_s
-            case HostWork():
-                total_s += command.seconds
-    return total_s
 
 
 def _knots(probes: Sequence[ProbeSamples]) -> dict[str, list[int]]:
@@ -108,22 +82,25 @@ def _knots(probes: Sequence[ProbeSamples]) -> dict[str, list[int]]:
             knots[probed_curve(probe)].add(int(axes["nbytes"]))
         elif probe.name == "transfer.tiles":
             span = int(np.prod([int(axes[key]) for key in ("row_bytes", "rows", "across", "down")]))
-            for name in ("cold_read", "cold_write") if axes["rows"] == 1 else ("cold_row",):
+            for name in ("cold_read", "cold_write") if axes["rows"] == 1 else ("per_row",):
                 knots[f"transfer.{name}"].add(span)
         elif probe.name == "allocation.cycle":
             for name in ("create", "release", "free", "touch", "touch_alone"):
                 knots[f"allocation.{name}"].add(int(axes["nbytes"]))
-        elif probe.work and probe.name in ("memory.stream", "memory.tiles"):
-            working_set = max(32 * KIB, max(part.working_set_bytes for part in probe.work.traffic))
+        elif probe.name in ("memory.stream", "memory.tiles"):
+            launch = next(
+                (one for one, _ in flattened(probe.features or ()) if isinstance(one, LaunchFeatures)), EMPTY
+            )
+            working_set = max([32 * KIB, *(part.working_set_bytes for part in launch.traffic)])
             for way in ("read", "write"):
-                knots[f"memory.{way}{'_alone' * (probe.work.groups == 1)}"].add(
+                knots[f"memory.{way}{'_alone' * (launch.work.groups == 1)}"].add(
                     1 << round(log(working_set, 2))
                 )
-    knots["transfer.handover"] = {128 * KIB, MIB, 4 * MIB, 32 * MIB}
-    knots["transfer.handover_alone"] = {32 * KIB, 256 * KIB}
-    knots["memory.settled"] = {MIB, 4 * MIB, 16 * MIB, 64 * MIB}
-    knots["memory.packed"] = {MIB, 8 * MIB, 32 * MIB}
-    knots["memory.run"] = {MIB, 8 * MIB, 32 * MIB}
+    knots["transfer.after_kernel"] = {128 * KIB, MIB, 4 * MIB, 32 * MIB}
+    knots["transfer.after_kernel_alone"] = {32 * KIB, 256 * KIB}
+    knots["memory.repeated"] = {MIB, 4 * MIB, 16 * MIB, 64 * MIB}
+    knots["memory.packing_wait"] = {MIB, 8 * MIB, 32 * MIB}
+    knots["memory.per_row"] = {MIB, 8 * MIB, 32 * MIB}
     return {name: sorted(sizes) for name, sizes in knots.items()}
 
 
@@ -147,14 +124,16 @@ def _quality(probes: Sequence[ProbeSamples], predicted_s: Sequence[float]) -> Qu
     errors = [abs(seconds / probe.median_s - 1) for probe, seconds in zip(probes, predicted_s, strict=True)]
     ratios = defaultdict(list)
     for probe in probes:
-        for process, own_s in probe.process_medians_s().items():
+        medians_s = probe.process_medians_s()
+        for process, own_s in medians_s.items() if len(medians_s) > 1 else ():
             ratios[process].append(own_s / probe.median_s)
     median, p90 = np.quantile(errors, [0.5, 0.9])
     return Quality(
         probes=len(probes),
         median_error=_rounded(median),
         p90_error=_rounded(p90),
-        drift=_rounded(max(abs(np.median(own) - 1) for own in ratios.values())),
+        drift=_rounded(max(abs(np.median(own) - 1) for own in ratios.values()) if ratios else 0),
+        drift_known=bool(ratios),
     )
 
 
@@ -164,35 +143,7 @@ def _sentinels(probes: Sequence[ProbeSamples]) -> list[ProbeSamples]:
     return usable[:: -(-len(usable) // SENTINELS_PER_FAMILY)]
 
 
-def _baseline(probes: Sequence[ProbeSamples], costs: Costs) -> Baseline:
-    """Three straight lines, each fitted on relative error; without the probes for one, the model's figure."""
-
-    def slope(points: Sequence[tuple[float, float]], otherwise: float) -> float:
-        if len({size for size, _ in points}) < 2:
-            return otherwise
-        sizes, seconds = np.array(points).T
-        line = WLS(seconds, np.column_stack([np.ones(len(sizes)), sizes]), weights=seconds**-2).fit()
-        return _rounded(line.params[1]) if line.params[1] > 0 else otherwise
-
-    def each_s(probe: ProbeSamples) -> float:
-        return probe.median_s / int(probe.axes["count"])
-
-    bursts = [p for p in probes if p.name == "launch.burst" and p.axes.keys() <= {"count", "items"}]
-    copies = [
-        (float(p.axes["nbytes"]), each_s(p))
-        for p in probes
-        if p.name == "transfer.flat" and not p.axes["blocking"]
-    ]
-    streams = [(p.work.nbytes, each_s(p)) for p in probes if p.name == "memory.stream" and p.work]
-    return Baseline(
-        launch_s=slope([(float(p.axes["count"]), p.median_s) for p in bursts], costs["launch.enqueue"]),
-        copy_bytes_per_s=1
-        / slope(copies, costs.seconds("transfer.to_device.pageable", 16 * MIB) / (16 * MIB)),
-        memory_bytes_per_s=1 / slope(streams, costs.rate("memory.read", 16 * MIB)),
-    )
-
-
-def _warnings(probes: Sequence[ProbeSamples], quality: dict[str, Quality]) -> list[str]:
+def _warnings(probes: Sequence[ProbeSamples], quality: dict[str, Quality], solution: Solution) -> list[str]:
     warnings = [
         f"The {family} probes are fitted poorly, with a median error of {own.median_error:.0%}. "
         "Sweep again on a quieter machine, or with a longer --budget."
@@ -203,4 +154,6 @@ def _warnings(probes: Sequence[ProbeSamples], quality: dict[str, Quality]) -> li
         warnings.append(
             "The samples come from one process, so the intervals miss drift. Use a longer --budget."
         )
+    if not solution.converged:
+        warnings.append("The fit did not converge, so some costs may be far from the best. Sweep again.")
     return warnings

@@ -1,29 +1,34 @@
 """Finds the costs that best explain the probes' times, and an interval for each.
 
-Each probe is predicted exactly as a pipeline is, through the simulator. The costs are positive and are
-fitted on relative error, with a weak pull towards the assumed values that settles what the probes leave open.
+Each probe is predicted exactly as a pipeline is. The costs are positive and are fitted on relative error,
+with a weak pull towards the assumed values that settles what the probes leave open.
+
+A simulated time is the longest of many paths, and each path is a sum of prices. So the fit keeps the paths
+that have ever been critical, optimises over those, and simulates again until no longer path turns up.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
+from operator import mul
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import cholesky, solve_triangular
-from scipy.optimize import lsq_linear
-from scipy.stats import t as student
-from statsmodels.regression.linear_model import WLS
+from scipy.optimize import minimize
+from scipy.special import stdtrit
 
+from microbench.features import Features
 from microbench.samples.records import ProbeSamples
+from perfmodel.calibrate.tape import Playback, Tape, TracedCosts, Vector
 from perfmodel.model.costs import Costs, knot_name
+from perfmodel.model.prices import price
 from perfmodel.model.terms import CURVES
+from perfmodel.simulate.priced import Enqueue, HostWork, Priced, PricedLoop, leaves, times_of
+from perfmodel.simulate.simulator import slopes
 
-Vector = NDArray[np.float64]
-Predictor = Callable[[Costs], float]
-
+HOST_ONLY = ("launch.enqueue", "launch.arguments", "transfer.issue")
+"""Probes whose clock stops before the device is done."""
 PULL = 1 / 3
 """A cost that is e times its assumed value counts like a probe that is off by this share of the noise."""
 LEAST_NOISE, USUAL_NOISE = 0.01, 0.04
@@ -32,13 +37,12 @@ TWINNING = 0.4
 OUTLIER = 0.05
 """Beyond this relative error a probe counts by its error and not by its square."""
 LEVEL = 0.9
-ASSUMED_SPREAD = 1.0
-"""Half the interval, on a log scale, of a cost that rests on its assumed value alone."""
-_STEP = 1e-4
-_MOST_STEPS = 10
-_SETTLED = 0.008
-_SLIGHT = 0.02
-_FRESH_EVERY = 4
+USUAL_SHIFT = 0.1
+"""How far a family's times are taken to move from process to process, until several have shown it."""
+MOST_ROUNDS, MOST_STEPS = 30, 2000
+_LONGER = 1.005
+_FLAT = 1e-3
+"""The slope of the loss at which the fit has converged. One probe that is 1% off adds 0.01."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,88 +53,114 @@ class Solution:
     spreads: dict[str, float]
     users: dict[str, list[int]]
     predicted_s: list[float]
+    converged: bool
 
 
-class _Problem:
-    """Its unknowns are the logarithms of the costs over their assumed values."""
+class Problem:
+    """Its unknowns are the logarithms of the costs over their assumed values. `fixed` costs are not fitted."""
 
     def __init__(
-        self, probes: Sequence[ProbeSamples], predictors: Sequence[Predictor], assumed: Costs, unified: bool
+        self,
+        probes: Sequence[ProbeSamples],
+        features: Sequence[Sequence[Features]],
+        assumed: Costs,
+        unified: bool,
+        fixed: Mapping[str, float] = {},
     ) -> None:
-        self.predictors = predictors
+        self.probes, self.features, self.assumed, self.fixed = probes, features, assumed, fixed
         self.measured = np.log([probe.median_s for probe in probes])
-        self.assumed = assumed
-        self.names = list(assumed.values)
-        self.columns = {name: column for column, name in enumerate(self.names)}
+        self.columns = {name: column for column, name in enumerate(assumed.values)}
         self.scale = np.array(list(assumed.values.values()))
-        pull = PULL * _noise(probes)
-        # Data settles in a CPU's caches. A GPU's probes all repeat, so they cannot tell that from bandwidth.
-        pulls = [1 if name.startswith("memory.settled") and not unified else pull for name in self.names]
-        self.pulls = np.vstack([np.diag(pulls), *self._bends(), *(self._twins() if unified else ())])
+        ties = [*self._bends(), *(self._twins() if unified else ())]
+        self.pulls = np.vstack([PULL * _noise(probes) * np.eye(len(self.scale)), *ties])
+
+        self._tape = tape = Tape(len(self.scale))
+        values: dict[str, float] = {name: tape.number({1 + n: 1}) for name, n in self.columns.items()}
+        self._traced = traced = TracedCosts(
+            values | dict(fixed), assumed.knots, assumed.on_cpu, assumed.compute_units,
+            assumed.queue_depth, assumed.held_from_bytes, tape=tape,
+        )  # fmt: skip
+        self.users: dict[str, list[int]] = {name: [] for name in self.columns}
+        self._times: list[list[float]] = []
+        for tape.owner, own in enumerate(features):
+            traced.used.clear()
+            self._times.append(_times(price(own, traced)))
+            for name in traced.used:
+                self.users[name].append(tape.owner)
+        self._longest = [0.0] * len(probes)
+        self._paths: list[list[list[int]]] = [[] for _ in probes]
+
+    def _tie(self, first: str, second: str, strength: float) -> Vector:
+        row = np.zeros(len(self.columns))
+        row[[self.columns[first], self.columns[second]]] = strength, -strength
+        return row
 
     def _bends(self) -> Iterator[Vector]:
         """A cost for each byte changes smoothly with the working set, so neighbouring knots pull together."""
         for curve, sizes in self.assumed.knots.items():
-            for pair in pairwise(sizes) if CURVES[curve].smooth else ():
-                row = np.zeros(len(self.names))
-                row[[self.columns[knot_name(curve, size)] for size in pair]] = SMOOTHING, -SMOOTHING
-                yield row
+            for low, high in pairwise(sizes) if CURVES[curve].smooth else ():
+                yield self._tie(knot_name(curve, low), knot_name(curve, high), SMOOTHING)
 
     def _twins(self) -> Iterator[Vector]:
         """Where host and device share their memory, every kind of copy is the same copy."""
-        copies = [curve for curve in self.assumed.knots if curve.startswith("transfer.to_")]
-        for pair in combinations(copies, 2):
-            for size in set.intersection(*(set(self.assumed.knots[curve]) for curve in pair)):
-                row = np.zeros(len(self.names))
-                row[[self.columns[knot_name(curve, size)] for curve in pair]] = TWINNING, -TWINNING
-                yield row
+        knots = self.assumed.knots
+        for one, other in combinations([curve for curve in knots if curve.startswith("transfer.to_")], 2):
+            for size in sorted(set(knots[one]) & set(knots[other])):
+                yield self._tie(knot_name(one, size), knot_name(other, size), TWINNING)
 
     def costs(self, unknowns: Vector) -> Costs:
-        values = dict(zip(self.names, (self.scale * np.exp(unknowns)).tolist(), strict=True))
-        return self.assumed.fresh(values)
+        values = dict(zip(self.columns, (self.scale * np.exp(unknowns)).tolist(), strict=True))
+        return self.assumed.fresh(values | dict(self.fixed))
 
-    def residuals(self, unknowns: Vector) -> Vector:
-        costs = self.costs(unknowns)
-        errors = np.log([predict(costs) for predict in self.predictors]) - self.measured
-        return np.concatenate([errors, self.pulls @ unknowns])
+    def simulate(self, unknowns: Vector) -> tuple[list[float], bool]:
+        """Each probe's time, and whether any of them took a path that was not yet known."""
+        costs, times_s, found = self.costs(unknowns), [], False
+        for number, (probe, features) in enumerate(zip(self.probes, self.features, strict=True)):
+            commands = price(features, costs)
+            path = _host_path(commands) if probe.name in HOST_ONLY else slopes(commands, costs.queue_depth)
+            own, known = _times(commands), self._paths[number]
+            times_s.append(sum(map(mul, path, own)))
+            if all(times_s[-1] > _LONGER * sum(map(mul, other, own)) for other in known):
+                known.append(path)
+                self._tape.owner, found = number, True
+                length = sum(map(mul, path, self._times[number]))
+                self._longest[number] = self._traced.larger(self._longest[number], length)
+        if found:
+            self._playback = Playback(self._tape, self._longest)
+        return times_s, found
 
-    def jacobian(self, unknowns: Vector, earlier: Vector | None) -> Vector:
-        """By differences, and only for the few costs that each probe reads.
-
-        Most of those matter little, and their slopes are taken over from `earlier` ones.
-        """
-        costs = self.costs(unknowns)
-        slopes = np.zeros((len(self.predictors), len(self.names)))
-        for row, predict in enumerate(self.predictors):
-            own = costs.fresh()
-            base_s = predict(own)
-            for name in list(own.used):
-                column = self.columns[name]
-                if earlier is not None and abs(earlier[row, column]) < _SLIGHT:
-                    slopes[row, column] = earlier[row, column]
-                    continue
-                value = costs.values[name]
-                costs.values[name] = value * (1 + _STEP)
-                slopes[row, column] = (predict(costs) / base_s - 1) / _STEP
-                costs.values[name] = value
-        return np.vstack([slopes, self.pulls])
+    def linearised(self, unknowns: Vector) -> tuple[Vector, Vector]:
+        """The residuals along the known paths, with the pulls below them, and their slopes."""
+        values = self.scale * np.exp(unknowns)
+        times_s, by_value = self._playback(values)
+        residuals = np.concatenate([np.log(times_s) - self.measured, self.pulls @ unknowns])
+        return residuals, np.vstack([by_value * values / times_s[:, None], self.pulls])
 
 
-def solve(
-    probes: Sequence[ProbeSamples], predictors: Sequence[Predictor], assumed: Costs, unified: bool
-) -> Solution:
-    problem = _Problem(probes, predictors, assumed, unified)
-    unknowns, residuals, slopes = _descend(problem)
-    spreads = _spreads(probes, slopes, residuals)
-    users: dict[str, list[int]] = {name: [] for name in problem.names}
-    for number, predict in enumerate(predictors):
-        predict(costs := problem.costs(unknowns))
-        for name in costs.used:
-            users[name].append(number)
-    predicted_s = np.exp(residuals[: len(probes)] + problem.measured).tolist()
-    return Solution(
-        problem.costs(unknowns), dict(zip(problem.names, spreads.tolist(), strict=True)), users, predicted_s
-    )
+def _times(commands: Sequence[Priced]) -> list[float]:
+    return [seconds for leaf in leaves(commands) for seconds in times_of(leaf)]
+
+
+def _host_path(commands: Sequence[Priced], turns: int = 1) -> list[int]:
+    path: list[int] = []
+    for command in commands:
+        if isinstance(command, PricedLoop):
+            path += _host_path(command.body, turns * command.count)
+        else:
+            path += [turns * isinstance(command, Enqueue | HostWork), *[0] * (len(times_of(command)) - 1)]
+    return path
+
+
+def solve(problem: Problem) -> Solution:
+    unknowns, converged = np.zeros(len(problem.scale)), False
+    times_s, found = problem.simulate(unknowns)
+    for _ in range(MOST_ROUNDS):
+        unknowns, converged = _optimum(problem, unknowns)
+        times_s, found = problem.simulate(unknowns)
+        if not found:
+            break
+    spreads = dict(zip(problem.columns, _spreads(problem, unknowns).tolist(), strict=True))
+    return Solution(problem.costs(unknowns), spreads, problem.users, times_s, converged and not found)
 
 
 def _noise(probes: Sequence[ProbeSamples]) -> float:
@@ -143,57 +173,47 @@ def _weights(residuals: Vector) -> Vector:
     return 1 / np.sqrt(1 + (residuals / OUTLIER) ** 2)
 
 
-def _descend(problem: _Problem) -> tuple[Vector, Vector, Vector]:
-    """Reweighted Gauss-Newton steps, each within a box. Slopes are dear, so it takes few and long ones."""
+def _optimum(problem: Problem, start: Vector) -> tuple[Vector, bool]:
+    """Trust-region steps, with the Gauss-Newton curvature."""
+    last: dict[bytes, tuple[Vector, Vector]] = {}
 
-    def loss(residuals: Vector) -> float:
-        return float(np.sum(1 / _weights(residuals) - 1))
+    def linearised(unknowns: Vector) -> tuple[Vector, Vector]:
+        if (key := unknowns.tobytes()) not in last:
+            last.clear()
+            last[key] = problem.linearised(unknowns)
+        return last[key]
 
-    unknowns = np.zeros(len(problem.names))
-    residuals = problem.residuals(unknowns)
-    reach, earlier = 1.0, None
-    for number in range(1, _MOST_STEPS + 1):
-        slopes, was = problem.jacobian(unknowns, earlier), unknowns
-        roots, before = np.sqrt(_weights(residuals)), loss(residuals)
-        normal = slopes.T @ (slopes * roots[:, None] ** 2)
-        gradient = slopes.T @ (residuals * roots**2)
-        for _ in range(6):
-            upper = cholesky(normal + np.eye(len(unknowns)) * (0.03 / reach) ** 2 * OUTLIER)
-            step = lsq_linear(upper, -solve_triangular(upper, gradient, trans="T"), (-reach, reach), "bvls").x
-            tried = problem.residuals(unknowns + step)
-            if loss(tried) < before:
-                unknowns, residuals = unknowns + step, tried
-                break
-            reach /= 2.5
-        settled = loss(residuals) > before * (1 - _SETTLED)
-        if settled and earlier is None:
-            break
-        # A cost's part in a time grows with the cost.
-        earlier = None if settled or number % _FRESH_EVERY == 0 else slopes * np.exp(unknowns - was)
-        reach = min(1.0, reach * 1.3)
-    return unknowns, residuals, slopes
+    def loss(unknowns: Vector) -> tuple[float, Vector]:
+        residuals, jacobian = linearised(unknowns)
+        weights = _weights(residuals)
+        return OUTLIER**2 * float(np.sum(1 / weights - 1)), jacobian.T @ (weights * residuals)
+
+    def curvature(unknowns: Vector) -> Vector:
+        residuals, jacobian = linearised(unknowns)
+        weighted = jacobian * np.sqrt(_weights(residuals))[:, None]
+        return weighted.T @ weighted
+
+    options = {"gtol": _FLAT, "maxiter": MOST_STEPS, "max_trust_radius": 4}
+    result = minimize(loss, start, method="trust-exact", jac=True, hess=curvature, options=options)
+    return result.x, bool(result.success)
 
 
-def _spreads(probes: Sequence[ProbeSamples], slopes: Vector, residuals: Vector) -> Vector:
-    """Three doubts add: the misfit, what the pull decides, and the change from one process to the next."""
-    weights = _weights(residuals)
-    linear = WLS(residuals, slopes, weights=weights).fit()
-    misfit = student.ppf(0.5 + LEVEL / 2, max(1, linear.df_resid)) * linear.bse
-    pulls = slopes[len(probes) : len(probes) + slopes.shape[1]]
-    spreads: Vector = np.hypot(
-        misfit, ASSUMED_SPREAD * np.linalg.norm(linear.normalized_cov_params @ pulls**2, axis=1)
-    )
+def _spreads(problem: Problem, unknowns: Vector) -> Vector:
+    """Two doubts add: the misfit, which the pulls bound, and the change from one process to the next."""
+    residuals, jacobian = problem.linearised(unknowns)
+    weights, probes = _weights(residuals), problem.probes
+    covariance = np.linalg.inv(jacobian.T @ (weights[:, None] * jacobian))
+    response = covariance @ (jacobian.T * weights)[:, : len(probes)]
+    # With few probes the fit can meet them all, so their noise stands in for one more residual.
+    freedom = 1 + len(probes) - np.sum(response * jacobian[: len(probes)].T)
+    variance = (_noise(probes) ** 2 + np.sum(weights * residuals**2)) / freedom
+    misfit = stdtrit(freedom, 0.5 + LEVEL / 2) * np.sqrt(variance * np.diag(covariance))
 
-    medians = [probe.process_medians_s() for probe in probes]
-    processes = sorted({process for own in medians for process in own})
-    if len(processes) < 2:
-        return spreads
-    shifts = np.zeros((len(residuals), len(processes)))
-    for row, (probe, own) in enumerate(zip(probes, medians, strict=True)):
-        shifts[row] = np.log([own.get(process, probe.median_s) / probe.median_s for process in processes])
-    moved = linear.normalized_cov_params @ slopes.T @ (weights[:, None] * shifts)
-    between = (
-        student.ppf(0.5 + LEVEL / 2, len(processes) - 1) * moved.std(axis=1, ddof=1) / np.sqrt(len(processes))
-    )
-    combined: Vector = np.hypot(spreads, between)
-    return combined
+    medians = [(probe.process_medians_s(), probe.median_s) for probe in probes]
+    processes = sorted({process for own, _ in medians for process in own})
+    moved = response @ np.log([[own.get(p, all_s) / all_s for p in processes] for own, all_s in medians])
+    # The usual shift stands in for one more process, so that a lone one does not pass for a steady machine.
+    squares = (USUAL_SHIFT * response.sum(axis=1)) ** 2 + len(processes) * moved.var(axis=1)
+    between = stdtrit(len(processes), 0.5 + LEVEL / 2) * np.sqrt(squares) / len(processes)
+    spreads: Vector = np.hypot(misfit, between)
+    return spreads

@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from microbench.plan import Allocate, Copy, Launch, Plan, Traffic, Wait
+from microbench.features import (
+    CopyFeatures,
+    HostFeatures,
+    LaunchFeatures,
+    Traffic,
+    WaitFeatures,
+    features_of,
+    flattened,
+)
+from microbench.plan import Plan
+from perfmodel.compiler.weights import lane_counts
 from perfmodel.pipeline.graph import Graph
 from perfmodel.pipeline.ops import OPS
+from perfmodel.target import Target
 
 REGIMES = ("launch", "sync", "transfer", "memory", "compute", "allocation")
 
@@ -20,8 +31,7 @@ _RECYCLED_BELOW_BYTES = 128 << 10
 _CHEAP_OP_NS = 0.012
 _OP_NS = {
     "product": 0.033, "div": 0.1, "sqrt": 0.1, "round": 0.05, "exp": 0.25, "log": 0.3, "trig": 0.4,
-    "tanh": 0.4, "pow": 1.5, "mod": 1.0, "pack": 0.2, "row": 2.0, "fold": 3.0, "chain": 0.0,
-    "scalar": 0.0,
+    "tanh": 0.4, "pow": 1.5, "mod": 1.0, "pack_right": 0.2, "row_start": 2.0, "fold_lanes": 3.0,
 }  # fmt: skip
 
 _NUMPY_CALL_S = 8e-6
@@ -34,31 +44,30 @@ def rough_times_s(plan: Plan) -> dict[str, float]:
     """Seconds by regime, as if nothing overlapped."""
     times_s = dict.fromkeys(REGIMES, 0.0)
     launches = plan.counts().launches
-    for step, times in plan.steps():
+    for step, times in flattened(features_of(plan)):
         match step:
-            case Launch(work=work):
+            case LaunchFeatures(work=work):
                 spread = 2 if work.groups == 1 else 1
-                compute_s = 1e-9 * sum(count * _op_ns(kind) for kind, count in work.ops)
-                memory_s = sum(map(_traffic_s, work.traffic))
+                counts = lane_counts(work, Target().vector_width)
+                compute_s = 1e-9 * sum(count * _op_ns(kind) for kind, count in counts)
+                memory_s = sum(map(_traffic_s, step.traffic))
                 times_s["launch"] += times * (_COMMAND_S + _SPREAD_S * (work.groups > 1))
                 cause = "compute" if compute_s > memory_s else "memory"
                 times_s[cause] += times * spread * max(compute_s, memory_s)
-            case Copy():
+            case CopyFeatures():
                 times_s["transfer"] += times * (_COMMAND_S + step.nbytes * _COPY_S_PER_BYTE)
                 times_s["sync"] += times * step.blocking * _WAIT_S
-            case Wait():
+            case WaitFeatures():
                 times_s["sync"] += times * _WAIT_S
-            case Allocate(buffer):
-                touched = launches and buffer.nbytes >= _RECYCLED_BELOW_BYTES
-                times_s["allocation"] += times * (
-                    _COMMAND_S + touched * buffer.nbytes * _FIRST_TOUCH_S_PER_BYTE
-                )
+            case HostFeatures("create", nbytes):
+                touched = launches and nbytes >= _RECYCLED_BELOW_BYTES
+                times_s["allocation"] += times * (_COMMAND_S + touched * nbytes * _FIRST_TOUCH_S_PER_BYTE)
     return times_s
 
 
 def _traffic_s(part: Traffic) -> float:
     cached = part.working_set_bytes <= _CACHE_BYTES
-    return (part.read_bytes + part.written_bytes) * (_CACHE_S_PER_BYTE if cached else _MEMORY_S_PER_BYTE)
+    return part.nbytes * part.passes * (_CACHE_S_PER_BYTE if cached else _MEMORY_S_PER_BYTE)
 
 
 def _op_ns(kind: str) -> float:

@@ -119,14 +119,12 @@ def cost(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Cost:
     return _total(_steps(op, operand_dtypes, result_dtype))
 
 
-def load_cost(dtype: str) -> Cost:
-    """What loading or storing an element takes beyond moving it."""
+def access_cost(kind: str, dtype: str) -> Cost:
+    """A "load", "store" or "gather" of an element, with what it takes beyond moving it."""
+    moving = (f"{kind}.{'int32' if dtype in BITS else dtype}", 1)
     if dtype == "mask":
-        return (("simple.int32", 1),)
-    return ((f"convert.{dtype}", 1),) if dtype in HALVES else ()
-
-
-store_cost = load_cost
+        return moving, ("simple.int32", 1)
+    return (moving, (f"convert.{dtype}", 1)) if dtype in HALVES else (moving,)
 
 
 def _total(steps: Iterable[TypedCode]) -> Cost:

@@ -9,7 +9,6 @@ from microbench.plan import Allocate, Bind, Buffer, Command, Free, HostArray, Pl
 from perfmodel.compiler.commands import make_commands
 from perfmodel.compiler.fuse.kernels import Kernels, make_kernels
 from perfmodel.compiler.program import Program, SectionSteps, make_program
-from perfmodel.compiler.reuse import fill_working_sets
 from perfmodel.compiler.tile.sections import make_sections
 from perfmodel.compiler.tile.storage import Storage
 from perfmodel.pipeline.graph import Pipeline
@@ -52,7 +51,6 @@ def lower(
     storage = Storage(graph, schedule, kernels.phases, setup, body)
     traced = Buffer(TRACE_BUFFER, 16 * len(graph.nodes)) if trace else None
     program = make_program(storage, setup, body, target, traced)
-    fill_working_sets(program, storage.count)
 
     last = storage.count - 1
     tensors = {name: graph.names[name] for name in graph.outputs}
@@ -114,8 +112,7 @@ def _buffers(program: Program) -> tuple[Buffer, ...]:
     found = {buffer: None for place in places for buffer in place.items}
     for section in (*program.setup, *program.body):
         for step in (*section.each_tile, *section.after):
-            items = (item for access in step.accesses for item in access.place.items)
-            found.update(dict.fromkeys(item for item in items if isinstance(item, Buffer)))
+            found.update(dict.fromkeys(buffer for place in step.places for buffer in place.items))
     return tuple(found)
 
 

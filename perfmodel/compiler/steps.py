@@ -23,9 +23,8 @@ from microbench.plan import (
     Scalar,
     Side,
     Slot,
-    Traffic,
-    Work,
 )
+from microbench.work import Access, Work
 from perfmodel.compiler.codegen.count import count_work
 from perfmodel.compiler.codegen.render import NUMBERS_PER_ARGUMENT, Rendered, render
 from perfmodel.compiler.codegen.writer import Frame
@@ -69,45 +68,27 @@ def _lengths(window: Window, tile: tuple[int, int]) -> tuple[int, ...]:
     return tuple(stop - start for start, stop in (extent.region(tile) for extent in window))
 
 
-@lru_cache(maxsize=CACHED)
-def _most_elements(window: Window) -> int:
-    return prod(extent.span.widest for extent in window)
-
-
 @dataclass(slots=True)
 class TensorUse:
-    """A step's use of `window` of some memory. The working sets are filled in once every step is known.
+    """A kernel's use of `window` of a buffer."""
 
-    A halo has a working set of its own, since the neighbouring tile has just read it.
-    """
-
-    place: Place[Buffer] | Place[HostArray]
+    place: Place[Buffer]
     window: Window
     item_bytes: int
     writes: bool
-    working_set_bytes: float = 0
-    halo_working_set_bytes: float = 0
     diagonal: bool = False
 
-    @property
-    def nbytes(self) -> int:
-        return _most_elements(self.window) * self.item_bytes
-
-    def traffic(self, tile: tuple[int, int]) -> list[Traffic]:
+    def access(self, argument: int, tile: tuple[int, int]) -> Access:
         lengths = _lengths(self.window, tile)
         if self.diagonal:
-            return [Traffic(min(lengths) * self.item_bytes, 0, self.working_set_bytes, min(lengths))]
-        nbytes = core = prod(lengths) * self.item_bytes
-        runs = lengths[0] if len(lengths) > 1 and lengths[1] < allocated(self.place.layout)[1] else 1
-        if self.halo_working_set_bytes:
-            bare = (span._replace(before=0, after=0).region(tile[follows]) for span, follows in self.window)
-            core = prod(stop - start for start, stop in bare) * self.item_bytes
-        shares = [(core, self.working_set_bytes, runs), (nbytes - core, self.halo_working_set_bytes, 0)]
-        return [
-            Traffic(0 if self.writes else share, share if self.writes else 0, working_set, runs)
-            for share, working_set, runs in shares
-            if share
-        ]
+            return Access(argument, False, self.item_bytes, min(lengths), allocated(self.place.layout)[1] + 1)
+        return Access(argument, self.writes, prod(lengths[1:]) * self.item_bytes, prod(lengths[:1]))
+
+    def side(self, cursor: Cursor) -> Side:
+        layout = self.place.layout
+        return (
+            _side(self.window, layout, self.item_bytes, cursor.tile, cursor.tiles) if self.window else Side()
+        )
 
 
 class Shaped(NamedTuple):
@@ -189,7 +170,8 @@ class KernelStep:
         self.name = name
         self.body, self.spans, self.grid, _ = shaped
         self.target = target
-        self.accesses = list(accesses.values())
+        self.uses = list(accesses.values())
+        self.places = [use.place for use in self.uses]
         layouts = tuple((tensor, access.place.layout) for tensor, access in accesses.items())
         self.rendered, numbers = _framed(name, shaped, layouts, tuple(by_value), target, trace is not None)
         self._fixed: tuple[Argument, ...] = (
@@ -201,7 +183,7 @@ class KernelStep:
 
     def command(self, cursor: Cursor, after: tuple[Slot, ...] = (), signal: Slot | None = None) -> Launch:
         size = group_size(self.body, self.target)
-        buffers = [cursor.pick(access.place) for access in self.accesses]
+        buffers = [cursor.pick(place) for place in self.places]
         return Launch(
             self.rendered.kernel,
             (*buffers, *self._fixed),
@@ -212,23 +194,15 @@ class KernelStep:
             self._work(cursor.tile),
             after=after,
             signal=signal,
+            places=tuple(use.side(cursor) for use in self.uses),
         )
 
     def _work(self, tile: tuple[int, int]) -> Work:
         if tile not in self._works:
             region = [span.region(number) for span, number in zip(self.spans, (*tile, 0), strict=False)]
-            groups, ops = count_work(self.body, self.rendered, self.grid, region, self.target)
-            traffic = tuple(part for access in self.accesses for part in access.traffic(tile))
-            self._works[tile] = Work(groups, tuple(ops.items()), traffic + self._reread(traffic, groups))
+            accesses = [use.access(argument, tile) for argument, use in enumerate(self.uses)]
+            self._works[tile] = count_work(self.body, self.rendered, self.grid, region, accesses, self.target)
         return self._works[tile]
-
-    def _reread(self, traffic: tuple[Traffic, ...], groups: int) -> tuple[Traffic, ...]:
-        """A column kernel walks down its strip once for each sweep, and a strip may outgrow a cache."""
-        again = sum(sweep.deep for sweep in self.rendered.sweeps) - 1
-        nbytes = max((part.read_bytes for part in traffic), default=0)
-        if again < 1 or not nbytes:
-            return ()
-        return (Traffic(again * nbytes, 0, nbytes * min(1, self.target.compute_units / groups)),)
 
 
 class CopyStep:
@@ -249,10 +223,7 @@ class CopyStep:
         self.device, self.host, self.window = device, host, window
         self.item_bytes = ITEM_BYTES[dtype]
         self.queue, self.blocking = queue, blocking
-        self.accesses = [
-            TensorUse(device, window, self.item_bytes, direction == "to_device"),
-            TensorUse(host, window, self.item_bytes, direction == "to_host"),
-        ]
+        self.places = [device]
 
     def command(self, cursor: Cursor, after: tuple[Slot, ...] = (), signal: Slot | None = None) -> Copy:
         lengths = _lengths(self.window, cursor.tile)
@@ -270,8 +241,6 @@ class CopyStep:
             in_buffer,
             in_host,
             self.blocking,
-            self.accesses[0].working_set_bytes,
-            self.accesses[1].working_set_bytes,
             self.queue,
             after,
             signal,

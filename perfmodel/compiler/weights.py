@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from microbench.work import Work
 from perfmodel.compiler.dialect import cost
 from perfmodel.pipeline.graph import Node
 from perfmodel.pipeline.ops import OPS
@@ -18,7 +19,6 @@ _WEIGHTS = {
     "pow": 60,
     "mod": 40,
     "round": 4,
-    "scalar": 0,
 }
 
 
@@ -26,6 +26,17 @@ def weight(costs: Iterable[tuple[str, float]]) -> float:
     return sum(
         count * _WEIGHTS.get(kind.removeprefix("const_").partition(".")[0], 1) for kind, count in costs
     )
+
+
+def lane_counts(work: Work, vector_width: int) -> Iterator[tuple[str, float]]:
+    """A launch's operations and loop events, with a scalar operation as half of a vector's."""
+    for ops, times in ((work.ops, 1), (work.unvectorised, max(1, vector_width // 2) - 1)):
+        for kind, dtype, count in ops:
+            if kind in ("load", "store"):
+                yield kind, times * count * (2 if dtype == "float64" else 1)
+            else:
+                yield kind if kind == "gather" else f"{kind}.{dtype}", times * count
+    yield from work.detail
 
 
 def node_weight(nodes: Sequence[Node], node: Node) -> float:

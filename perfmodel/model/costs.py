@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from math import log
 
@@ -21,6 +21,8 @@ class Costs:
 
     values: dict[str, float]
     knots: dict[str, tuple[int, ...]]
+    on_cpu: bool
+    compute_units: int
     queue_depth: int | None = None
     held_from_bytes: dict[str, int] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
@@ -29,7 +31,18 @@ class Costs:
 
     def fresh(self, values: dict[str, float] | None = None) -> Costs:
         """A copy with nothing noted as used, and perhaps with other values."""
-        return Costs(values or self.values, self.knots, self.queue_depth, self.held_from_bytes)
+        return replace(self, values=values or self.values, used=set(), beyond={}, below={})
+
+    def smooth_max(self, first: float, second: float, adds: str) -> float:
+        """The larger of two times as the cost named `adds` nears 0, and their sum when it is 1."""
+        if not (first and second):
+            return first + second
+        high, low, softness = max(first, second), min(first, second), self[adds]
+        blended: float = high * (1 + (low / high) ** (1 / softness)) ** softness
+        return blended
+
+    def larger(self, first: float, second: float) -> float:
+        return max(first, second)
 
     def __getitem__(self, name: str) -> float:
         self.used.add(name)
@@ -42,7 +55,7 @@ class Costs:
         if size > high >= max(_WIDE_BYTES, 16 * first):
             # A wide curve shows its fixed part, which does not grow with the size.
             first_s, last_s = self[knot_name(curve, first)], self[knot_name(curve, high)]
-            return last_s + max(0, last_s - first_s) * (size - high) / (high - first)
+            return last_s + (self.larger(last_s, first_s) - first_s) * ((size - high) / (high - first))
         if low == high:
             return self[knot_name(curve, low)] * max(1, size / low)
         return self._blend(curve, low, high, (size - low) / (high - low))

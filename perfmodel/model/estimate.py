@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import exp, hypot, log1p
+from math import exp
 
+from microbench.features import Features, LaunchFeatures, features_of, flattened
 from microbench.plan import Launch, Plan
-from perfmodel.model.costing import simulate_plan
 from perfmodel.model.costs import Costs
+from perfmodel.model.interval import spread
 from perfmodel.model.model import Model
+from perfmodel.model.prices import price
+from perfmodel.simulate.simulator import simulate
 from perfmodel.timeline.causes import Cause
 
-UNSEEN = 1.1
-"""Errors on new work, as a multiple of those on the probes that were fitted."""
-LATER = 0.10
-"""How far a shared machine moves from one hour to the next, nine times in ten; no one sweep can show it."""
-ASSUMED = 3.0
-"""The relative error to allow for a family of costs that was never measured."""
 _NAMED = 4
 
 
@@ -32,21 +29,17 @@ class Estimate:
     warnings: tuple[str, ...]
 
 
-def estimate(plan: Plan, model: Model) -> Estimate:
-    costs = model.table.fresh()
-    result = simulate_plan(plan, costs, model.target.compute_units)
-    spread = sum(
-        part_s / (result.seconds or 1) * _spread(model, family_of(cause))
-        for cause, part_s in result.breakdown.items()
-    )
-    interval = result.seconds * exp(-spread), result.seconds * exp(spread)
-    warnings = tuple(_warnings(plan, model, costs))
+def estimate(plan: Plan | Sequence[Features], model: Model) -> Estimate:
+    costs, features = model.table.fresh(), features_of(plan) if isinstance(plan, Plan) else plan
+    result = simulate(price(features, costs), costs.queue_depth)
+    factor = exp(spread(model, {str(cause): part_s for cause, part_s in result.breakdown.items()}))
+    interval = result.seconds / factor, result.seconds * factor
+    warnings = tuple(_warnings(count_launches(features), model, costs))
     return Estimate(result.seconds, interval, result.breakdown, result.by_label, warnings)
 
 
-def family_of(cause: str) -> str:
-    """The family of probes that explains a cause's time."""
-    return "sync" if cause == "host" else cause
+def count_launches(features: Sequence[Features]) -> int:
+    return sum(times for one, times in flattened(features) if isinstance(one, LaunchFeatures))
 
 
 def unmeasured(model: Model, costs: Costs) -> str:
@@ -55,13 +48,7 @@ def unmeasured(model: Model, costs: Costs) -> str:
     return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
 
 
-def _spread(model: Model, family: str) -> float:
-    """Half the interval on a log scale, for time that this family of probes explains."""
-    quality = model.quality.get(family)
-    return log1p(hypot(UNSEEN * quality.p90_error, quality.drift, LATER) if quality else ASSUMED)
-
-
-def _warnings(plan: Plan, model: Model, costs: Costs) -> Iterator[str]:
+def _warnings(launches: int, model: Model, costs: Costs) -> Iterator[str]:
     if assumed := unmeasured(model, costs):
         yield (
             f"The model has no measurement of {assumed}, so typical values stand in. "
@@ -90,7 +77,7 @@ def _warnings(plan: Plan, model: Model, costs: Costs) -> Iterator[str]:
                 f"{name} is needed at {costs.beyond[name]:,.0f} bytes, far outside its fitted range, "
                 f"which ends at {last:,}. The cost of each byte is taken to stay the same."
             )
-    if (launches := plan.counts().launches) > 10 * model.most_launches and not model.coarse:
+    if launches > 10 * model.most_launches and not model.coarse:
         yield (
             f"{launches:,} launches are far outside the fitted range, which ends at {model.most_launches:,}. "
             "The cost of each is taken to stay the same."

@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Collection, Iterator
-from dataclasses import fields
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from os import PathLike
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
 
-from microbench.base.errors import InputError
-from microbench.base.files import did_you_mean, read_text, write_atomic
-from microbench.base.json_text import Misfit, dotted, line_of, parse_json, validate
-from microbench.samples.records import LARGEST, MOST_UNITS, Fingerprint, check_fingerprint
+from microbench.samples.records import Fingerprint
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.findings import Findings
+from perfmodel.model.specs import SPECS
 from perfmodel.model.terms import assumed_costs, unit_of
 from perfmodel.target import Target
-from perfmodel.timeline.causes import CAUSES
-
-FORMAT = "perfmodel-model"
-VERSION = 1
-MAX_BYTES = 16 << 20
 
 # Bounded so that no product or quotient of a few of them overflows.
 NonNegative = Annotated[float, Field(ge=0, lt=1e60)]
@@ -46,6 +36,10 @@ class Coefficient(_Part):
         description="The least and the greatest run time, in seconds, of the probes that it was fitted on."
     )
 
+    def at(self, value: float) -> Coefficient:
+        low, high = (bound * value / self.value for bound in self.interval)
+        return self.model_copy(update={"value": value, "interval": (low, high)})
+
 
 class Curve(_Part):
     """A cost at each of the sizes `at_bytes`, which are its fitted range."""
@@ -67,21 +61,30 @@ class Quality(_Part):
     median_error: NonNegative
     p90_error: NonNegative
     drift: NonNegative
+    drift_known: bool = Field(default=True, description="False if no probe ran in two processes.")
 
 
 class Baseline(_Part):
-    """The textbook model, fitted on the same samples."""
+    """The textbook model's three rates, which are the device's headline figures."""
 
     launch_s: NonNegative
     copy_bytes_per_s: Positive
     memory_bytes_per_s: Positive
 
 
+class Version1(_Part):
+    """What a version 1 file held, before its costs were turned into today's. Nothing is priced by it."""
+
+    costs: dict[str, Coefficient]
+    curves: dict[str, Curve]
+    baseline: Baseline | None
+
+
 class Model(_Part):
     """What work costs on one device. A cost that is absent was not measured, and is assumed."""
 
     format: Literal["perfmodel-model"] = "perfmodel-model"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     fingerprint: Fingerprint
     target: Target
     generator_version: int
@@ -94,13 +97,20 @@ class Model(_Part):
         description="For a kind of copy, the size from which the driver blocks even if asked not to."
     )
     most_launches: int = Field(ge=0, description="The longest run of launches that was measured.")
-    baseline: Baseline
+    written_baseline: Baseline | None = Field(
+        default=None,
+        validation_alias="baseline",
+        exclude=True,
+        repr=False,
+        description="Follows from the costs.",
+    )
     quality: dict[str, Quality]
     sentinels: dict[str, Positive] = Field(description="The seconds that a few probes took, by label.")
     warnings: tuple[str, ...] = ()
     coarse: bool = Field(default=False, description="Made from a few published figures, not from a sweep.")
     assumptions: tuple[str, ...] = Field(default=(), description="What a coarse model takes for granted.")
     findings: Findings | None = Field(default=None, description="The factor experiment's, if it was run.")
+    version_1: Version1 | None = Field(default=None, repr=False)
 
     def coefficients(self) -> Iterator[tuple[str, Coefficient]]:
         """Every cost, with a curve's points named as in "memory.read@65536"."""
@@ -114,78 +124,41 @@ class Model(_Part):
         assumed = assumed_costs(self.fingerprint.device)
         values = assumed.values | {name: coefficient.value for name, coefficient in self.coefficients()}
         knots = assumed.knots | {name: curve.at_bytes for name, curve in self.curves.items()}
-        return Costs(values, knots, self.queue_depth, self.held_from_bytes)
+        units = self.target.compute_units
+        return Costs(values, knots, assumed.on_cpu, units, self.queue_depth, self.held_from_bytes)
 
-
-def load_model(path: str | PathLike[str]) -> Model:
-    text = read_text(path, "model", MAX_BYTES)
-    remedy = "Make a model with `perfmodel fit`."
-    try:
-        document = parse_json(text)
-    except json.JSONDecodeError as error:
-        if '"perfmodel-samples"' in text[:256]:
-            raise InputError(f"{path}: these are samples, not a model. {remedy}") from None
-        raise InputError(f"{path}: this is not a model's JSON ({error}). {remedy}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error} {remedy}") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(f'{path}: this is not a model, as it lacks "format": "{FORMAT}". {remedy}')
-    version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise InputError(
-            f"{path}: this is a model of version {version}, and this perfmodel reads up to {VERSION}. "
-            "Upgrade perfmodel."
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @property
+    def baseline(self) -> Baseline:
+        launch_s, copies, memory = (
+            SPECS[name].of(self.table.fresh())
+            for name in ("launch_cost", "transfer_bandwidth", "memory_bandwidth")
         )
-    try:
-        model = validate(Model, text)
-        check_fingerprint(model.fingerprint)
-        _check_target(model.target, document["target"])
-        _check_costs(model)
-    except Misfit as error:
-        raise InputError(
-            f"{path}, line {line_of(text, error.steps)}: {dotted(error.steps) or 'the model'} {error} "
-            "Correct it, or make the model again with `perfmodel fit`."
-        ) from None
-    return model
+        return Baseline.model_construct(launch_s=launch_s, copy_bytes_per_s=copies, memory_bytes_per_s=memory)
 
+    def with_values(self, values: Mapping[str, float]) -> Model:
+        """A copy in which these costs are measured. One that was keeps its interval, in proportion."""
+        known = dict(self.coefficients())
 
-def _check_target(target: Target, written: Collection[str]) -> None:
-    """A Target's defaults are a typical CPU's, so they may not stand in for keys that a file lacks."""
-    for key in (field.name for field in fields(Target)):
-        if key not in written:
-            raise Misfit(("target", key), "is missing.")
-    for key, allowed, words in (
-        ("compute_units", range(1, MOST_UNITS + 1), f"from 1 to {MOST_UNITS:,}"),
-        ("vector_width", (1, 2, 4, 8, 16), "1, 2, 4, 8 or 16"),
-        ("group_size", [1 << power for power in range(11)], "a power of two, up to 1,024"),
-        ("memory_bytes", range(1, LARGEST + 1), "from 1 to 2**63"),
-        ("max_buffer_bytes", range(1, LARGEST + 1), "from 1 to 2**63"),
-    ):
-        if getattr(target, key) not in allowed:
-            raise Misfit(("target", key), f"must be {words}.")
-
-
-def _check_costs(model: Model) -> None:
-    assumed = assumed_costs(model.fingerprint.device)
-    constants = [name for name in assumed.values if "@" not in name]
-    for table, known in (
-        ("costs", constants),
-        ("curves", assumed.knots),
-        ("held_from_bytes", assumed.knots),
-        ("quality", CAUSES),
-    ):
-        for name in getattr(model, table):
-            if name not in known:
-                raise Misfit((table, name), f"is not a name that a model has.{did_you_mean(name, known)}")
-    for name, coefficient in model.coefficients():
-        if coefficient.unit != unit_of(name):
-            curve, _, size = name.partition("@")
-            point = ("curves", curve, "points", model.curves[curve].at_bytes.index(int(size))) if size else ()
-            raise Misfit(
-                (*(point or ("costs", name)), "unit"),
-                f"is {coefficient.unit[:60]!r}, and this cost must be given in {unit_of(name)!r}.",
+        def moved(name: str) -> Coefficient:
+            if name in known:
+                return known[name].at(values.get(name, known[name].value))
+            value = values.get(name) or self.table.values[name]
+            return Coefficient(
+                value=value, unit=unit_of(name), interval=(value, value), identified=False, fitted_range=None
             )
 
+        changed = {name.partition("@")[0] for name in values}
+        costs = {name: moved(name) for name in values if "@" not in name}
+        curves = {
+            name: Curve(at_bytes=sizes, points=tuple(moved(knot_name(name, size)) for size in sizes))
+            for name, sizes in self.table.knots.items()
+            if name in changed
+        }
+        return self.replaced(costs=self.costs | costs, curves=self.curves | curves)
 
-def save_model(model: Model, path: str | PathLike[str]) -> None:
-    write_atomic(path, model.model_dump_json(indent=1) + "\n")
+    def replaced(self, **fields: Any) -> Model:
+        """`model_copy` would keep the cached table."""
+        return Model.model_construct(
+            None, **{name: getattr(self, name) for name in Model.model_fields} | fields
+        )

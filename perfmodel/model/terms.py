@@ -10,6 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from microbench.device import DeviceInfo
+from microbench.work import LoopEvent
 from perfmodel.model.costs import Costs, knot_name
 
 US, NS = 1e-6, 1e-9
@@ -17,78 +18,76 @@ KIB, MIB = 1 << 10, 1 << 20
 
 
 class Term(NamedTuple):
+    """A kind of device for which the value is None has no such cost."""
+
     unit: str
-    on_cpu: float
-    on_gpu: float
+    on_cpu: float | None
+    on_gpu: float | None
 
 
 CONSTANTS: dict[str, Term] = {
-    "launch.enqueue": Term("s", 1.5 * US, 4 * US),
+    "launch.enqueue": Term("s", 2.5 * US, 4 * US),
     "launch.enqueue_argument": Term("s", 0.07 * US, 0.03 * US),
-    "launch.brief": Term("s", 2 * US, 2 * US),
-    "launch.rouse": Term("s", 3 * US, 0.01 * US),
-    "launch.contention": Term("s", 0.4 * US, 0.01 * US),
     "launch.set_argument": Term("s", 0.3 * US, 0.3 * US),
     "launch.latency": Term("s", 10 * US, 4 * US),
-    "launch.gap": Term("s", 2.5 * US, 1.5 * US),
-    "launch.gap_buffer": Term("s", 0.1 * US, 0.01 * US),
-    "launch.gap_scalar": Term("s", 0.1 * US, 0.01 * US),
+    "launch.gap": Term("s", 3 * US, 1.5 * US),
+    "launch.per_buffer": Term("s", 0.1 * US, 0.01 * US),
+    "launch.per_scalar": Term("s", 0.1 * US, 0.01 * US),
+    "launch.per_group": Term("s", 3 * NS, 1 * NS),
     "launch.switch": Term("s", 0.2 * US, 0.2 * US),
-    "launch.sustained": Term("s", 0.3 * US, 0.01 * US),
-    "launch.gap_deep": Term("s", 0.7 * US, 0.01 * US),
-    "launch.gap_busy": Term("s", 1 * US, 0.01 * US),
-    "launch.spread": Term("s", 6 * US, 0.01 * US),
-    "launch.spread_onset": Term("s", 15 * US, 15 * US),
-    "launch.group": Term("s", 3 * NS, 1 * NS),
     "launch.prologue": Term("s", 0.1 * US, 0.5 * US),
+    "launch.wake_threads": Term("s", 6 * US, None),
+    "launch.threads_sleep_after": Term("s", 15 * US, None),
     "sync.call": Term("s", 20 * US, 2 * US),
     "sync.call_argument": Term("s", 0.2 * US, 0.01 * US),
     "sync.wake": Term("s", 7 * US, 4 * US),
     "sync.wake_copy": Term("s", 3 * US, 0.5 * US),
     "sync.wake_spread": Term("s", 3 * US, 0.01 * US),
-    "sync.idle": Term("s", 0.3 * US, 1 * US),
+    "sync.nothing_queued": Term("s", 0.3 * US, 1 * US),
     "sync.flush": Term("s", 0.2 * US, 0.5 * US),
-    "sync.first": Term("s", 8 * US, 1 * US),
+    "sync.first_command": Term("s", 8 * US, 1 * US),
     "sync.empty_call": Term("s", 0.2 * US, 0.2 * US),
     "transfer.enqueue": Term("s", 2.5 * US, 4 * US),
     "transfer.latency": Term("s", 10 * US, 6 * US),
     "transfer.row": Term("s", 5 * NS, 5 * NS),
     "transfer.rectangle": Term("s", 0.3 * US, 2 * US),
-    "transfer.handoff": Term("s", 3 * US, 5 * US),
-    "transfer.event": Term("s", 1 * US, 1 * US),
+    "transfer.between_queues": Term("s", 3 * US, 5 * US),
+    "transfer.per_event": Term("s", 1 * US, 1 * US),
     "transfer.switch": Term("s", 0.3 * US, 2 * US),
-    "transfer.device_share": Term("1", 0.5, 0.05),
-    "transfer.link_share": Term("1", 0.3, 0.55),
-    "transfer.kernel_share": Term("1", 1, 1),
-    "transfer.pool_command": Term("s", 2 * US, 0.1 * US),
-    "compute.slots": Term("groups/unit", 1, 4),
-    "compute.window": Term("s", 15 * NS, 15 * NS),
-    "compute.softness": Term("1", 0.6, 0.3),
-    "compute.pipes": Term("1", 0.6, 0.6),
-    "compute.scalar": Term("1", 1, 1),
-    "compute.interrupted": Term("1", 0.08, 0.001),
-    "compute.interrupted_onset": Term("s", 5000 * US, 5000 * US),
-    "memory.banded": Term("1", 1.3, 1),
-    "memory.softness": Term("1", 0.5, 0.3),
-    "memory.streams": Term("1", 0.8, 1),
+    "overlap.copy_share": Term("1", 0.5, 0.05),
+    "overlap.link_share": Term("1", 0.3, 0.55),
+    "overlap.kernel_share": Term("1", 1, 1),
+    "overlap.per_command": Term("s", 2 * US, 0.1 * US),
+    "compute.resident_groups": Term("groups/unit", None, 4),
+    "compute.look_ahead": Term("s", 15 * NS, None),
+    "compute.latency_adds": Term("1", 0.6, 0.3),
+    "compute.pipes_add": Term("1", 0.6, 0.6),
+    "compute.scalar_penalty": Term("1", 7, None),
+    "memory.column_slowdown": Term("1", 1.3, None),
+    "memory.compute_adds": Term("1", 0.5, 0.3),
+    "memory.streams_add": Term("1", 0.8, None),
+    "latency.barrier": Term("s", None, 30 * NS),
 }
 
+LOOP_EVENTS_NS: dict[LoopEvent, float] = {
+    "row_start": 2,
+    "vector_step": 0.3,
+    "scalar_step": 0.5,
+    "fold_lanes": 4,
+    "shared_row": 100,
+    "band_step": 1,
+    "running_result": 1,
+    "pack_left": 0.1,
+    "pack_right": 0.15,
+    "pack_edge": 1,
+    "product_panel": 15,
+}
+"""Nanoseconds on one CPU core. A GPU has no such costs."""
+
 OPERATIONS_NS: dict[str, float] = {
-    "spin": 1.5,
     "load": 0.02,
     "store": 0.04,
     "gather": 1,
-    "row": 2,
-    "fold": 4,
-    "edge": 0.5,
-    "step": 0.3,
-    "pack": 0.15,
-    "pack_left": 0.1,
-    "pack_edge": 1,
-    "panel": 15,
-    "band": 1,
-    "slot": 1,
-    "split": 100,
     "const_div.int32": 0.4,
     "const_pow.float32": 2,
     "const_pow.float64": 25,
@@ -143,8 +142,8 @@ LATENCIES_NS = {
     "round": 3,
     "convert": 2,
 }
-LATENCIES_NS |= {"exp": 12, "log": 15, "trig": 15, "tanh": 15, "pow": 50, "mod": 20}
-"""How long a CPU waits for the result of each kind of operation."""
+LATENCIES_NS |= {"exp": 12, "log": 15, "trig": 15, "tanh": 15, "pow": 50, "mod": 20, "spin": 1.5}
+"""How long a work-item waits for the result of each kind of operation."""
 
 _GPU_UNIT_SPEED = 3
 """How many CPU cores a GPU's compute unit is worth."""
@@ -162,6 +161,7 @@ class CurveTerm(NamedTuple):
     unit: str
     assumed: Assumed
     smooth: bool = False
+    on_gpu: bool = True
     sizes: tuple[int, ...] = (64 * KIB, MIB, 16 * MIB, 256 * MIB)
 
 
@@ -183,14 +183,14 @@ CURVES: dict[str, CurveTerm] = {
     "memory.write": CurveTerm("s/B", _rising(0.012, 0.05, 0.002), smooth=True),
     "memory.read_alone": CurveTerm("s/B", _rising(0.015, 0.06, 0.05), smooth=True),
     "memory.write_alone": CurveTerm("s/B", _rising(0.02, 0.1, 0.05), smooth=True),
-    "memory.settled": CurveTerm("1", lambda size, cpu: 1.0, smooth=True),
-    "memory.packed": CurveTerm("s", _rising(0.01, 0.15, 0.0001), smooth=True),
-    "memory.run": CurveTerm("s", _rising(5, 40, 0.1), smooth=True),
+    "memory.repeated": CurveTerm("1", lambda size, cpu: 1.0, smooth=True, on_gpu=False),
+    "memory.packing_wait": CurveTerm("s", _rising(0.01, 0.15, 0), smooth=True, on_gpu=False),
+    "memory.per_row": CurveTerm("s", _rising(5, 40, 0), smooth=True, on_gpu=False),
     "transfer.cold_read": CurveTerm("s/B", _rising(0.005, 0.05, 0.001), smooth=True),
     "transfer.cold_write": CurveTerm("s/B", _rising(0.005, 0.05, 0.001), smooth=True),
-    "transfer.handover": CurveTerm("s/B", _rising(0.01, 0.005, 0.0001), smooth=True),
-    "transfer.handover_alone": CurveTerm("s/B", _rising(0.005, 0.005, 0.0001), smooth=True),
-    "transfer.cold_row": CurveTerm("s", _rising(5, 40, 1), smooth=True),
+    "transfer.after_kernel": CurveTerm("s/B", _rising(0.01, 0.005, 0.0001), smooth=True),
+    "transfer.after_kernel_alone": CurveTerm("s/B", _rising(0.005, 0.005, 0.0001), smooth=True),
+    "transfer.per_row": CurveTerm("s", _rising(5, 40, 1), smooth=True),
     "allocation.create": CurveTerm("s", _linear(2 * US, 0, 5 * US, 0.001), smooth=True),
     "allocation.release": CurveTerm("s", _linear(1 * US, 0, 5 * US, 0.001), smooth=True),
     "allocation.free": CurveTerm("s", _linear(2 * US, 0.1, 50 * US, 0.005, _MAPPED), smooth=True),
@@ -210,20 +210,23 @@ def unit_of(name: str) -> str:
 
 
 @cache
-def _assumed_constants(device: DeviceInfo) -> dict[str, float]:
-    cpu = device.kind == "cpu"
-    speed = device.compute_units * (1 if cpu else _GPU_UNIT_SPEED)
-    values = {name: term.on_cpu if cpu else term.on_gpu for name, term in CONSTANTS.items()}
+def _assumed_constants(cpu: bool, units: int) -> dict[str, float]:
+    speed = units * (1 if cpu else _GPU_UNIT_SPEED)
+    values = {
+        name: value for name, term in CONSTANTS.items() if (value := term.on_cpu if cpu else term.on_gpu)
+    }
     values |= {f"op.{kind}": ns * NS / speed for kind, ns in OPERATIONS_NS.items()}
-    return values | {f"latency.{kind}": ns * NS / speed for kind, ns in LATENCIES_NS.items()}
+    values |= {f"loop.{event}": ns * NS / speed for event, ns in LOOP_EVENTS_NS.items() if cpu}
+    return values | {f"latency.{kind}": ns * NS for kind, ns in LATENCIES_NS.items()}
 
 
 def assumed_costs(device: DeviceInfo, knots: Mapping[str, Sequence[int]] = {}) -> Costs:
     """Typical costs for this kind of device, with curves at the given `knots` or at a few usual sizes."""
-    sizes = {name: tuple(knots.get(name) or term.sizes) for name, term in CURVES.items()}
-    points = {
-        knot_name(name, size): term.assumed(size, device.kind == "cpu")
-        for name, term in CURVES.items()
-        for size in sizes[name]
+    cpu = device.kind == "cpu"
+    sizes = {
+        name: tuple(knots.get(name) or term.sizes) for name, term in CURVES.items() if cpu or term.on_gpu
     }
-    return Costs(_assumed_constants(device) | points, sizes)
+    points = {
+        knot_name(name, size): CURVES[name].assumed(size, cpu) for name in sizes for size in sizes[name]
+    }
+    return Costs(_assumed_constants(cpu, device.compute_units) | points, sizes, cpu, device.compute_units)

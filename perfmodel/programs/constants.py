@@ -8,11 +8,11 @@ from math import inf
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
-from microbench.plan import Plan, Repeat, Wait, Work
+from microbench.features import features_of
+from microbench.plan import Plan, Repeat, Wait
 from microbench.probes.kernels import spin
-from perfmodel.model.costing import Costing
 from perfmodel.model.costs import Costs
-from perfmodel.model.durations import kernel_time
+from perfmodel.model.prices import price
 from perfmodel.model.terms import CONSTANTS
 from perfmodel.programs.script import STALL_S, Script, Step
 from perfmodel.simulate.priced import Enqueue, PricedLoop, Sync
@@ -88,7 +88,7 @@ def fit_constants(timeline: Timeline, script: Script, until_s: float = inf) -> t
         latency,
         constant("gap", gaps, "launch.gap", enqueue.seconds + latency.seconds),
         wake,
-        constant("wait_call", seen.idle_waits, "sync.idle", wake.seconds),
+        constant("wait_call", seen.idle_waits, "sync.nothing_queued", wake.seconds),
     )
 
 
@@ -143,15 +143,15 @@ def model_constants(costs: Costs, compute_units: int, script: Script) -> tuple[C
     """
     durations = [job.seconds for job in script.jobs()]
     waits = sum(bool(step.awaited) for step in script.steps())
-    spin_s = kernel_time(Work(1, (("spin", 1),)), costs, compute_units).busy_s
+    spin_s = costs["latency.spin"]
     kernel_s, burst = median(durations), max(1, len(durations) // max(1, waits))
     turn = (Repeat(burst, (spin(round(kernel_s / spin_s)),)), Wait())
     plan = Plan((Repeat(max(1, waits), turn),))
-    leaves = list(_leaves(PricedLoop(1, tuple(Costing(plan, compute_units).commands(costs)))))
+    leaves = list(_leaves(PricedLoop(1, price(features_of(plan), costs))))
     launch = next(leaf for leaf in leaves if isinstance(leaf, Enqueue))
     wait = next(leaf for leaf in leaves if isinstance(leaf, Sync))
     wake_s = max(wait.wake_s, wait.call_s - launch.latency_s - burst * kernel_s)
-    found = Constants(launch.host_s, launch.latency_s, launch.gap_s, wake_s, costs["sync.idle"])
+    found = Constants(launch.host_s, launch.latency_s, launch.gap_s, wake_s, costs["sync.nothing_queued"])
     return tuple(Constant(name, seconds, "model") for name, seconds in found._asdict().items())
 
 

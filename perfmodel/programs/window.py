@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from microbench.features import features_of
 from microbench.plan import Plan
-from perfmodel.model.costing import SHARED_ENGINES, Costing
 from perfmodel.model.model import Model
+from perfmodel.model.prices import price
+from perfmodel.model.prices.host import SHARED_ENGINES
 from perfmodel.simulate.priced import WAIT_LABEL, Enqueue, HostWork, Sync
 from perfmodel.simulate.simulator import Timed, unroll
 from perfmodel.timeline.causes import Cause
@@ -20,9 +22,7 @@ _KINDS: dict[Cause, Kind] = {"launch": "launch", "transfer": "copy"}
 def predicted_timeline(plan: Plan, model: Model, limit: int = MOST_COMMANDS) -> Timeline:
     """A longer Plan is cut where the host issues its `limit`th command, as nothing is known past that."""
     costs = model.table.fresh()
-    timed = list(
-        unroll(Costing(plan, model.target.compute_units).commands(costs), costs.queue_depth, limit + 1)
-    )
+    timed = list(unroll(price(features_of(plan), costs), costs.queue_depth, limit + 1))
     complete, timed = len(timed) <= limit, timed[:limit]
     end_s = max((max(one.host_end, one.end) if complete else one.host_end for one in timed), default=0.0)
     calls: list[Call] = []

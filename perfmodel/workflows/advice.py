@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.model.costing import simulate_plan
 from perfmodel.model.estimate import Estimate
 from perfmodel.model.model import Model
+from perfmodel.model.prices import simulate_plan
 from perfmodel.target import Target
 from perfmodel.timeline.causes import Cause
 from perfmodel.workflows.settings import schedule_options
@@ -136,4 +136,4 @@ def _seconds(lowered: Lowered, settings: Settings, model: Model) -> float | None
     trial = lower(changed, model.target, kernels=None if "fusion" in settings else lowered.kernels)
     if not fits(trial, model.target):
         return None
-    return simulate_plan(trial.plan, model.table.fresh(), model.target.compute_units, breakdown=False).seconds
+    return simulate_plan(trial.plan, model.table.fresh(), breakdown=False).seconds

@@ -29,7 +29,7 @@ def as_pipeline(pipeline: PipelineLike) -> Pipeline:
 
 
 def as_model(model: ModelLike) -> Model:
-    from perfmodel.model.model import load_model
+    from perfmodel.model.file import load_model
 
     return load_model(model) if isinstance(model, str | os.PathLike) else model
 

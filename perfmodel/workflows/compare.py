@@ -10,19 +10,14 @@ from typing import Literal
 
 from microbench.base.errors import InputError
 from microbench.samples.fingerprint import differences, library_differences
-from perfmodel.model.estimate import ASSUMED, family_of
+from perfmodel.model import interval
 from perfmodel.model.model import Model
-from perfmodel.model.quantities import QUANTITIES, Quantity, read
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, Warnings, as_model, as_pipeline
 from perfmodel.workflows.predict import model_warnings, predict
+from perfmodel.workflows.quantities import QUANTITIES, Quantity, read
 
 DifferenceVerdict = Literal["real", "unchanged", "cannot tell"]
-
-LEAST_DRIFT = 0.06
-"""What even a sweep that was steady throughout is taken to differ by from the next one."""
-UNKNOWN_DRIFT = 1.0
-"""For a sweep in one process, which cannot show its drift and may have run in a bad moment throughout."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +97,8 @@ class _Row:
             elif abs(shift) + spread <= limit:
                 verdict = "unchanged"
             if model != reference:
-                interval = exp(shift - spread), exp(shift + spread)
-                found.append(Difference(model, self.name, exp(shift), interval, verdict))
+                bounds = exp(shift - spread), exp(shift + spread)
+                found.append(Difference(model, self.name, exp(shift), bounds, verdict))
         return found
 
     def outliers(self, threshold: float) -> list[Difference]:
@@ -163,20 +158,14 @@ def _changes(model: Model, first: Model) -> tuple[str, ...]:
     return (*differences(*pair), *library_differences(*pair))
 
 
-def _spread(model: Model, family: str, *, unseen: bool = False) -> float:
-    """A fit's errors mostly repeat from sweep to sweep. On `unseen` work and another device they do not."""
-    quality = model.quality.get(family)
-    if quality is None:
-        return log1p(ASSUMED)
-    if model.coarse:
-        return log1p(quality.p90_error)
-    error = quality.p90_error if unseen else quality.median_error
-    return log1p(hypot(quality.drift or UNKNOWN_DRIFT, LEAST_DRIFT, error))
-
-
 def _quantity_row(quantity: Quantity, models: dict[str, Model]) -> _Row:
     times = {
-        name: _Time(own.seconds, hypot(_spread(model, quantity.family), own.assumed * log1p(ASSUMED)))
+        name: _Time(
+            own.seconds,
+            hypot(
+                interval.spread(model, {quantity.family: 1}, "model"), own.assumed * log1p(interval.ASSUMED)
+            ),
+        )
         for name, model in models.items()
         if (own := read(quantity, model))
     }
@@ -192,11 +181,7 @@ def _pipeline_row(pipeline: Pipeline, models: dict[str, Model], warn: Warnings) 
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         warn(*(f"{name}: {warning}" for warning in own.warnings))
-        spread = sum(
-            part_s / own.seconds * _spread(model, family_of(cause), unseen=unseen)
-            for cause, part_s in own.breakdown.items()
-        )
-        times[name] = _Time(own.seconds, spread)
+        times[name] = _Time(own.seconds, interval.spread(model, own.breakdown, "run" if unseen else "model"))
     return _Row(f"pipeline {pipeline.name}", "s", times)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from microbench.base.files import StrPath, write_atomic
 from microbench.samples.reading import read_sweeps
-from perfmodel.model.model import save_model
+from perfmodel.model.file import save_model
 from perfmodel.pipeline.config import load_pipeline, parse_override
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Pipeline

@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from microbench.probes.kernels import spin
-from microbench.probes.launch import burst
-from perfmodel.model.costing import Costing
+from perfmodel.model.costs import Costs
 from perfmodel.model.estimate import unmeasured
 from perfmodel.model.findings import Effect, Findings, PartName
-from perfmodel.model.formula import BreakEven, Formula, Prices, break_evens, formula
+from perfmodel.model.formula import BreakEven, Formula, break_evens, formula
 from perfmodel.model.model import Model
-from perfmodel.simulate.priced import Enqueue, PricedLoop
+from perfmodel.model.prices.launch import price_launch
+from perfmodel.model.specs import EMPTY, launch_s, wait_s
 from perfmodel.workflows.arguments import ModelLike, as_model
 
 MEANINGS: dict[PartName, str] = {
@@ -66,9 +65,9 @@ class Explanation:
 def explain(model: ModelLike) -> Explanation:
     """Needs no device: everything comes from the model."""
     model = as_model(model)
-    prices = Prices(model)
+    costs = model.table.fresh()
     findings = model.findings or Findings(0, {}, (), (_GET_THE_REST,))
-    parts = {name: LaunchPart(MEANINGS[name], s, None, "model") for name, s in _modelled_s(prices).items()}
+    parts = {name: LaunchPart(MEANINGS[name], s, None, "model") for name, s in _modelled_s(costs).items()}
     parts |= {
         name: LaunchPart(MEANINGS[name], timing.seconds, timing.interval, "measured")
         for name, timing in findings.launch.items()
@@ -78,23 +77,19 @@ def explain(model: ModelLike) -> Explanation:
         launch={name: parts[name] for name in MEANINGS if name in parts},
         factors=findings.factors,
         processes=findings.processes,
-        formula=formula(prices),
-        break_even=break_evens(prices),
+        formula=formula(costs),
+        break_even=break_evens(costs),
         coarse=model.coarse,
         notes=(*model.assumptions, *findings.notes),
-        warnings=_warnings(model, prices),
+        warnings=_warnings(model, costs),
     )
 
 
-def _modelled_s(prices: Prices) -> dict[PartName, float]:
-    costed = Costing(burst(1), 1).commands(prices.costs)
-    launch = next(
-        c for loop in costed if isinstance(loop, PricedLoop) for c in loop.body if isinstance(c, Enqueue)
-    )
-    round_trip_s = prices.launch_s(spin(), wait=True)
+def _modelled_s(costs: Costs) -> dict[PartName, float]:
+    launch, round_trip_s = next(price_launch(EMPTY, costs)), launch_s(costs) + wait_s(costs)
     started_s = launch.host_s + launch.latency_s + sum(part_s for _, part_s in launch.parts)
     return {
-        "steady": prices.launch_s(spin()),
+        "steady": launch_s(costs),
         "round_trip": round_trip_s,
         "enqueue": launch.host_s,
         "queued_to_start": launch.latency_s,
@@ -102,10 +97,10 @@ def _modelled_s(prices: Prices) -> dict[PartName, float]:
     }
 
 
-def _warnings(model: Model, prices: Prices) -> tuple[str, ...]:
+def _warnings(model: Model, costs: Costs) -> tuple[str, ...]:
     if model.coarse:
         return ("The model is coarse, so these figures are rough. For better ones, sweep the device.",)
-    if not (assumed := unmeasured(model, prices.costs)):
+    if not (assumed := unmeasured(model, costs)):
         return ()
     return (
         f"The model has no measurement of {assumed}, so typical values stand in for them "

@@ -12,7 +12,8 @@ from microbench.samples.reading import read_sweeps
 from microbench.samples.records import Sweep
 from perfmodel.calibrate.clpeak import coarse_model, is_clpeak
 from perfmodel.calibrate.probes.recorded import check_recorded
-from perfmodel.model.model import Model, save_model
+from perfmodel.model.file import save_model
+from perfmodel.model.model import Model
 from perfmodel.workflows.arguments import OnWarning, Warnings
 from perfmodel.workflows.outputs import check_output
 

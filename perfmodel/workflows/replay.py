@@ -11,7 +11,7 @@ from pathlib import Path
 from microbench.base.errors import InputError, show
 from microbench.base.files import StrPath
 from perfmodel.model.model import Model
-from perfmodel.model.what_if import CHANGES, SPECS, SpecChange, WhatIfs, by_name
+from perfmodel.model.what_if import CHANGES, NAMES, SpecChange, WhatIfs, by_name
 from perfmodel.programs.caveats import assumptions, misfit
 from perfmodel.programs.changes import count_jobs, count_waits, with_fewer_waits, with_fused_launches
 from perfmodel.programs.constants import Constant, fit_constants
@@ -68,7 +68,7 @@ def replay(
     `what_if` takes `predict`'s specs, `{"waits": "none"}` or a share such as "0.1x", and `{"fuse": 4}` or
     "all". `perfetto` names a file for the simulated timeline.
     """
-    asked = by_name(what_if or {}, (*SPECS, *CHANGES))
+    asked = by_name(what_if or {}, (*NAMES, *CHANGES))
     share = _share_of_waits(asked["waits"]) if "waits" in asked else None
     most = _most_fused(asked["fuse"]) if "fuse" in asked else None
     if perfetto is not None:
@@ -101,7 +101,7 @@ def _replay(
         return model_setting(model, of, specs) if model else own_setting(fitted, of, specs)
 
     changed, changes = _changed(script, share, most)
-    chosen = setting(changed, {name: value for name, value in asked.items() if name in SPECS})
+    chosen = setting(changed, {name: value for name, value in asked.items() if name in NAMES})
     check = None if model else held_out(timeline, script)
     measured_span_s = max(command.end_s for command in timeline.commands) - timeline.commands[0].start_s
     replayed = Replayed(script, setting(script, {}).machine)

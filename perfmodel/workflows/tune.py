@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
+from math import expm1, inf
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, parse_size
-from perfmodel.model.estimate import ASSUMED, family_of
+from perfmodel.model.interval import spread
 from perfmodel.model.model import Model
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.pipeline.schedule import schedule_to_dict
@@ -194,12 +194,7 @@ def _nothing_fits(pipeline: Pipeline, trials: Sequence[Trial], cap_bytes: int, m
 
 
 def _margin(prediction: Prediction, model: Model) -> float:
-    """The fit's 90th-percentile error on the causes of the time. Drift moves all schedules alike."""
-    errors = {family: quality.p90_error for family, quality in model.quality.items()}
-    error_s = sum(
-        part_s * errors.get(family_of(cause), ASSUMED) for cause, part_s in prediction.breakdown.items()
-    )
-    return max(EQUAL, error_s / (prediction.seconds or 1))
+    return max(EQUAL, expm1(spread(model, prediction.breakdown, "schedule")))
 
 
 def _candidate(trial: Trial, pick: Trial, margin: float, timings: dict[Trial, CaseSamples]) -> Candidate:

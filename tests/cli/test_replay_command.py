@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from perfmodel.model.model import save_model
+from perfmodel.model.file import save_model
 from perfmodel.timeline.readers import read_trace
 from tests.cli.command import EXAMPLES, document, perfmodel
 from tests.model.unmeasured import unmeasured_model

@@ -3,7 +3,7 @@
 import pytest
 
 from perfmodel import load_pipeline, predict
-from perfmodel.model.model import save_model
+from perfmodel.model.file import save_model
 from tests.cli.command import EXAMPLES, document, perfmodel
 from tests.model.unmeasured import unmeasured_model
 

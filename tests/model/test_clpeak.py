@@ -7,7 +7,7 @@ import pytest
 from microbench.base.errors import InputError
 from perfmodel.calibrate.clpeak import coarse_model, is_clpeak
 from perfmodel.calibrate.clpeak_log import read_clpeak
-from perfmodel.model.model import load_model, save_model
+from perfmodel.model.file import load_model, save_model
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.workflows.predict import predict

@@ -19,7 +19,7 @@ from perfmodel.calibrate.probes import CONTEXT, probe_jobs
 from perfmodel.cases import random_cases
 from perfmodel.compiler.lower import lower
 from perfmodel.model.estimate import estimate
-from perfmodel.model.model import load_model, save_model
+from perfmodel.model.file import load_model, save_model
 from perfmodel.pipeline.examples import example_paths
 from tests.model.simulated_gpu import INFO, MIB, PLANTED, SimulatedGpu, simulated_device, true_seconds
 from tests.model.sweeps import gpu_model, gpu_sweep

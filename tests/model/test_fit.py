@@ -13,7 +13,7 @@ from perfmodel.calibrate.fit import fit_model
 from perfmodel.calibrate.probes import FAMILIES, probe_jobs
 from perfmodel.model.costing import Costing
 from perfmodel.model.estimate import estimate
-from perfmodel.model.model import load_model, save_model
+from perfmodel.model.file import load_model, save_model
 from perfmodel.model.terms import CURVES, assumed_costs
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.simulate.simulator import simulate

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from microbench.base.errors import InputError
-from perfmodel.model.model import VERSION, load_model, save_model
+from perfmodel.model.file import VERSION, load_model, save_model
 from tests.model.sweeps import gpu_model
 
 CURVE = "transfer.to_host.pinned"

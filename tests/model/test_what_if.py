@@ -9,7 +9,7 @@ from microbench.plan import Plan, Traffic, Wait, Work
 from microbench.probes import launch, sync, transfer
 from microbench.probes.kernels import spin
 from perfmodel.model.estimate import baseline_seconds, estimate
-from perfmodel.model.model import load_model, save_model
+from perfmodel.model.file import load_model, save_model
 from perfmodel.model.what_if import with_specs
 from tests.model.simulated_gpu import MIB, PLANTED, true_seconds
 from tests.model.sweeps import gpu_model

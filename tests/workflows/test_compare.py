@@ -4,7 +4,7 @@ import pytest
 
 from microbench.base.errors import InputError
 from perfmodel.calibrate.clpeak import coarse_model
-from perfmodel.model.model import save_model
+from perfmodel.model.file import save_model
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.workflows.compare import compare
 from perfmodel.workflows.predict import predict

@@ -1,20 +1,21 @@
-"""Chooses the probes of a sweep, and builds a recorded probe's Plan again for the fit."""
+"""Chooses the probes of a sweep, and gives a recorded probe's features for the fit."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
 
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
 from microbench.device import DeviceInfo
 from microbench.factors.jobs import factor_jobs
+from microbench.features import Features, features_of
 from microbench.job import Job
-from microbench.plan import Plan
 from microbench.probes import PLANS, allocation, jobs_for, launch, sync, transfer
 from microbench.samples.records import ProbeSamples
 from perfmodel.calibrate.probes import kernels
 from perfmodel.calibrate.probes.calls import KIND, call_jobs, call_plan
-from perfmodel.calibrate.probes.kernel_plans import stand_in
 from perfmodel.model.model import Model
 from perfmodel.target import GENERATOR_VERSION, Target, target_for
 
@@ -65,15 +66,18 @@ def sentinel_jobs(model: Model) -> list[Job]:
     return [job for job in probe_jobs(model.fingerprint.device) if job.label in model.sentinels]
 
 
-def recorded_plan(probe: ProbeSamples, target: Target) -> Plan | None:
+def recorded_features(probe: ProbeSamples, target: Target) -> tuple[Features, ...] | None:
     """None for a probe that the cost model has no use for."""
     try:
-        if probe.name in PLANS:
-            return PLANS[probe.name](**probe.axes)
-        if probe.name.endswith(f".{KIND}"):
-            return call_plan(probe.axes, target)
-        return stand_in(probe.axes, probe.work) if probe.work else None
+        return probe.features or _rebuilt(probe.name, tuple(probe.axes.items()), target)
     except (TypeError, KeyError, ValueError, InputError) as error:
         raise InputError(
             f"The probe {probe.label} has axes that it cannot have ({error}). Sweep again."
         ) from None
+
+
+@lru_cache(maxsize=2048)
+def _rebuilt(name: str, axes: tuple[tuple[str, Any], ...], target: Target) -> tuple[Features, ...] | None:
+    if name in PLANS:
+        return features_of(PLANS[name](**dict(axes)))
+    return features_of(call_plan(dict(axes), target)) if name.endswith(f".{KIND}") else None

@@ -1,7 +1,6 @@
 """Probes that are whole calls: trivial kernels under schedules drawn once, from a fixed seed.
 
 Launches, waits, copies and allocations cost more in company than alone, since they share caches and threads.
-The kernels do so little that a later code generator builds a Plan of much the same cost from the same axes.
 """
 
 from __future__ import annotations
@@ -36,10 +35,11 @@ def call_jobs(family: str, target: Target, most_bytes: int = 4 * _MOST_ELEMENTS)
         if 4 * int(axes["rows"]) * int(axes["columns"]) <= most_bytes:
             plan = call_plan(axes, target)
             if any(plan.steps()):
-                yield Job(f"{family}.{KIND}", plan, axes)
+                yield Job(f"{family}.{KIND}", plan, axes, generated=True)
 
 
 def call_plan(axes: Axes, target: Target) -> Plan:
+    """Version 1 samples hold only the axes. The kernels do so little that any generator's cost much the same."""
     shape = {"shape": [axes["rows"], axes["columns"]], "fill": [0.8, 1.25]}
     schedule = {key: axes[key] for key in ("transfer", "pages", "host_memory", "sync", "scalars", "contract")}
     config: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""A kernel probe's Plan: from its expression for a sweep, and from its recorded work for the fit."""
+"""A kernel probe's Plan, from its expression."""
 
 from __future__ import annotations
 
@@ -9,24 +9,18 @@ from typing import Any
 from microbench.job import Axes, Job
 from microbench.plan import (
     Affine,
-    Argument,
     Buffer,
     Command,
-    Copy,
-    Direction,
-    HostArray,
     Kernel,
     Launch,
     Plan,
     Range,
     Repeat,
-    Scalar,
     Wait,
-    Work,
 )
 from microbench.probes.kernels import repeats
 from perfmodel.compiler.lower import lower
-from perfmodel.compiler.weights import weight
+from perfmodel.compiler.weights import lane_counts, weight
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.target import Target
 
@@ -48,7 +42,7 @@ def kernel_job(
     # A total's finishing kernel is left out: it would be a second kind of launch in the probe.
     main = [(step, times) for step, times in launches if step.kernel == launches[0][0].kernel]
     typical, each = max(main, key=lambda pair: pair[1])[0], sum(times for _, times in main)
-    operations = weight(pair for pair in typical.work.ops if not pair[0].startswith("chain."))
+    operations = weight(lane_counts(typical.work, target.vector_width))
     rough_s = 5e-6 + (typical.work.nbytes + operations / 2) / (2e10 if target.flavour == "cpu" else 5e11)
     count = count or repeats(rough_s * each, most=64)
     plan = Plan((Repeat(count, _only(once.commands, typical.kernel)), Wait()))
@@ -59,42 +53,13 @@ def kernel_job(
         "count": count * each,
         **_arguments(typical),
     }
-    return Job(name, plan, axes, typical.work)
+    return Job(name, plan, axes, generated=True)
 
 
 def through_job(kernel: str, expression: str, nbytes: int, target: Target) -> Job:
     """One copy up, one launch and one copy down."""
     plan = _lowered(expression, [nbytes // 4], target, transfer="whole")
-    up, launch, down, _ = (step for step, _ in plan.steps())
-    assert isinstance(up, Copy) and isinstance(launch, Launch) and isinstance(down, Copy)
-    axes: dict[str, int | float | str] = {
-        "kernel": kernel,
-        "nbytes": nbytes,
-        "count": 1,
-        **_arguments(launch),
-    }
-    for way, copy in (("up", up), ("down", down)):
-        axes[f"{way}_buffer_set"] = round(copy.buffer_working_set_bytes)
-        axes[f"{way}_host_set"] = round(copy.host_working_set_bytes)
-    return Job("transfer.through", plan, axes, launch.work)
-
-
-def stand_in(axes: Axes, work: Work) -> Plan:
-    """A Plan that costs what a recorded kernel probe did, whichever generator built that one."""
-    args: tuple[Argument, ...] = (
-        *[Buffer("", 0)] * int(axes["buffers"]),
-        *[Scalar("int64", 0)] * int(axes["scalars"]),
-    )
-    launch = Launch(Kernel("probe", ""), args, work=work)
-    if "nbytes" not in axes:
-        return Plan((Repeat(int(axes["count"]), (launch,)), Wait()))
-
-    def copy(direction: Direction, way: str) -> Copy:
-        plain = Copy(direction, Buffer("", 0), HostArray("", 0), int(axes["nbytes"]))
-        buffer_set, host_set = (float(axes[f"{way}_{side}_set"]) for side in ("buffer", "host"))
-        return replace(plain, buffer_working_set_bytes=buffer_set, host_working_set_bytes=host_set)
-
-    return Plan((copy("to_device", "up"), launch, copy("to_host", "down"), Wait()))
+    return Job("transfer.through", plan, {"kernel": kernel, "nbytes": nbytes}, generated=True)
 
 
 def _lowered(
@@ -133,6 +98,10 @@ def _only(commands: Sequence[Command], kernel: Kernel) -> tuple[Command, ...]:
             case Repeat():
                 kept.append(Repeat(command.count, _only(command.body, kernel)))
             case Launch() if command.kernel == kernel:
-                offset = tuple(Affine(part.base, (0, *part.steps)) for part in command.offset)
-                kept.append(replace(command, offset=offset))
+                places = tuple(replace(place, offset=_deeper(place.offset)) for place in command.places)
+                kept.append(replace(command, offset=tuple(map(_deeper, command.offset)), places=places))
     return tuple(kept)
+
+
+def _deeper(index: Affine) -> Affine:
+    return Affine(index.base, (0, *index.steps))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
 from microbench.device import DeviceInfo
 from microbench.factors import design as factors
 from microbench.probes import PLANS, transfer
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibrate.probes import FAMILIES, recorded_plan
-from perfmodel.model.costing import Costing
+from perfmodel.calibrate.probes import FAMILIES, recorded_features
+from perfmodel.model.prices import price
 from perfmodel.model.terms import assumed_costs
 from perfmodel.target import target_for
 
@@ -27,6 +29,7 @@ _POSITIVE = ("count", "nbytes", "row_bytes", "rows", "across", "down", "pages", 
 _LISTED = ("buffers", "scalars", "kernels", "pages")
 """A Plan holds an object for each of these."""
 _MOST_LISTED = 256
+_assumed = cache(assumed_costs)
 
 
 def check_recorded(probe: ProbeSamples, device: DeviceInfo) -> None:
@@ -37,16 +40,16 @@ def check_recorded(probe: ProbeSamples, device: DeviceInfo) -> None:
             raise InputError(f"the probe lacks the axis {min(missing)!r}.")
         return
     try:
-        plan = recorded_plan(probe, target_for(device)) if probe.family in FAMILIES else None
-        if plan is not None:
-            Costing(plan, device.compute_units).commands(assumed_costs(device))
+        features = recorded_features(probe, target_for(device)) if probe.family in FAMILIES else None
+        if features is not None:
+            price(features, _assumed(device))
     except InputError as error:
         raise InputError(f"the probe cannot have these axes ({str(error.__context__)[:200]}).") from None
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"the probe's axes or work have no cost ({str(error)[:100]}).") from None
-    if plan is None:
+        raise InputError(f"the probe's axes or features have no cost ({str(error)[:100]}).") from None
+    if features is None:
         hint = did_you_mean(probe.name, {*PLANS, *_FACTORS} - {probe.name})
-        raise InputError(f"there is no probe {probe.name[:60]!r}, or it lacks its work.{hint}")
+        raise InputError(f"there is no probe {probe.name[:60]!r}, or it lacks its features.{hint}")
 
 
 def _check_axes(probe: ProbeSamples) -> None:

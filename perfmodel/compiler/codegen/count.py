@@ -1,37 +1,43 @@
-"""Counts a launch's operations: what was tallied as its kernel was written, times the trips of its loops.
-
-Counts are in elements. On a CPU a scalar operation counts as half a vector's, and "scalar" says how many of
-the counted operations are of that sort.
-"""
+"""Counts a launch's Work: what was tallied as its kernel was written, times the trips of its loops."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from math import prod
+from typing import cast
 
+from microbench.work import Access, LoopEvent, OpCount, OpKind, OpType, Work
 from perfmodel.compiler.codegen.matmul import DEPTH, Product
 from perfmodel.compiler.codegen.passes import AxisPass
 from perfmodel.compiler.codegen.render import Rendered
-from perfmodel.compiler.codegen.writer import Tally
 from perfmodel.compiler.fuse.body import Body
-from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, ceil_div, outer_axes
-from perfmodel.pipeline.graph import INTEGERS
+from perfmodel.compiler.fuse.positions import INNER_AXIS
+from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, ceil_div, group_size, outer_axes
+from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
+from perfmodel.pipeline.ops import FLOATS
 from perfmodel.target import Target
 
 Region = Sequence[tuple[int, int]]
 Ops = dict[str, float]
+"""Counts by names such as "exp.float32"."""
+Detail = dict[LoopEvent, float]
 
 
-def count_work(body: Body, rendered: Rendered, grid: Grid, region: Region, target: Target) -> tuple[int, Ops]:
-    """The work-groups that have something to do in `region`, and their operations."""
+def count_work(
+    body: Body, rendered: Rendered, grid: Grid, region: Region, accesses: Sequence[Access], target: Target
+) -> Work:
+    """Only the work-groups that have something to do in `region` count."""
     ops: Ops = defaultdict(float)
+    singly: Ops = defaultdict(float)
+    chain: Ops = defaultdict(float)
+    detail: Detail = defaultdict(float)
     rows = prod(region[axis][1] - region[axis][0] for axis in outer_axes(body))
     low, high = region[-1]
-    scalar_lanes = max(1, target.vector_width // 2)
     chunk = grid.chunk
     if rendered.product:
-        _count_product(ops, rendered.product, body.inner, rows, high - low, grid)
+        _count_product(ops, detail, rendered.product, body.inner, rows, high - low, grid)
         chunk = min(chunk, rendered.product.span)
 
     for sweep in rendered.sweeps:
@@ -39,35 +45,87 @@ def count_work(body: Body, rendered: Rendered, grid: Grid, region: Region, targe
         for start, stop, times in _chunks(low, high, chunk):
             vectors, scalars = _trips(sweep, start, stop, max(body.domain[-1], high))
             passes = rows * depth * times
-            _add(ops, sweep.row, passes * (grid.lanes if target.flavour == "gpu" else scalar_lanes))
-            _add(ops, sweep.vector, passes * vectors * sweep.width)
-            _add(ops, sweep.scalar, passes * scalars * scalar_lanes)
-            if target.flavour == "cpu":
-                ops["scalar"] += (
-                    passes
-                    * scalar_lanes
-                    * (scalars * sum(sweep.scalar.ops.values()) + sum(sweep.row.ops.values()))
-                )
-            ops["row"] += passes * grid.lanes / sweep.band
-            ops["fold"] += passes * sweep.folds * grid.lanes
-            ops["edge"] += passes * scalars
-            ops["step"] += passes * vectors / sweep.together
+            _add(singly, sweep.row.ops, passes * grid.lanes)
+            _add(singly, sweep.scalar.ops, passes * scalars)
+            _add(ops, sweep.vector.ops, passes * vectors * sweep.width)
+            _add(chain, sweep.vector.chain, passes * (vectors / sweep.together + scalars))
+            detail["row_start"] += passes * grid.lanes / sweep.band
+            detail["fold_lanes"] += passes * sweep.folds * grid.lanes
+            detail["scalar_step"] += passes * scalars
+            detail["vector_step"] += passes * vectors / sweep.together
             if body.form == "column" and sweep.width > 1:
-                ops["band"] += passes * (vectors + scalars) * sweep.deep
-                ops["slot"] += passes * (vectors + scalars) * (ceil_div(depth, sweep.band) + 1) / depth
-            for kind, count in sweep.vector.chain.items():
-                ops[f"chain.{kind}"] += count * passes * (vectors / sweep.together + scalars)
+                trips = passes * (vectors + scalars)
+                detail["band_step"] += trips * sweep.deep
+                detail["running_result"] += trips * (ceil_div(depth, sweep.band) + 1) / depth
     if grid.lanes == 1 and high - low > grid.chunk:
         lines = rows * (body.domain[body.axis] if body.axis is not None else 1)
         wide = sum(all(store.at[:-1]) for store in body.stores)
-        ops["split"] += lines * ceil_div(high - low, grid.chunk) * wide
-    groups = ceil_div(rows, grid.rows) * ceil_div(high - low, grid.chunk)
-    return groups, {kind: count for kind, count in ops.items() if count}
+        detail["shared_row"] += lines * ceil_div(high - low, grid.chunk) * wide
+    _add(ops, singly, 1)
+
+    groups, items = ceil_div(rows, grid.rows) * ceil_div(high - low, grid.chunk), group_size(body, target)
+    barriers, local = _cooperation(body, rendered, grid, items) if target.flavour == "gpu" else (0, ())
+    return Work(
+        groups,
+        items,
+        _typed(ops),
+        _typed(singly) if target.flavour == "cpu" else (),
+        _typed(chain, 1 / max(1, groups * items)),
+        barriers,
+        (*_with_passes(accesses, rendered), *local),
+        _flops(body, region),
+        tuple((event, count) for event, count in detail.items() if count),
+    )
 
 
-def _add(ops: Ops, tally: Tally, times: float) -> None:
-    for kind, count in tally.ops.items():
-        ops[kind] += count * times
+def _add(ops: Ops, tally: Mapping[str, float], times: float) -> None:
+    for name, count in tally.items():
+        ops[name] += count * times
+
+
+@cache
+def _split(name: str) -> tuple[OpKind, OpType]:
+    kind, dtype = name.split(".")
+    return cast(OpKind, kind), cast(OpType, dtype)
+
+
+def _typed(ops: Ops, scale: float = 1) -> tuple[OpCount, ...]:
+    return tuple(OpCount(*_split(name), count * scale) for name, count in ops.items() if count)
+
+
+def _flops(body: Body, region: Region) -> float:
+    lengths = {axis: stop - start for axis, (start, stop) in enumerate(region)} | {INNER_AXIS: body.inner}
+    flops = 0
+    for value in (value for value in body.values if value.dtype in FLOATS):
+        if value.op in ("add", "sub", "mul"):
+            flops += prod(lengths[axis] for axis in value.axes)
+        elif value.op in ("sum", "mean"):
+            flops += prod(lengths[axis] for axis in body.values[value.args[0]].axes)
+        elif value.op == "matmul":
+            flops += 2 * prod(lengths.values())
+    return flops
+
+
+def _with_passes(accesses: Sequence[Access], rendered: Rendered) -> Sequence[Access]:
+    """A column kernel walks down its largest input once for each sweep."""
+    passes = sum(sweep.deep for sweep in rendered.sweeps)
+    if passes < 2:
+        return accesses
+    largest = max(accesses, key=lambda access: (not access.writes) * access.rows * access.row_bytes)
+    return [access._replace(passes=passes) if access is largest else access for access in accesses]
+
+
+def _cooperation(body: Body, rendered: Rendered, grid: Grid, items: int) -> tuple[int, tuple[Access, ...]]:
+    """The barriers that a GPU's work-item meets, and its group's use of local memory."""
+    if product := rendered.product:
+        barriers = 2 * ceil_div(body.inner, grid.lanes)
+        nbytes = grid.lanes * (product.rows + 1 + product.columns) * max(4, ITEM_BYTES[product.dtype])
+    else:
+        folds = len({total.value for total in body.totals}) + sum(sweep.folds for sweep in rendered.sweeps)
+        barriers = folds * ((items if body.totals else grid.lanes).bit_length() + 1)
+        nbytes = items * max(4, *map(ITEM_BYTES.__getitem__, body.dtypes.values()))
+    local = (Access(None, writes, nbytes, space="local") for writes in (True, False))
+    return barriers, tuple(local) if barriers else ()
 
 
 def _chunks(low: int, high: int, chunk: int) -> Iterator[tuple[int, int, int]]:
@@ -93,7 +151,9 @@ def _trips(sweep: AxisPass, start: int, stop: int, length: int) -> tuple[int, in
     return vectors, stop - start - vectors * sweep.width
 
 
-def _count_product(ops: Ops, product: Product, inner: int, rows: int, columns: int, grid: Grid) -> None:
+def _count_product(
+    ops: Ops, detail: Detail, product: Product, inner: int, rows: int, columns: int, grid: Grid
+) -> None:
     """Each block of sums packs its own rows of the left operand and its own columns of the right one."""
     padded_rows = ceil_div(rows, product.rows) * product.rows
     padded_columns = ceil_div(columns, product.columns) * product.columns
@@ -101,15 +161,17 @@ def _count_product(ops: Ops, product: Product, inner: int, rows: int, columns: i
     right = padded_columns * inner * _blocks(rows, grid.rows, BLOCK_ROWS)
     dtype = "int32" if product.dtype in INTEGERS else product.dtype
     ops[f"product.{dtype}"] += padded_rows * padded_columns * inner
-    ops["pack"] += right
-    ops["pack_left"] += left
+    detail["pack_right"] += right
+    detail["pack_left"] += left
     if grid.lanes == 1:
-        ops["panel"] += padded_rows / product.rows * padded_columns / product.columns * ceil_div(inner, DEPTH)
-        ops["pack_edge"] += (
+        detail["product_panel"] += (
+            padded_rows / product.rows * padded_columns / product.columns * ceil_div(inner, DEPTH)
+        )
+        detail["pack_edge"] += (
             left * (inner % product.columns) / inner + right * (columns % product.columns) / padded_columns
         )
-    _add(ops, product.left, left)
-    _add(ops, product.right, right)
+    _add(ops, product.left.ops, left)
+    _add(ops, product.right.ops, right)
 
 
 def _blocks(length: int, share: int, block: int) -> int:

@@ -10,12 +10,12 @@ from functools import partial
 from perfmodel.compiler.codegen.accumulate import Accumulator
 from perfmodel.compiler.codegen.passes import AxisPass, write_sweep
 from perfmodel.compiler.codegen.writer import Scope, Writer
-from perfmodel.compiler.dialect import cost, load_cost
+from perfmodel.compiler.dialect import access_cost, cost
 from perfmodel.compiler.fuse.body import Store
 from perfmodel.compiler.fuse.positions import home
 from perfmodel.compiler.tile.grid import COLUMN_CHUNK, outer_axes
 from perfmodel.compiler.weights import weight
-from perfmodel.pipeline.graph import ITEM_BYTES, REDUCTIONS
+from perfmodel.pipeline.graph import REDUCTIONS
 
 PARKED_WEIGHT = 6
 """Simple operations that cost more to repeat than a store and a load in cache."""
@@ -154,7 +154,7 @@ def _worth_parking(writer: Writer, levels: list[Level]) -> Store | None:
 
 def _fetch(writer: Writer, parked: Store, scope: Scope) -> str:
     dtype = writer.body.values[parked.value].dtype
-    scope.tally.add([("load", max(1, ITEM_BYTES[dtype] / 4)), *load_cost(dtype)])
+    scope.tally.add(access_cost("load", dtype))
     return writer.dialect.load(dtype, writer.pointer(parked.tensor, parked.at, scope), scope.width)
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from perfmodel.compiler.dialect import Dialect, cost, load_cost, store_cost
+from perfmodel.compiler.dialect import Dialect, access_cost, cost
 from perfmodel.compiler.fuse.body import Body, Store, Value
 from perfmodel.compiler.fuse.positions import Index, Position
-from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
+from perfmodel.pipeline.graph import INTEGERS
 from perfmodel.target import Target
 
 _FOLDED = ("div.int32", "mod.", "pow.")
@@ -139,7 +139,7 @@ class Writer:
         dtype = self.body.values[store.value].dtype
         pointer = self.pointer(store.tensor, store.at, scope)
         self.line(self.dialect.store(dtype, pointer, self.name(store.value, scope), scope.width))
-        scope.tally.add([("store", max(1, ITEM_BYTES[dtype] / 4)), *store_cost(dtype)])
+        scope.tally.add(access_cost("store", dtype))
 
     def observe(self, slot: int, dtype: str, name: str, width: int) -> None:
         """If tracing, widen an integer's recorded range: slot 2n is node n, 2n + 1 its accumulator."""
@@ -194,12 +194,8 @@ class Writer:
         if width > 1 and any(index and index.axis == self.last_axis for index in value.at[:-1]):
             pointers = (self.pointer(value.tensor, value.at, scope, lane) for lane in range(width))
             lanes = ", ".join(dialect.load(value.dtype, pointer, 1) for pointer in pointers)
-            return f"({dialect.ctype(value.dtype, width)})({lanes})", [("gather", 1), *load_cost(value.dtype)]
+            return f"({dialect.ctype(value.dtype, width)})({lanes})", access_cost("gather", value.dtype)
         text = dialect.load(value.dtype, self.pointer(value.tensor, value.at, scope), width)
         along = [index for index in value.at if index and index.axis == self.last_axis and not scope.interior]
         clamps = sum(map(bool, along[0].clamped)) if along else 0
-        return text, [
-            ("load", max(1, ITEM_BYTES[value.dtype] / 4)),
-            ("clamp", clamps),
-            *load_cost(value.dtype),
-        ]
+        return text, [("clamp.int32", clamps), *access_cost("load", value.dtype)]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from microbench.features import Features, LaunchFeatures, features_of, flattened
 from microbench.job import Axes
-from microbench.plan import Plan, Work
 from microbench.samples.records import Sweep
-from perfmodel.calibrate.probes import probe_jobs, recorded_plan
+from perfmodel.calibrate.probes import probe_jobs, recorded_features
 from perfmodel.model.estimate import estimate
 from perfmodel.model.model import Model
 
@@ -52,8 +52,7 @@ class DeviceCurves:
 class _Probe:
     name: str
     axes: Axes
-    work: Work | None
-    plan: Plan
+    features: tuple[Features, ...]
     measured_s: tuple[float, ...] = ()
 
 
@@ -82,9 +81,7 @@ def device_curves(model: Model, sweep: Sweep | None = None) -> DeviceCurves:
         for words, axes in _COPIES.items()
     }
     kernels = {
-        words: [
-            _rate(p, model, p.work.nbytes) for p in matching("memory.stream", {"kernel": kernel}) if p.work
-        ]
+        words: [_rate(p, model, _launch_bytes(p)) for p in matching("memory.stream", {"kernel": kernel})]
         for words, kernel in _KERNELS.items()
     }
     return DeviceCurves(_curves(launches), _curves(copies), _curves(kernels))
@@ -93,16 +90,20 @@ def device_curves(model: Model, sweep: Sweep | None = None) -> DeviceCurves:
 def _probes(model: Model, sweep: Sweep | None) -> list[_Probe]:
     if sweep is None:
         jobs = probe_jobs(model.fingerprint.device, families=[name.partition(".")[0] for name in _DRAWN])
-        return [_Probe(job.name, job.axes, job.work, job.plan) for job in jobs]
+        return [_Probe(job.name, job.axes, features_of(job.plan)) for job in jobs if job.name in _DRAWN]
     return [
-        _Probe(probe.name, probe.axes, probe.work, plan, tuple(probe.process_medians_s().values()))
+        _Probe(probe.name, probe.axes, features, tuple(probe.process_medians_s().values()))
         for probe in sweep.probes
-        if probe.name in _DRAWN and (plan := recorded_plan(probe, model.target))
+        if probe.name in _DRAWN and (features := recorded_features(probe, model.target))
     ]
 
 
+def _launch_bytes(probe: _Probe) -> int:
+    return sum(one.work.nbytes for one, _ in flattened(probe.features) if isinstance(one, LaunchFeatures))
+
+
 def _time(probe: _Probe, model: Model) -> FittedPoint:
-    fitted = estimate(probe.plan, model)
+    fitted = estimate(probe.features, model)
     return FittedPoint(int(probe.axes["count"]), fitted.seconds, *fitted.interval, probe.measured_s)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from perfmodel.compiler.lower import lower
-from perfmodel.model.costing import simulate_plan
 from perfmodel.model.model import Model
+from perfmodel.model.prices import simulate_plan
 from perfmodel.pipeline.graph import Pipeline, Schedule
 from perfmodel.workflows.tuning.space import Space
 
@@ -120,7 +120,7 @@ class _Search:
             target, costs = self._target, self._costs
             kernels = self._space.fusions.kernels(schedule.fusion)
             lowered = lower(replace(self._pipeline, schedule=schedule), target, kernels=kernels)
-            seconds = simulate_plan(lowered.plan, costs, target.compute_units, breakdown=False).seconds
+            seconds = simulate_plan(lowered.plan, costs, breakdown=False).seconds
             peak = lowered.peak_device_bytes
             excess = max(0, peak - self._cap_bytes)
             excess += sum(max(0, buffer.nbytes - target.max_buffer_bytes) for buffer in lowered.buffers)

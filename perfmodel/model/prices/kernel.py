@@ -1,0 +1,55 @@
+"""What the prices of kernels have in common on CPUs and GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from microbench.features import LaunchFeatures, Traffic
+from microbench.work import OpCount
+from perfmodel.model.costs import Costs
+
+MOSTLY_WAITING = 3
+"""A kernel is bound by latency if waiting for results takes this many times as long as issuing the work."""
+_PIPES = {"load": 1, "store": 1, "div": 2, "sqrt": 2}
+"""Memory instructions and the divider work beside the other arithmetic, which is pipe 0."""
+
+
+class Busy(NamedTuple):
+    """The time of a kernel's own work, and the `share` of the device that it occupies."""
+
+    seconds: float
+    bound: Literal["memory", "compute", "latency"]
+    share: float
+
+
+def bound(memory_s: float, issue_s: float, waiting_s: float) -> Literal["memory", "compute", "latency"]:
+    if memory_s > max(issue_s, waiting_s):
+        return "memory"
+    return "latency" if waiting_s > MOSTLY_WAITING * issue_s else "compute"
+
+
+def pipe_times_s(ops: Iterable[OpCount], costs: Costs) -> list[float]:
+    """On the whole device."""
+    pipes_s = [0.0, 0.0, 0.0]
+    for kind, dtype, count in ops:
+        if kind in ("load", "store", "gather", "clamp"):
+            seconds = count * (2 if dtype == "float64" and kind in _PIPES else 1) * costs[f"op.{kind}"]
+        else:
+            seconds = count * costs[f"op.{kind}.{dtype}"]
+        pipes_s[_PIPES.get(kind, 0)] += seconds
+    return pipes_s
+
+
+def chain_s(chain: Iterable[OpCount], costs: Costs) -> float:
+    """How long one work-item waits for its own results."""
+    return sum(count * costs[f"latency.{kind}"] for kind, _, count in chain)
+
+
+def streams(launch: LaunchFeatures, groups_at_once: int) -> Iterator[tuple[str, Traffic]]:
+    """Each with its curve. A further pass comes back to the strips of the groups that run at once."""
+    for part in launch.traffic:
+        yield "memory.write" if part.writes else "memory.read", part
+        if part.passes > 1:
+            strips = part.nbytes * min(1, groups_at_once / launch.work.groups)
+            yield "memory.read", Traffic(False, (part.passes - 1) * part.nbytes, strips)
