@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of devices: errors, files, JSON and child processes."""
+"""Plumbing that knows nothing of devices: errors, files, units, JSON and child processes."""

@@ -1,11 +1,10 @@
-"""Reading files and values as people and editors save them, and replacing files without loss."""
+"""Reading files as people and editors save them, and replacing them without loss."""
 
 from __future__ import annotations
 
-import codecs
 import gzip
+import json
 import os
-import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,15 +15,6 @@ from pathlib import Path
 from microbench.base.errors import InputError
 
 StrPath = str | os.PathLike[str]
-
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SIZE = re.compile(r"(\d+(?:_\d+)*(?:\.\d+)?(?:e\+?\d{1,2})?)\s*(?:([kmgt])(i?))?b?", re.ASCII)
 
 
 def did_you_mean(word: str, options: Iterable[str]) -> str:
@@ -68,13 +58,8 @@ def _near_file(path: Path) -> str:
 
 def detect_encoding(head: bytes) -> str:
     """The codec for text that starts with `head`. The codec drops a byte-order mark."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Every format read here starts with an ASCII character, whose other half in UTF-16 is zero.
-    if head[:2].count(0) == 1:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
+    encoding = json.detect_encoding(head)
+    return "utf-8-sig" if encoding == "utf-8" else encoding
 
 
 def read_text(path: StrPath, what: str, limit_bytes: int) -> str:
@@ -129,19 +114,3 @@ def _replace(target: Path, payload: bytes) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def parse_size(text: str) -> int:
-    """A count or a byte size: 4096, 1_000, 1e6, 4MiB (powers of 1024) or 4MB (powers of 1000)."""
-    from fractions import Fraction
-
-    match = _SIZE.fullmatch(text.strip().lower()) if len(text) < 100 else None
-    if match is None:
-        raise InputError(f"{text[:100]!r} is not a size. Write it like 4096, 1_000, 1e6 or 4MiB.")
-    number, prefix, binary = match.groups()
-    size = Fraction(number.replace("_", ""))
-    if prefix:
-        size *= (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1)
-    if size.denominator != 1:
-        raise InputError(f"{text!r} is not a whole number. Round it, or use a smaller unit.")
-    return int(size)

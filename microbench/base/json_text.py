@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from microbench.base.errors import InputError
-from microbench.base.files import did_you_mean, parse_size
+from microbench.base.files import did_you_mean
+from microbench.base.units import parse_size
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -19,7 +21,6 @@ Schema = TypeVar("Schema", bound="BaseModel")
 Steps = Sequence[str | int]
 
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"\s*+:?|[{}\[\],]|[^\s{}\[\],"]++')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -58,25 +59,19 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def line_of(text: str, steps: Steps) -> int:
-    """The line of valid JSON on which the place is, or else the nearest place around it."""
-    wanted, depth, position = list(steps), 0, 0
-    path: list[str | int] = []
-    for token in _TOKEN.finditer(text):
-        word = token[0]
-        if word in "]}":
-            path.pop()
-        elif word == ",":
-            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else ""
-        else:
-            if word.endswith(":"):
-                path[-1] = json.loads(word[:-1])
-            if len(path) > depth and path == wanted[: len(path)]:
-                depth, position = len(path), token.start()
-            if word in "[{":
-                path.append(0 if word == "[" else "")
-        if depth == len(wanted) or len(path) < depth:
-            break
-    return text.count("\n", 0, position) + 1
+    """The line of valid JSON on which the place's value starts, or else that of the nearest around it."""
+    from pydantic_core import from_json
+
+    def steps_within(length: int) -> int:
+        found = 0
+        with suppress(ValueError, LookupError, TypeError):
+            value = from_json(text[:length], allow_partial=True)
+            for step in steps:
+                value, found = value[step], found + 1
+        return found
+
+    ends = [line_end.end() for line_end in re.finditer("\n", text)]
+    return bisect_left(ends, steps_within(len(text)), key=steps_within) + 1
 
 
 def validate(kind: type[Schema], text: str) -> Schema:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from microbench.base.errors import InputError
-from microbench.base.files import parse_size
+from microbench.base.units import parse_size
 from perfmodel.cli.output import status
 
 if TYPE_CHECKING:

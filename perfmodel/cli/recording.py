@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 
 import perfmodel
 from microbench.base.errors import InputError
-from microbench.base.files import parse_size
+from microbench.base.units import parse_size
 from perfmodel.cli.options import Json, Seed, Texts, items, model_option
 from perfmodel.cli.output import emit, status
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from microbench.base.errors import InputError, show
 from microbench.base.files import did_you_mean
+from microbench.base.units import read_value
 from microbench.probes.kernels import spin
 from microbench.probes.launch import burst
 from perfmodel.model.costing import simulate_plan
 from perfmodel.model.costs import knot_name
 from perfmodel.model.formula import Prices
 from perfmodel.model.model import Baseline, Coefficient, Curve, Model
-from perfmodel.model.spec_values import read_value
 from perfmodel.model.terms import CURVES, MIB, unit_of
 
 WhatIfs = Mapping[str, str | float]

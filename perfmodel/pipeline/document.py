@@ -12,8 +12,9 @@ from numbers import Integral, Real
 from typing import Any
 
 from microbench.base.errors import InputError, show
-from microbench.base.files import did_you_mean, parse_size
+from microbench.base.files import did_you_mean
 from microbench.base.json_text import parse_json
+from microbench.base.units import parse_size
 from perfmodel.pipeline.builder import Operand
 from perfmodel.pipeline.constants import Number, whole
 from perfmodel.pipeline.expression import read_number

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
-from perfmodel.model.spec_values import read_value
+from microbench.base.units import read_value
 from perfmodel.model.what_if import SpecChange, WhatIfs, with_specs
 from perfmodel.programs.constants import Constant, model_constants, values
 from perfmodel.programs.script import Job, Script

@@ -10,7 +10,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from microbench.base.errors import InputError
-from microbench.base.files import StrPath, parse_size
+from microbench.base.files import StrPath
+from microbench.base.units import parse_size
 from perfmodel.model.estimate import ASSUMED, family_of
 from perfmodel.model.model import Model
 from perfmodel.pipeline.graph import Pipeline

@@ -181,4 +181,9 @@ def test_a_file_given_in_the_place_of_another_is_recognised(read, path, message)
 def test_a_place_in_json_is_not_confused_with_text_or_with_a_namesake():
     text = '{"a": "\\"b\\": [,{",\n "c": {"b": 0},\n "b": [\n  [1, 2],\n  {"x"\n : 3}]}'
     places = [("a",), ("c", "b"), ("b",), ("b", 0, 1), ("b", 1, "x"), ("c", "absent")]
-    assert [line_of(text, place) for place in places] == [1, 2, 3, 4, 5, 2]
+    assert [line_of(text, place) for place in places] == [1, 2, 3, 4, 6, 2]
+
+
+def test_a_place_in_json_is_found_after_blank_lines_and_nan():
+    text = '\n\n{\n "a": NaN,\n "b": [\n  -Infinity,\n  "é"\n ],\n "c": 12\n}\n'
+    assert [line_of(text, place) for place in (["a"], ["b", 1], ["b", 2], ["c"])] == [4, 7, 5, 9]

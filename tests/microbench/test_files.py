@@ -4,7 +4,8 @@ import os
 import pytest
 
 from microbench.base.errors import InputError
-from microbench.base.files import did_you_mean, parse_size, read_text, write_atomic
+from microbench.base.files import did_you_mean, read_text, write_atomic
+from microbench.base.units import parse_size, read_value
 
 TEXT = 'name = "café"\nn = 1\n'
 
@@ -70,10 +71,27 @@ def test_sizes_are_read_in_everyday_spellings(text, size):
     assert parse_size(text) == size
 
 
-@pytest.mark.parametrize("text", ["", "-1", "1.5", "1,000", "4 miles", "1e999999", "nan", "4iB"])
+@pytest.mark.parametrize(
+    "text", ["", "-1", "1.5", "1,000", "4 miles", "1e999999", "nan", "4iB", "1e999", "4ms"]
+)
 def test_doubtful_sizes_are_refused(text):
     with pytest.raises(InputError):
         parse_size(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "value"),
+    [
+        ("1_500 µs", "s", 0.0015),
+        (".5MS", "s", 0.0005),
+        ("1.5KiB/s", "B/s", 1536),
+        ("2e-3 GB/s", "B/s", 2e6),
+        ("3 MFLOPS", "flop/s", 3e6),
+        ("2×", "x", 20),
+    ],
+)
+def test_times_and_rates_are_spelt_as_sizes_are(text, unit, value):
+    assert read_value("spec", text, unit, "", 10) == pytest.approx(value)
 
 
 def test_a_suggestion_is_made_only_when_one_is_close():
