@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,40 +28,29 @@ def usable_cores() -> list[int]:
 @contextmanager
 def device_lock(device: DeviceInfo, warn: Callable[[str], None]) -> Iterator[None]:
     """Hold the device, after waiting for any measurement that has it. The lock ends with its process."""
+    from filelock import FileLock, Timeout
+
+    # Every CPU runtime uses the same cores, whatever it calls them.
+    key = "cpu" if device.kind == "cpu" else hashlib.sha256(device.name.encode()).hexdigest()[:12]
+    # TMPDIR may differ from job to job on one machine, so it is only the second choice.
+    folder = _SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else tempfile.gettempdir()
+    lock = FileLock(Path(folder, f"perfmodel-device-{key}.lock"), mode=0o666)  # for other users too
     with ExitStack() as stack:
         try:
-            descriptor = _open_lock(device)
-            stack.callback(os.close, descriptor)
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                stack.enter_context(lock.acquire(blocking=False))
+            except Timeout:
                 warn(
                     f"Another measurement is using {device.name}, and two at once would spoil both. "
                     "Waiting for it to end; Ctrl-C gives up."
                 )
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                stack.enter_context(lock.acquire(poll_interval=0.5))
         except OSError as error:
             warn(
                 f"Cannot lock the device ({error.strerror}), so a second measurement would go unnoticed. "
                 "Point TMPDIR at a folder that you may write to."
             )
         yield
-
-
-def _open_lock(device: DeviceInfo) -> int:
-    # Every CPU runtime uses the same cores, whatever it calls them.
-    key = "cpu" if device.kind == "cpu" else hashlib.sha256(device.name.encode()).hexdigest()[:12]
-    # TMPDIR may differ from job to job on one machine, so it is only the second choice.
-    folder = _SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else tempfile.gettempdir()
-    path = Path(folder, f"perfmodel-{key}.lock")
-    flags = os.O_RDONLY | os.O_NOFOLLOW
-    try:
-        return os.open(path, flags)  # Linux refuses O_CREAT on another user's file in /tmp
-    except FileNotFoundError:
-        descriptor = os.open(path, flags | os.O_CREAT, 0o444)
-    with suppress(OSError):
-        os.fchmod(descriptor, 0o444)  # whatever the umask, other users must be able to open it
-    return descriptor
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,8 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 THREAD_STACK_BYTES = 64 << 20
 _CACHE_BYTES = 32 << 20  # what a sweep adds to the kernel cache, with some to spare
 
@@ -32,24 +34,24 @@ def prepare_environment() -> None:
 
 def use_writable_cache() -> None:
     """PoCL lists no device if it cannot write its kernel cache, and builds nothing if that is full."""
-    cache = _cache()
-    writable = cache.is_absolute() and _is_writable(cache)
-    if writable and not _is_full(cache):
-        return
+    with suppress(OSError, RuntimeError):  # the latter if the user has no home
+        cache = user_cache_path(ensure_exists=True)
+        for folder in filter(Path.exists, (cache, cache / "pocl", cache / "pytools")):
+            tempfile.TemporaryFile(dir=folder).close()
+        if not _is_full(cache) or _is_full(Path(tempfile.gettempdir())):
+            os.environ["XDG_CACHE_HOME"] = str(cache)  # PoCL would follow a relative path, or a missing HOME
+            return
     with suppress(OSError):  # with no temporary folder either, the self-test reports it
-        if not (writable and _is_full(Path(tempfile.gettempdir()))):
-            # The cache holds code that gets run, so a predictable name in a shared folder would not do.
-            private = tempfile.mkdtemp(prefix="perfmodel-cache-")
-            atexit.register(shutil.rmtree, private, ignore_errors=True)
-            os.environ["XDG_CACHE_HOME"] = private
+        # The cache holds code that gets run, so a predictable name in a shared folder would not do.
+        private = tempfile.mkdtemp(prefix="perfmodel-cache-")
+        atexit.register(shutil.rmtree, private, ignore_errors=True)
+        os.environ["XDG_CACHE_HOME"] = private
 
 
 def cache_is_full() -> bool:
-    return _is_full(_cache())
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (never raises)
+    with suppress(RuntimeError):
+        return _is_full(user_cache_path())
+    return False
 
 
 def _is_full(folder: Path) -> bool:
@@ -58,17 +60,6 @@ def _is_full(folder: Path) -> bool:
     except OSError:
         return False
     return usage.total > 0 and usage.free < _CACHE_BYTES  # some network file systems report no sizes
-
-
-def _is_writable(cache: Path) -> bool:
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        for folder in (cache, cache / "pocl", cache / "pytools"):
-            if folder.exists():
-                tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return False
-    return True
 
 
 def _size_thread_stacks() -> None:

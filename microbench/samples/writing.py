@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -77,6 +76,8 @@ class SampleWriter:
         os.close(self._descriptor)
 
     def _open(self) -> int:
+        from filelock import lock_descriptor
+
         if self.path.suffix.lower() == ".gz":
             raise InputError(
                 f"{self.path}: a sweep cannot append to a compressed file. "
@@ -93,13 +94,11 @@ class SampleWriter:
                 "Choose a path that you may write to."
             ) from None
         with suppress(OSError):  # some network file systems have no locks
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not lock_descriptor(descriptor, blocking=False):
                 os.close(descriptor)
                 raise InputError(
                     f"{self.path}: another sweep is writing this file. Wait for it, or choose another name."
-                ) from None
+                )
         return descriptor
 
     def _resume(self, fingerprint: Fingerprint, probes: Sequence[ProbeSamples]) -> None:

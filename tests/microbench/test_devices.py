@@ -126,6 +126,12 @@ def test_a_cache_that_cannot_be_written_is_replaced_and_then_removed(tmp_path):
     assert not os.path.exists(cache)  # noqa: PTH110
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the default folder is Linux's")
+def test_a_relative_cache_gives_way_to_the_default_one(tmp_path):
+    code = "import os, microbench.opencl.binding; print(os.environ['XDG_CACHE_HOME'])"
+    assert python(code, XDG_CACHE_HOME="cache", HOME=str(tmp_path)).stdout == f"{tmp_path}/.cache\n"
+
+
 @pytest.mark.parametrize(("temporary_free", "replaced"), [(2**30, True), (0, False)])
 def test_a_full_cache_is_replaced_if_the_temporary_folder_has_room(tmp_path, temporary_free, replaced):
     code = f"""

@@ -12,6 +12,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from microbench.base.errors import InputError
 from microbench.base.files import write_atomic
 
@@ -54,14 +56,12 @@ def _digest() -> str:
 
 
 def _cache_folder() -> Path | None:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-    folder = Path(home, "perfmodel")
-    with suppress(OSError):
-        if folder.is_absolute():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # What is kept here gets run, so it must not be another user's to replace.
-            if folder.stat().st_uid in (os.geteuid(), 0) and _can_load_from(folder):
-                return folder
+    with suppress(OSError, RuntimeError):  # the latter if the user has no home
+        folder = user_cache_path("perfmodel")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # What is kept here gets run, so it must not be another user's to replace.
+        if folder.stat().st_uid in (os.geteuid(), 0) and _can_load_from(folder):
+            return folder
     return None
 
 
