@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -11,6 +12,7 @@ from statistics import median
 
 _SHORT_VISIT_S = 0.02
 _PROCESS_MARGIN = 2.2
+_STEPS = 1 << 30  # into which the rounds are divided, in the search for as many as there is time for
 _COVERAGE_SHARE = 0.75  # of a process's time, the most that goes to visiting every job once
 
 
@@ -65,18 +67,17 @@ def visit_counts(
     coverage = _COVERAGE_SHARE * time_s / sum(demand.cost_s(1) for demand in demands) if cover else 0.0
     floors = [max(least, min(1.0, coverage)) for least in owed]
 
-    def rates(rounds: float) -> list[float]:
+    def rates(steps: int) -> list[float]:
+        rounds = steps / _STEPS * (most_rounds + 1) / min(shares)
         wanted = (max(floor, share * rounds) for floor, share in zip(floors, shares, strict=True))
         return [min(most_rounds, rate) for rate in wanted]
 
-    low, high = 0.0, (most_rounds + 1) / min(shares)
-    for _ in range(30):
-        middle = (low + high) / 2
-        cost_s = sum(demand.cost_s(rate) for demand, rate in zip(demands, rates(middle), strict=True))
-        low, high = (middle, high) if cost_s <= time_s else (low, middle)
+    def cost_s(steps: int) -> float:
+        return sum(map(Demand.cost_s, demands, rates(steps)))
 
+    affordable = bisect_right(range(1, _STEPS), time_s, key=cost_s)
     counts = []
-    for demand, rate in zip(demands, rates(low), strict=True):
+    for demand, rate in zip(demands, rates(affordable), strict=True):
         extra, demand.credit = divmod(demand.credit + rate % 1, 1)
         counts.append(int(rate) + int(extra))
     return counts
