@@ -1,7 +1,8 @@
 """The events of a Chrome trace, one at a time, from a file of any length that may stop anywhere.
 
 Each event goes through the standard library's decoder, which takes the control characters and NaN that
-profilers write, gives a fault's place, and survives any nesting or length of number.
+profilers write, gives a fault's place, and survives any nesting or length of number. ijson 3.6 does none of
+these, and is no faster.
 """
 
 from __future__ import annotations
