@@ -1,60 +1,74 @@
-"""Moves an instrumented call's event stamps from the device's clock to the host's.
-
-A command is queued after its call begins, so each call gives a least offset between the two clocks, and the
-greatest of those is nearly the true one. It is found afresh every so often, since clocks drift apart.
-"""
+"""Moves a device's stamps onto the host's clock, and finds those that cannot be right."""
 
 from __future__ import annotations
 
-from statistics import median_low
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from microbench.opencl.observed import Observed
+Nanoseconds = NDArray[np.int64]
 
-_ALIGN_EVERY_NS = 100e6
-_SLACK_NS = 200e3
-_DRIFT = 1e-3  # twice what NTP may slew a clock by
+_SHORTEST_STRETCH = 16
+_TOLERANCE_NS = 1_000_000
+_MOST_DRIFT = 1e-3
+"""Twice the rate at which NTP may slew the host's clock."""
 
 
-def device_times(observed: Observed) -> dict[int, tuple[float, float]]:
-    """Each command's start and end in seconds into the call, by its place in `observed.issued`.
+class Stamps(NamedTuple):
+    """One device's commands in order of their calls. The first three are host times and the rest its own.
 
-    A command is left out if its stamps are missing, zero or reversed, or lie outside the call.
+    `seen` is when the host found the command finished.
     """
-    stamped = {
-        place: (issued.host_start_ns - observed.host_start_ns, stamps)
-        for place, issued in enumerate(observed.issued)
-        if (stamps := issued.stamps) and 0 < stamps.start_ns <= stamps.end_ns
-    }
-    if not stamped:
-        return {}
-    # Subtracted as integers, since a float cannot hold the nanoseconds of a clock that counts from 1970.
-    origin_ns = median_low(stamps.start_ns for _, stamps in stamped.values())
-    rows = [
-        (
-            called_ns,
-            s.queued_ns - origin_ns if 0 < s.queued_ns <= s.start_ns else np.nan,
-            s.start_ns - origin_ns,
-            s.end_ns - origin_ns,
-        )
-        for called_ns, s in stamped.values()
-    ]
-    called, queued, start, end = np.array(rows, float).T
-    length_ns = observed.host_end_ns - observed.host_start_ns
-    slack_ns = _SLACK_NS + _DRIFT * length_ns
 
-    if np.isnan(queued).all():
-        anchors, window, tolerance_ns = start, np.zeros(len(start)), length_ns + slack_ns
+    called: Nanoseconds
+    returned: Nanoseconds
+    seen: Nanoseconds
+    queued: Nanoseconds
+    start: Nanoseconds
+    end: Nanoseconds
+
+
+def align(stamps: Stamps) -> tuple[Nanoseconds, Nanoseconds, NDArray[np.bool_]]:
+    """Each command's start and end on the host's clock, and whether they are sound.
+
+    A command is queued during its call and ends before it is seen, which bounds the offset between the clocks
+    from both sides. One offset serves for as long as it meets every bound, so drift is followed.
+    """
+    duration = stamps.end - stamps.start
+    sound = (stamps.start > 0) & (stamps.end >= stamps.start)
+    sound &= duration <= (stamps.seen - stamps.called) * (1 + _MOST_DRIFT) + _TOLERANCE_NS
+    if not sound.any():
+        return stamps.start, stamps.end, sound
+    called, returned, seen, queued, start, end = (column[sound] for column in stamps)
+    has_queued = (queued > 0) & (queued <= start)
+    low = called - np.where(has_queued, queued, start)
+    high = np.where(has_queued, np.minimum(returned - queued, seen - end), seen - end)
+    # Epoch stamps lose their nanoseconds as floats.
+    base = np.sort(low)[len(low) // 2]
+    places, offsets = zip(*_knots(called, low - base, high - base), strict=True)
+    ran = np.clip(stamps.start + base, stamps.called, stamps.seen)
+    moved = stamps.start + base + np.rint(np.interp(ran, places, offsets)).astype(np.int64)
+    slack = _TOLERANCE_NS + _MOST_DRIFT * (stamps.seen - stamps.called)
+    sound &= (moved >= stamps.called - slack) & (moved + duration <= stamps.seen + slack)
+    moved = np.maximum(np.minimum(moved, stamps.seen - duration), stamps.called)
+    return moved, moved + duration, sound
+
+
+def _knots(called: Nanoseconds, low: Nanoseconds, high: Nanoseconds) -> Iterator[tuple[float, float]]:
+    """A host time and the offset then, for the middle of each stretch that one offset fits."""
+    middle = len(called) // 2
+    if (floor := float(low.max())) <= (ceiling := float(high.min())):
+        yield float(called[middle]), (floor + ceiling) / 2
+    elif len(called) > _SHORTEST_STRETCH or _drifts(called, low):
+        yield from _knots(called[:middle], low[:middle], high[:middle])
+        yield from _knots(called[middle:], low[middle:], high[middle:])
     else:
-        anchors, window, tolerance_ns = queued, called // _ALIGN_EVERY_NS, slack_ns
-    offsets = called - anchors
-    trusted = np.flatnonzero(np.abs(offsets - median_low(offsets[~np.isnan(offsets)])) <= tolerance_ns)
-    trusted = trusted[np.lexsort((offsets[trusted], window[trusted]))]
-    best = trusted[np.append(np.diff(window[trusted]) > 0, True)]
-    start, end = (at + np.interp(at, anchors[best], offsets[best]) for at in (start, end))
+        yield float(called[middle]), float(np.median(low))
 
-    sound = (start > called - slack_ns) & (end < length_ns + slack_ns)
-    start_s, end_s = (1e-9 * np.clip(at, called, length_ns) for at in (start, end))
-    times = zip(stamped, start_s.tolist(), end_s.tolist(), sound, strict=True)
-    return {place: (began_s, ended_s) for place, began_s, ended_s, good in times if good}
+
+def _drifts(called: Nanoseconds, low: Nanoseconds) -> bool:
+    """Whether a few commands lie so far apart that drift, and not a bad stamp, explains their difference."""
+    span = called[-1] - called[0]
+    return bool(span > _TOLERANCE_NS and float(low.max()) - float(low.min()) <= _MOST_DRIFT * span)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from microbench.opencl.observed import Copied, Flushed, Issued, Launched, Marked, Observed, Waited
-from perfmodel.timeline.clocks import device_times
+from perfmodel.timeline.clocks import Stamps, align
 from perfmodel.timeline.timeline import Call, DeviceCommand, Kind, LaunchShape, NamedRange, Timeline
 
 SOURCE = "pipeline"
@@ -20,7 +22,7 @@ _MARKED: dict[str, tuple[str, Kind]] = {
 
 def observed_timeline(observed: Observed, name: str, buffer_bytes: Mapping[str, int]) -> Timeline:
     """One call, inside a range called `name`. A command whose stamps cannot be true is only counted."""
-    on_host = device_times(observed)
+    on_host = _device_times(observed)
 
     def seconds(stamp_ns: float) -> float:
         return (stamp_ns - observed.host_start_ns) * 1e-9
@@ -76,6 +78,19 @@ def end_to_end(timelines: Iterable[Timeline]) -> Timeline:
     return Timeline(
         tuple(calls), tuple(commands), at_s, ranges=tuple(ranges), source=SOURCE, bad_stamps=bad_stamps
     )
+
+
+def _device_times(observed: Observed) -> dict[int, tuple[float, float]]:
+    """Each sound command's start and end in seconds into the call, by its place in `observed.issued`."""
+    rows = {
+        place: (one.host_start_ns, one.host_end_ns, observed.host_end_ns, s.queued_ns, s.start_ns, s.end_ns)
+        for place, one in enumerate(observed.issued)
+        if (s := one.stamps)
+    }
+    columns = np.array([*rows.values()], np.uint64).astype(np.int64).reshape(-1, len(Stamps._fields)).T
+    start, end, sound = align(Stamps(*columns))
+    times = (np.minimum([start, end], observed.host_end_ns).T - observed.host_start_ns) * 1e-9
+    return {place: tuple(own) for place, own, good in zip(rows, times.tolist(), sound, strict=True) if good}
 
 
 def _call(issued: Issued, start_s: float, end_s: float, buffer_bytes: Mapping[str, int]) -> Call:

@@ -8,18 +8,19 @@ import json
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
-from typing import Any, get_args
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import BaseModel, Field, ValidationError
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, detect_encoding, did_you_mean, open_binary, write_atomic
 from perfmodel.timeline.readers.limits import check_count
 from perfmodel.timeline.timeline import Call, CopyDirection, DeviceCommand, Kind, LaunchShape, Timeline
 
-FORMAT = "perfmodel-recording"
+FORMAT: Final = "perfmodel-recording"
 VERSION = 1
 UNFINISHED, FAILED, BAD = "unfinished", "failed", "bad"
 
@@ -37,15 +38,19 @@ _LACKING = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class RecordingHeader:
+_Count = Annotated[int, Field(ge=0, lt=_LARGEST)]
+
+
+class RecordingHeader(BaseModel, frozen=True, strict=True, extra="forbid"):
     """`calls` counts the lines that are calls or commands, so that a cut between two lines is noticed."""
 
-    calls: int
-    wall_ns: int
-    exit_status: int
+    format: Literal["perfmodel-recording"]
+    version: Annotated[int, Field(ge=1, le=VERSION)]
+    calls: _Count
+    wall_ns: _Count
+    exit_status: _Count
     devices: tuple[str, ...]
-    functions: Mapping[str, tuple[Kind, CopyDirection | None]]
+    functions: dict[str, tuple[Kind, CopyDirection | None]]
     notes: tuple[str, ...]
 
 
@@ -53,7 +58,7 @@ def write_recording(path: StrPath, header: RecordingHeader, lines: Iterable[Line
     """Compressed if the name ends in .gz."""
     encode = json.JSONEncoder(separators=(",", ":")).encode
     data = io.BytesIO()
-    data.write(f"{encode({'format': FORMAT, 'version': VERSION, **asdict(header)})}\n".encode())
+    data.write(f"{encode(header.model_dump())}\n".encode())
     data.writelines(f'{{"{key}":{encode(values)}}}\n'.encode() for key, values in lines)
     compress = os.fspath(path).lower().endswith(".gz")
     write_atomic(path, gzip.compress(data.getbuffer(), 3, mtime=0) if compress else data.getvalue())
@@ -114,40 +119,23 @@ def _numbered(text: io.TextIOBase, path: StrPath) -> Iterator[tuple[int, str]]:
 
 def _header(text: str, path: StrPath) -> RecordingHeader:
     try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        document = None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        return RecordingHeader.model_validate_json(text)
+    except ValidationError as error:
+        faults = {str(fault["loc"][0]) if fault["loc"] else "format": fault for fault in error.errors()}
+    if "format" in faults:
         raise InputError(
             f'{path}: the first line is not a whole JSON object with "format": "{FORMAT}". {_REMEDY}'
         )
-    version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
+    if "version" in faults and faults["version"]["type"] == "less_than_equal":
         raise InputError(
-            f"{path}: this is a {FORMAT} of version {version}, and this perfmodel reads up to {VERSION}. "
-            "Upgrade perfmodel."
+            f"{path}: this is a {FORMAT} of version {faults['version']['input']}, and this perfmodel reads "
+            f"up to {VERSION}. Upgrade perfmodel."
         )
-    known = ("format", "version", *RecordingHeader.__annotations__)
-    for key in document:
-        if key not in known:
-            hint = did_you_mean(key, known)
-            raise InputError(f"{path}, line 1: {key[:40]!r} is not a key of this format.{hint} {_REMEDY}")
-    for key, is_valid in (
-        ("version", lambda value: value == VERSION),
-        ("calls", _is_count),
-        ("wall_ns", _is_count),
-        ("exit_status", _is_count),
-        ("devices", _are_texts),
-        ("notes", _are_texts),
-        ("functions", lambda value: isinstance(value, dict) and all(map(_is_function, value.values()))),
-    ):
-        if not is_valid(document.get(key)):
-            raise InputError(f"{path}, line 1: {key!r} is missing or not valid. {_REMEDY}")
-    return RecordingHeader(
-        *(document[key] for key in ("calls", "wall_ns", "exit_status")),
-        devices=tuple(document["devices"]),  # type: ignore[misc]
-        functions=document["functions"],
-        notes=tuple(document["notes"]),
+    known = RecordingHeader.model_fields
+    key = min(faults, key=known.__contains__)  # a misspelt key says more than the one that it leaves missing
+    cause = f"is not a key of this format.{did_you_mean(key, known)}"
+    raise InputError(
+        f"{path}, line 1: {key[:40]!r} {'is missing or not valid.' if key in known else cause} {_REMEDY}"
     )
 
 
@@ -157,13 +145,6 @@ def _is_count(value: object) -> bool:
 
 def _are_texts(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
-
-
-def _is_function(value: object) -> bool:
-    match value:
-        case [kind, direction]:
-            return kind in get_args(Kind) and direction in (None, *get_args(CopyDirection))
-    return False
 
 
 def _fault(text: str, error: Exception) -> str:

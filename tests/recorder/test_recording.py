@@ -91,6 +91,10 @@ def test_commands_without_times_are_counted(read):
     [
         ('"version":1', '"version":2', "perfmodel-recording of version 2, and this perfmodel reads up to 1"),
         ('"calls":33', '"calls":"33"', "line 1: 'calls' is missing or not valid"),
+        ('"calls":33', '"calls":-1', "line 1: 'calls' is missing or not valid"),
+        ('"version":1,', "", "line 1: 'version' is missing or not valid"),
+        ('"version":1', '"version":2,"new":0', "Upgrade perfmodel"),
+        ('"perfmodel-recording"', '"other"', "first line"),
         ('"calls":33', '"calls":32', "more calls than"),
         ('["wait",null]', '["nap",null]', "'functions'"),
         (LINES[3], "{oops\n", "line 4: this is not JSON"),

@@ -10,6 +10,8 @@ from perfmodel.timeline.instrumented import end_to_end, observed_timeline
 
 HOST_NS = 5_000_000_000
 LAUNCH = Launched("wait", ("x",), (64,), (8,), (), 0)
+# A launch is taken to be queued in the middle of its 3 µs call, and it starts 9.8 µs after it is queued.
+LATENCY_US = 1.5 + 9.8
 
 
 def observed(count, every_ns, device_clock):
@@ -37,7 +39,7 @@ def latencies_us(timeline):
 @pytest.mark.parametrize("offset_ns", [0, -4_000_000_000, 1_800_000_000_000_000_123])
 def test_the_devices_clock_may_start_anywhere(offset_ns):
     timeline = observed_timeline(observed(5, 50_000, lambda ns: ns + offset_ns), "call", {"x": 256})
-    assert latencies_us(timeline) == approx([9.8] * 5)
+    assert latencies_us(timeline) == approx([LATENCY_US] * 5)
     assert [one.seconds for one in timeline.commands] == approx([20e-6] * 5)
     assert [one.name for one in timeline.ranges] == ["call", "solve"]
     assert (timeline.commands[0].name, timeline.commands[0].kind) == ("wait", "launch")
@@ -45,7 +47,7 @@ def test_the_devices_clock_may_start_anywhere(offset_ns):
 
 def test_clocks_that_drift_apart_are_aligned_again():
     run = observed(1000, 10_000_000, lambda ns: round(ns * 1.00002))
-    assert latencies_us(observed_timeline(run, "call", {"x": 256})) == approx([9.8] * 1000, abs=2)
+    assert latencies_us(observed_timeline(run, "call", {"x": 256})) == approx([LATENCY_US] * 1000, abs=2)
 
 
 def test_implausible_stamps_are_counted_and_move_no_others():
@@ -62,13 +64,19 @@ def test_implausible_stamps_are_counted_and_move_no_others():
     assert latencies_us(timeline) == approx([9.8] * 7)
 
 
-def test_without_queued_stamps_no_command_starts_before_its_call():
+def test_without_queued_stamps_commands_are_put_midway_between_their_bounds():
     timeline = restamped(observed(3, 50_000, lambda ns: ns + 777), lambda _, s: replace(s, queued_ns=0))
-    assert latencies_us(timeline) == approx([0] * 3, abs=1e-6)
+    # The last runs for 20 µs of the 41 that are left after its call begins.
+    assert latencies_us(timeline) == approx([(41 - 20) / 2] * 3)
+
+
+def test_a_call_with_no_stamps_at_all_has_no_commands():
+    timeline = restamped(observed(3, 50_000, int), lambda *_: None)
+    assert (timeline.commands, timeline.bad_stamps) == ((), 3)
 
 
 def test_calls_laid_end_to_end_keep_their_commands():
     one = observed_timeline(observed(2, 50_000, int), "call", {"x": 256})
     both = end_to_end([one, one])
     assert (both.end_s, [c.call for c in both.commands]) == (2 * one.end_s, [0, 2, 4, 6])
-    assert latencies_us(both) == approx([9.8] * 4)
+    assert latencies_us(both) == approx([LATENCY_US] * 4)

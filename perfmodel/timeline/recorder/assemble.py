@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from perfmodel.timeline.recorder.clocks import Stamps, align
+from perfmodel.timeline.clocks import Stamps, align
 from perfmodel.timeline.recorder.functions import functions
 from perfmodel.timeline.recorder.running import Ended
 from perfmodel.timeline.recorder.spool import CUT_SHORT, EVENTS, KERNEL_NAME, SECOND_LOADER, STAMPS, Spool
-from perfmodel.timeline.recording import BAD, FAILED, UNFINISHED, Line, RecordingHeader
+from perfmodel.timeline.recording import BAD, FAILED, FORMAT, UNFINISHED, VERSION, Line, RecordingHeader
 
 _SLOT, _THREAD, _QUEUE, _START, _END, _STATUS, _BYTES, _BLOCKING, _SHAPE = range(9)
 _CALL_FIELDS, _STAMP_FIELDS = 9, 6
@@ -99,6 +99,8 @@ class Assembly:
             notes.append("A process was still calling OpenCL after the program had ended.")
         used = [functions()[slot] for slot in np.unique(self._calls[:, _SLOT]).tolist()]
         return RecordingHeader(
+            format=FORMAT,
+            version=VERSION,
             calls=self.calls,
             wall_ns=self._ended.end_ns - self._ended.start_ns,
             exit_status=self._ended.exit_status,

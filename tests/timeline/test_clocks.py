@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from perfmodel.timeline.recorder.clocks import Stamps, align
+from perfmodel.timeline.clocks import Stamps, align
 
 
 def planted(count, every_ns, offset_ns, drift):
