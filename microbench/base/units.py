@@ -32,7 +32,7 @@ def parse_size(text: str) -> int:
     from fractions import Fraction
 
     number, suffix = _split(text.casefold())
-    if not (number[:1].isdigit() and suffix in _SIZES and float(number) < 1e100):
+    if not (number[:1].isdigit() and "-" not in number and suffix in _SIZES and float(number) < 1e100):
         raise InputError(f"{text[:100]!r} is not a size. Write it like 4096, 1_000, 1e6 or 4MiB.")
     size = Fraction(number) * _SIZES[suffix]
     if size.denominator != 1:
