@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, detect_encoding, open_binary, read_text
+from microbench.base.units import UNITS
 
 MAX_BYTES = 16 << 20
 _HEAD_BYTES = 64 << 10
@@ -27,8 +28,6 @@ _ROWS = {
     "transferbandwidth": {"enqueuewritebuffer": "to_device", "enqueuereadbuffer": "to_host"},
     "kernellaunchlatency": {"": "latency", "dispatch": "latency", "roundtrip": "round_trip"},
 }
-_UNITS = {"us": 1e-6, "μs": 1e-6, "ms": 1e-3, "ns": 1e-9, "gbps": 1e9, "gbs": 1e9, "tbps": 1e12, "tbs": 1e12}
-_UNITS |= {"gflops": 1e9, "giops": 1e9, "gops": 1e9, "tflops": 1e12, "tops": 1e12}
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _XML_ROOT = re.compile(r"<(?:\w+:)?clpeak[\s>/]")
@@ -180,8 +179,10 @@ def _record(device: LoggedDevice, test: str, row: str, value: str, unit: str, pl
     figure = re.sub(r"^(\d+),(\d{1,2}|\d{4,})$", r"\1.\2", value)
     if not _NUMBER.fullmatch(figure):
         raise InputError(f"{place}: {value[:40]!r} is not a number. Write it as clpeak does, as in 1234.56.")
-    scale = _UNITS.get(_key(unit))
-    if scale is None or (scale < 1) != (test == "kernellaunchlatency"):
+    # clpeak writes GBPS for GB/s, and GIOPS or GOPS for integers.
+    spelling = re.sub("bp?s$", "b/s", re.sub("(?:fl|i)?ops$", "flops", _key(unit)))
+    scale = (UNITS["s"] if test == "kernellaunchlatency" else UNITS["B/s"] | UNITS["flop/s"]).get(spelling)
+    if scale is None:
         raise InputError(
             f"{place}: {unit[:40]!r} is not a unit of this test. Give the output as clpeak wrote it."
         )

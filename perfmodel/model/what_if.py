@@ -9,9 +9,9 @@ from math import isclose
 
 from microbench.base.errors import InputError, show
 from microbench.base.files import did_you_mean
+from microbench.base.units import read_value
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.model import Model
-from perfmodel.model.spec_values import read_value
 from perfmodel.model.specs import SPECS, least
 from perfmodel.model.terms import CURVES, unit_of
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from perfmodel.report.page import Page, bar
 from perfmodel.report.pipelines import issued
-from perfmodel.report.units import amount, change, duration, percent, size, span
+from perfmodel.report.units import amount, change, duration, figures, percent, size, span
 from perfmodel.workflows.settings import setting_text
 
 if TYPE_CHECKING:
     from perfmodel.model.what_if import SpecChange
     from perfmodel.workflows.over import Series
-    from perfmodel.workflows.predict import Prediction
+    from perfmodel.workflows.predict import KernelTime, Prediction
     from perfmodel.workflows.replay import Replay
 
 CAUSES = {
@@ -27,6 +27,7 @@ CAUSES = {
 }
 _SLOWEST_KERNELS = 12
 _NAMED_STAGES = 6
+_NAMED_SHAPES = 3
 
 
 def show_prediction(prediction: Prediction) -> None:
@@ -44,11 +45,38 @@ def show_prediction(prediction: Prediction) -> None:
             for k in kernels[:_SLOWEST_KERNELS]
         ),
     )
+    page.table(*kernel_rates(prediction, kernels[:_SLOWEST_KERNELS]))
     if rest := kernels[_SLOWEST_KERNELS:]:
         page.line(f"  and {len(rest):,} more, which take {duration(sum(k.seconds for k in rest))}", "dim")
     page.line()
     page.line(f"{issued(prediction)}; {size(prediction.peak_device_bytes)} of device memory.")
     _show_advice(page, prediction)
+
+
+def kernel_rates(prediction: Prediction, kernels: Sequence[KernelTime]) -> tuple[list[str], list[list[str]]]:
+    """A table's heads and rows. Data in a cache can move at more than the peak, which is for memory."""
+    flops_peak, bytes_peak = prediction.specs["compute_rate"], prediction.specs["memory_bandwidth"]
+    heads = [
+        "kernel",
+        "bound by",
+        f">of {spec_text(flops_peak, 'flop/s')}",
+        f">of {amount(bytes_peak, 'B/s')}",
+    ]
+    return [*heads, "shapes"], [
+        [
+            k.name,
+            k.bound,
+            f"{figures(k.flops_per_s / 1e9)} ({percent(k.flops_per_s / flops_peak)})",
+            f"{figures(k.bytes_per_s / 1e9)} ({percent(k.bytes_per_s / bytes_peak)})",
+            f"{_shapes(k.shapes.reads) or 'parts'} → {_shapes(k.shapes.writes)}",
+        ]
+        for k in kernels
+    ]
+
+
+def _shapes(shapes: Sequence[Sequence[int]]) -> str:
+    distinct = list(dict.fromkeys("×".join(map(str, shape)) or "1" for shape in shapes))
+    return ", ".join(distinct[:_NAMED_SHAPES]) + ", ..." * (len(distinct) > _NAMED_SHAPES)
 
 
 def show_breakdown(page: Page, prediction: Prediction | Replay, causes: Mapping[str, str] = CAUSES) -> None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
-from microbench.plan import Launch
+from microbench.features import Features, LaunchFeatures, features_of, flattened
 from perfmodel.compiler.lower import Lowered, lower
+from perfmodel.model.costs import Costs
 from perfmodel.model.estimate import Estimate, baseline_seconds, estimate
 from perfmodel.model.model import Model
+from perfmodel.model.prices.launch import Bound, bound_of
+from perfmodel.model.specs import SPECS
 from perfmodel.target import GENERATOR_VERSION
 from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.timeline.readers import is_trace
@@ -28,13 +31,29 @@ MOST_EXPORTED = 100_000
 
 
 @dataclass(frozen=True, slots=True)
+class KernelShapes:
+    reads: tuple[tuple[int, ...], ...] = ()
+    writes: tuple[tuple[int, ...], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class KernelTime:
-    """`seconds` is the kernel's part of the critical path, the cost of launching it included."""
+    """`seconds` is the kernel's part of the critical path, the cost of launching it included.
+
+    The rest is for one launch, or their mean. `bytes` are the distinct ones read plus those written, and
+    `shapes` are those of the whole tensors. The rates are for a launch in a batch, with its overheads.
+    """
 
     name: str
     stages: tuple[str, ...]
     launches: int
     seconds: float
+    flops: float = 0
+    bytes: float = 0
+    bound: Bound = "launch"
+    shapes: KernelShapes = field(default_factory=KernelShapes)
+    flops_per_s: float = 0
+    bytes_per_s: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +71,7 @@ class Prediction:
 
     `interval` should hold nine measurements in ten. `baseline` is the textbook model's answer.
     `advice` is ranked by gain. `untried` has the options of any that the pipeline was too large to try.
+    `specs` are the device's headline figures, by the names that a what-if takes.
     """
 
     name: str
@@ -72,6 +92,7 @@ class Prediction:
     what_if: WhatIf | None = None
     advice: tuple[Advice, ...] = ()
     untried: tuple[str, ...] = ()
+    specs: dict[str, float] = field(default_factory=dict)
 
 
 def predict(
@@ -96,14 +117,15 @@ def predict(
         check_output(perfetto, [pipeline.origin, None if isinstance(model, Model) else model])
     model = as_model(model)
     lowered = lower(pipeline, model.target)
-    result, counts = estimate(lowered.plan, model), lowered.plan.counts()
+    features, counts = features_of(lowered.plan), lowered.plan.counts()
+    result = estimate(features, model)
     warnings, changes = warnings_for(lowered, result, model), None
     if what_if:
         from perfmodel.model.what_if import with_specs
 
         model, specs = with_specs(model, what_if)
         changes = WhatIf(specs, result.seconds, breakdown_of(result))
-        result = estimate(lowered.plan, model)
+        result = estimate(features, model)
     if perfetto is not None:
         warnings += _export(lowered, model, perfetto)
     breakdown = breakdown_of(result)
@@ -115,7 +137,7 @@ def predict(
         result.interval,
         max(breakdown, key=breakdown.__getitem__),
         breakdown,
-        _kernel_times(lowered, result.by_label),
+        tuple(_kernel_times(lowered, features, result.by_label, model.table.fresh())),
         counts.launches,
         counts.blocking_reads,
         counts.waits,
@@ -127,6 +149,7 @@ def predict(
         changes,
         advised,
         untried,
+        {name: spec.of(model.table.fresh()) for name, spec in SPECS.items()},
     )
 
 
@@ -157,14 +180,41 @@ def model_warnings(model: Model) -> Iterator[str]:
     yield from model.warnings
 
 
-def _kernel_times(lowered: Lowered, by_label: Mapping[str, float]) -> tuple[KernelTime, ...]:
-    stages: dict[str, tuple[str, ...]] = {}
+def _kernel_times(
+    lowered: Lowered, features: Sequence[Features], by_label: Mapping[str, float], costs: Costs
+) -> Iterator[KernelTime]:
+    nodes, described = lowered.pipeline.graph.nodes, {}
     for kernel in (*lowered.kernels.setup, *lowered.kernels.body):
-        stages |= {kernel.name: kernel.stages, kernel.finish_name: kernel.finish_stages}
-    launches: Counter[str] = Counter()
-    for step, times in lowered.plan.steps():
-        if isinstance(step, Launch):
-            launches[step.kernel.name] += times
-    return tuple(
-        KernelTime(name, stages[name], count, by_label.get(name, 0.0)) for name, count in launches.items()
-    )
+        body = kernel.body
+        totals = tuple(nodes[total.tensor].shape for total in body.totals)
+        written = tuple(nodes[store.tensor].shape for store in body.stores) + totals
+        described[kernel.name] = (
+            kernel.stages,
+            KernelShapes(tuple(nodes[t].shape for t in body.reads), written),
+        )
+        described[kernel.finish_name] = kernel.finish_stages, KernelShapes((), totals)
+    launched: dict[str, list[tuple[LaunchFeatures, int]]] = defaultdict(list)
+    for one, times in flattened(features):
+        if isinstance(one, LaunchFeatures):
+            launched[one.name].append((one, times))
+    for name, launches in launched.items():
+        bounds_s: dict[Bound, float] = defaultdict(float)
+        for launch, times in launches:
+            bound, each_s = bound_of(launch, costs)
+            bounds_s[bound] += times * each_s
+        count, total_s = sum(times for _, times in launches), sum(bounds_s.values())
+        flops = sum(times * launch.work.flops for launch, times in launches)
+        nbytes = sum(times * launch.work.nbytes for launch, times in launches)
+        stages, shapes = described[name]
+        yield KernelTime(
+            name,
+            stages,
+            count,
+            by_label.get(name, 0.0),
+            flops / count,
+            nbytes / count,
+            max(bounds_s, key=bounds_s.__getitem__),
+            shapes,
+            flops / total_s,
+            nbytes / total_s,
+        )

@@ -13,8 +13,10 @@ from perfmodel.report.figures.accuracy import accuracy_figure
 from perfmodel.report.figures.breakdown import breakdown_figure
 from perfmodel.report.figures.curves import device_curves
 from perfmodel.report.figures.device import bandwidth_figure, factor_figure, launch_figure
+from perfmodel.report.figures.roofline import roofline_figure
 from perfmodel.report.figures.timeline import timeline_figure
 from perfmodel.report.html.writing import PageSection, write_page
+from perfmodel.report.prediction import kernel_rates
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
 from perfmodel.workflows.explain import Explanation, explain
 from perfmodel.workflows.predict import Prediction, predict
@@ -56,7 +58,12 @@ def _prediction(prediction: Prediction, pipeline: Pipeline, model: Model) -> Pag
         "params": pipeline.params,
         "schedule": schedule_to_dict(pipeline.schedule),
         "timeline": timeline,
-        "figures": {"breakdown": breakdown_figure(prediction), "timeline": timeline_figure(timeline)},
+        "rates": kernel_rates(prediction, prediction.kernels),
+        "figures": {
+            "breakdown": breakdown_figure(prediction),
+            "roofline": roofline_figure(prediction),
+            "timeline": timeline_figure(timeline),
+        },
     }
 
 
