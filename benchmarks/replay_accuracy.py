@@ -4,7 +4,8 @@
     python benchmarks/replay_accuracy.py waits [--rounds N] [-m MODEL]
 
 `traces` fits the five constants on each trace's first quarter, by commands and by time, and predicts the span
-of the rest. `stalls` is the part of that span in which a command was held up for over 1 ms on an idle device.
+of the rest. `stalls` is the part of that span in which a command was held up for over 1 ms on an idle device,
+other than at a kernel's first launch. A replay leaves those out.
 
 `waits` records two programs that wait after every launch, and replays them without the waits. Each round
 also runs the real program without waits, unrecorded. The loop is from the first copy to the last, and the
@@ -29,9 +30,9 @@ from child import PERFMODEL, run
 
 import perfmodel
 from perfmodel.programs.caveats import stalls
-from perfmodel.programs.script import script_of
-from perfmodel.programs.simulation import held_out
+from perfmodel.programs.lift import lift
 from perfmodel.timeline.readers import read_trace
+from perfmodel.workflows.replay import held_out
 
 PROGRAMS = Path(__file__).parent / "waiting"
 CASES = (
@@ -53,19 +54,19 @@ def traces(paths: list[str]) -> bool:
     )
     for path in paths:
         timeline = read_trace(path)
-        commands, script = timeline.commands, script_of(timeline)
+        commands, lifted = timeline.commands, lift(timeline)
         quarter_s = (3 * commands[0].start_s + max(command.end_s for command in commands)) / 4
         first = bisect_left(commands, quarter_s, key=lambda command: command.start_s)
-        by_commands, by_time = held_out(timeline, script), held_out(timeline, script, first)
+        by_commands, by_time = held_out(timeline, lifted), held_out(timeline, lifted, first)
         if not by_commands or not by_time:
             print(f"{Path(path).name:28} {len(commands):8,} too short")
             continue
         _, stalled_s = stalls(replace(timeline, commands=commands[len(commands) // 4 :]))
-        errors = [found.predicted_s / found.measured_s - 1 for found in (by_commands, by_time)]
-        missed |= by_commands.error > 0.1
+        errors = [predicted_s / measured_s - 1 for predicted_s, measured_s in (by_commands, by_time)]
+        missed |= abs(errors[0]) > 0.1
         print(
-            f"{Path(path).name:28} {len(commands):8,} {by_commands.measured_s * 1e3:11,.3f} ms "
-            f"{errors[0]:+12.1%} {errors[1]:+8.1%} {stalled_s / by_commands.measured_s:7.0%}"
+            f"{Path(path).name:28} {len(commands):8,} {by_commands[1] * 1e3:11,.3f} ms "
+            f"{errors[0]:+12.1%} {errors[1]:+8.1%} {stalled_s / by_commands[1]:7.0%}"
         )
     return missed
 

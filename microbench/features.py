@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import lcm, prod
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, cast
 
 from pydantic import Field
 
@@ -21,13 +21,16 @@ from microbench.plan import (
     Direction,
     Flush,
     Free,
+    HostTime,
     Launch,
+    Measured,
     Plan,
     Range,
     Repeat,
     Ring,
     Slot,
     Step,
+    TracedCall,
     Wait,
     buffers_of,
     choices,
@@ -130,12 +133,21 @@ class LoopFeatures:
     kind: Literal["loop"] = "loop"
 
 
-StepFeatures = LaunchFeatures | CopyFeatures | WaitFeatures | TouchFeatures | HostFeatures
+PlannedFeatures = LaunchFeatures | CopyFeatures | WaitFeatures | TouchFeatures | HostFeatures
+StepFeatures = PlannedFeatures | Measured
 Features = Annotated[StepFeatures | LoopFeatures, Field(discriminator="kind")]
 
 
 def features_of(plan: Plan) -> tuple[Features, ...]:
+    lifted = tuple(_measured(step) for step in plan.commands if isinstance(step, Measured))
+    if lifted and len(lifted) == len(plan.commands):
+        # It may have millions of steps, and none depends on what came before.
+        return lifted
     return HostFeatures("start"), *_History(plan).block(plan.commands, ())
+
+
+def _measured(step: Measured) -> StepFeatures:
+    return cast(StepFeatures, step.known) if isinstance(step, TracedCall) and step.known else step
 
 
 def flattened(features: Sequence[Features], times: int = 1) -> Iterator[tuple[StepFeatures, int]]:
@@ -256,6 +268,8 @@ class _History:
                 yield HostFeatures("release" if buffer.name in self.untouched else "free", buffer.nbytes)
             case Bind():
                 yield HostFeatures("bind", self._bound_arguments())
+            case HostTime() | TracedCall():
+                yield _measured(step)
 
     def _queueing(self, step: Launch | Copy) -> Queueing:
         switches = self.last is not None and type(self.last) is not type(step)

@@ -187,6 +187,52 @@ class Wait:
 
 
 @dataclass(frozen=True, slots=True)
+class HostTime:
+    """Host work of a measured length: the program's own, or calls like the one at `place` in its trace."""
+
+    cause: Literal["host", "launch", "allocation", "compilation"]
+    seconds: float
+    place: int | None = None
+    kind: Literal["host_time"] = "host_time"
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceTime:
+    """A command of a measured length, at `place` in its trace. Only a copy between host and device has a
+    `direction`. Compiling, or work from before the trace, holds it up for `delay_s` once it could start."""
+
+    name: str
+    kind: str
+    seconds: float
+    place: int
+    queue: int = 0
+    after: tuple[Slot, ...] = ()
+    signal: Slot | None = None
+    direction: Direction | None = None
+    nbytes: int | None = None
+    delay_s: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class TracedCall:
+    """The call at `place` in a trace: it compiles for `stall_s`, enqueues, and waits for queues and events.
+
+    One with no place stands for no call, and is free. A simulated call has `known` features.
+    """
+
+    place: int | None
+    commands: tuple[DeviceTime, ...] = ()
+    enqueues: bool = False
+    stall_s: float = 0
+    known: object = None
+    waits: bool = False
+    queues: tuple[int, ...] = ()
+    events: tuple[Slot, ...] = ()
+    brings_data: bool = False
+    kind: Literal["traced_call"] = "traced_call"
+
+
+@dataclass(frozen=True, slots=True)
 class Range:
     """A named stretch of commands. It costs nothing unless the run is instrumented."""
 
@@ -200,7 +246,9 @@ class Repeat:
     body: tuple[Command, ...]
 
 
-Step = Launch | Copy | Allocate | Free | Bind | Flush | Wait
+Measured = HostTime | TracedCall
+"""Steps that are lifted from a trace. They can be predicted but not run, and are their own features."""
+Step = Launch | Copy | Allocate | Free | Bind | Flush | Wait | Measured
 Command = Step | Range | Repeat
 
 

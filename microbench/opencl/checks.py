@@ -17,6 +17,7 @@ from microbench.plan import (
     HostArray,
     HostScalar,
     Launch,
+    Measured,
     Plan,
     Range,
     Repeat,
@@ -29,6 +30,8 @@ from microbench.plan import (
 
 
 def check_plan(plan: Plan) -> None:
+    if any(isinstance(step, Measured) for step, _ in plan.steps()):
+        raise InputError("The plan has steps from a trace, which has no code or data. Predict it instead.")
     _check_names(plan.buffers())
     _check_names(plan.host_arrays())
     _check_lifetimes(plan)

@@ -12,7 +12,8 @@ from microbench.base.files import did_you_mean
 from microbench.base.units import read_value
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.model import Model
-from perfmodel.model.specs import SPECS, least
+from perfmodel.model.prices.measured import COPY_SCALE, HOST_SCALE, KERNEL_SCALE
+from perfmodel.model.specs import SPECS, Spec, least
 from perfmodel.model.terms import CURVES, unit_of
 
 WhatIfs = Mapping[str, str | float]
@@ -20,13 +21,14 @@ WhatIfs = Mapping[str, str | float]
 
 _LEAST_FACTOR = 1e-9
 """Stands for a factor of 0, since a model's costs are positive."""
+_LEAST_S = 1e-9
 _NOTABLE = 0.01
 
 _COPIES = ("transfer.to_device.", "transfer.to_host.")
 _PER_BYTE = tuple(n for n, term in CURVES.items() if n.startswith("transfer.") and term.unit == "s/B")
 _HOST_SIDE = (
     *("launch.enqueue", "launch.set_argument", "sync."),
-    *("transfer.enqueue", "transfer.per_event", "allocation."),
+    *("transfer.enqueue", "transfer.per_event", "allocation.", HOST_SCALE),
 )
 _DRIVER_THREADS = ("launch.", "transfer.latency", "transfer.between_queues", "transfer.switch", "overlap.")
 """Host code too, where the device is the CPU."""
@@ -34,12 +36,13 @@ _HOST = "host_speed"
 _SCALED = {
     "launch_cost": ("2us", ("launch.",)),
     "wait_cost": ("10us", ("sync.", "launch.latency", "transfer.latency")),
-    "transfer_bandwidth": ("25GB/s", (*_COPIES, *_PER_BYTE)),
+    "transfer_bandwidth": ("25GB/s", (*_COPIES, *_PER_BYTE, COPY_SCALE)),
     "memory_bandwidth": ("900GB/s", ("memory.",)),
     "compute_rate": ("500GFLOP/s", ("op.", "loop.", "latency.", "compute.")),
 }
 """For each spec, an example of a value and the prefixes of the costs that it scales."""
 NAMES = (_HOST, *SPECS)
+KERNEL_SPECS = ("memory_bandwidth", "compute_rate")
 CHANGES = {"waits": "-s sync=end", "fuse": "-s fusion=auto"}
 """What-ifs about a traced program, with the schedule keys that do the same to a pipeline."""
 
@@ -61,29 +64,38 @@ def with_specs(model: Model, what_if: WhatIfs) -> tuple[Model, tuple[SpecChange,
     A factor is relative to `model`. Assumed costs are scaled too, and so come to look measured: take the
     warnings about them from `model`.
     """
-    asked, costs = by_name(what_if), model.table.fresh()
-    before_s, changes = {name: spec.time_s(costs) for name, spec in SPECS.items()}, []
+    was = model.table.values
+    costs, changes = changed_costs(model.table, what_if)
+    return model.with_values({name: costs[name] for name in was if costs[name] != was[name]}), changes
+
+
+def changed_costs(
+    costs: Costs, what_if: WhatIfs, specs: Mapping[str, Spec] = SPECS
+) -> tuple[Costs, tuple[SpecChange, ...]]:
+    """`specs` say how each figure is read off these costs."""
+    asked, was = by_name(what_if), {HOST_SCALE: 1.0, COPY_SCALE: 1.0} | costs.values
+    costs = costs.fresh(was)
+    before_s, changes = {name: spec.time_s(costs) for name, spec in specs.items()}, []
     speed = read_value(_HOST, asked.get(_HOST, "1x"), "x", "", 1.0)
     if _HOST in asked:
         costs = _scaled(costs, _HOST_SIDE + _DRIVER_THREADS * costs.on_cpu, 1 / speed)
         changes.append(SpecChange(_HOST, "x", 1.0, speed, asked=True))
     wanted_s = {
-        name: spec.flipped(
-            read_value(name, asked[name], spec.unit, _SCALED[name][0], spec.flipped(before_s[name]))
-        )
-        for name, spec in SPECS.items()
+        name: _read_s(name, spec, asked[name], before_s[name])
+        for name, spec in specs.items()
         if name in asked
     }
     # Launches and waits share some costs, so setting one disturbs the other a little.
     for _ in range(3 if len(wanted_s) > 1 else 1):
         for name, time_s in wanted_s.items():
-            costs = _solved(costs, name, time_s)
+            costs = _solved(costs, specs[name], _SCALED[name][1], time_s)
     # No cost may rise to make up for another's fall, or some work would be slower on a faster machine.
     faster = speed >= 1 and all(time_s <= before_s[name] * (1 + 1e-9) for name, time_s in wanted_s.items())
-    was = model.table.values
     values = {name: min(value, was[name]) if faster else value for name, value in costs.values.items()}
+    # A trace does not tell what bounds a kernel. Given both specs, the one that helps less decides.
+    values[KERNEL_SCALE] = max((wanted_s[n] / before_s[n] for n in KERNEL_SPECS if n in asked), default=1.0)
 
-    for name, spec in SPECS.items():
+    for name, spec in specs.items():
         before, after = spec.flipped(before_s[name]), spec.of(costs.fresh(values))
         if name in asked and not isclose(
             spec.time_s(costs), wanted_s[name], rel_tol=_NOTABLE, abs_tol=_NOTABLE * before_s[name]
@@ -94,9 +106,17 @@ def with_specs(model: Model, what_if: WhatIfs) -> tuple[Model, tuple[SpecChange,
             )
         if name in asked or not isclose(after, before, rel_tol=_NOTABLE):
             changes.append(SpecChange(name, spec.unit, before, after, name in asked))
-    return model.with_values({name: value for name, value in values.items() if value != was[name]}), tuple(
-        changes
-    )
+    return costs.fresh(values), tuple(changes)
+
+
+def _read_s(name: str, spec: Spec, given: str | float, before_s: float) -> float:
+    if spec.unit == "x" and str(given).strip().lower().endswith(("/s", "flops")):
+        raise InputError(
+            f"--what-if {name}: the trace does not show the present figure. "
+            "Give a factor such as 2x, or add a model of its device with -m."
+        )
+    example = _SCALED[name][0] * (spec.unit != "x")
+    return spec.flipped(read_value(name, given, spec.unit, example, spec.flipped(before_s) or _LEAST_S))
 
 
 def by_name(what_if: WhatIfs, known: Sequence[str] = NAMES) -> dict[str, str | float]:
@@ -118,13 +138,12 @@ def by_name(what_if: WhatIfs, known: Sequence[str] = NAMES) -> dict[str, str | f
     return asked
 
 
-def _solved(costs: Costs, name: str, wanted_s: float) -> Costs:
-    time_s, prefixes = SPECS[name].time_s, _SCALED[name][1]
+def _solved(costs: Costs, spec: Spec, prefixes: tuple[str, ...], wanted_s: float) -> Costs:
     # Most specs are in proportion to their costs.
-    scaled = _scaled(costs, prefixes, max(_LEAST_FACTOR, wanted_s / time_s(costs)))
-    if isclose(time_s(scaled), wanted_s, rel_tol=1e-6):
+    scaled = _scaled(costs, prefixes, max(_LEAST_FACTOR, wanted_s / (spec.time_s(costs) or _LEAST_S)))
+    if isclose(spec.time_s(scaled), wanted_s, rel_tol=1e-6):
         return scaled
-    factor = least(lambda by: time_s(_scaled(costs, prefixes, by)) >= wanted_s, _LEAST_FACTOR, 1e9)
+    factor = least(lambda by: spec.time_s(_scaled(costs, prefixes, by)) >= wanted_s, _LEAST_FACTOR, 1e9)
     return _scaled(costs, prefixes, factor)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from math import inf
 
 from perfmodel.model.model import Model
+from perfmodel.model.what_if import KERNEL_SPECS
 from perfmodel.programs.constants import Constant
-from perfmodel.programs.machine import KERNEL_SPECS
-from perfmodel.programs.script import STALL_S, Script
+from perfmodel.programs.lift import Lifted
+from perfmodel.timeline.analysis.columns import call_columns, command_columns
+from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S, delays
 from perfmodel.timeline.timeline import Timeline
 
 _NOTABLE = 0.1
@@ -27,28 +28,32 @@ _GUESSES = {
 
 
 def assumptions(
-    script: Script, constants: Sequence[Constant], asked: Collection[str], model: Model | None
+    lifted: Lifted, constants: Sequence[Constant], asked: Collection[str], model: Model | None
 ) -> Iterator[str]:
-    yield (
-        "The host's time between the calls that enqueue or wait is as traced, with allocations, builds and "
-        "the profiler's own cost. Every enqueue costs the same, as it does once all kernels are loaded."
-    )
-    if model:
-        yield (
-            "Launches and waits cost what the model gives for a loop of the trace's median kernel. Copies "
-            "of a known size take the model's time for pageable memory. Kernels take as long as traced."
-        )
+    is_known = any(call.known for call in lifted.calls())
+    if is_known:
+        yield "The trace was simulated from a pipeline, so the model prices all that it does, kernels too."
     else:
+        yield (
+            "The host's time between the calls that enqueue or wait is as traced, with allocations, builds "
+            "and the profiler's own cost. So is a first launch's compiling. Every enqueue costs the same."
+        )
+    if not model:
         yield "Kernels and copies take as long as traced, and the driver never holds the host back."
+    elif not is_known:
+        yield (
+            "Launches and waits cost what the model gives. Copies of a known size take the model's time for "
+            "pageable memory. Kernels take as long as traced."
+        )
     yield "Each queue runs in order, and waits for another only where the trace records that."
-    if len(script.hosts) > 1:
-        yield f"{len(script.hosts):,} threads or processes with their own queues do not affect each other."
+    if len(lifted.plans) > 1:
+        yield f"{len(lifted.plans):,} threads or processes with their own queues do not affect each other."
     for constant in constants:
         if constant.origin == "typical":
             yield f"The trace has too few samples of {constant.name}, so a typical value stands in."
         elif constant.origin == "shortest":
             yield "Almost every enqueue follows a wait, so one in a batch costs as much as the shortest did."
-    yield from (f"{_GUESSES[guess]} ({count:,})." for guess, count in script.guesses.items() if count)
+    yield from (f"{_GUESSES[guess]} ({count:,})." for guess, count in lifted.guesses.items())
     yield from (sentence for name, sentence in _WHAT_IFS.items() if name in asked)
     match [name for name in KERNEL_SPECS if name in asked]:
         case [only]:
@@ -64,9 +69,8 @@ def misfit(timeline: Timeline, span_s: float, measured_s: float, model: Model | 
     count, stalled_s = stalls(timeline)
     if error < 0 and stalled_s > (measured_s - span_s) / 2:
         cause = (
-            f"Commands that were held up for over {STALL_S * 1e3:g} ms, as when a kernel is loaded or "
-            f"compiled: {count:,}, for {stalled_s * 1e3:,.1f} ms. A replay leaves that out, so it stands for "
-            "a warm run."
+            f"Commands that were held up for over {LONGEST_LATENCY_S * 1e3:g} ms, and were not a kernel's "
+            f"first launch: {count:,}, for {stalled_s * 1e3:,.1f} ms. A replay leaves that out."
         )
     elif model:
         cause = "The model may be of another machine. Without -m, the trace's own costs are used."
@@ -77,12 +81,7 @@ def misfit(timeline: Timeline, span_s: float, measured_s: float, model: Model | 
 
 
 def stalls(timeline: Timeline) -> tuple[int, float]:
-    """The commands that began long after their call did although the device was idle, and the time lost."""
-    count, total_s, busy_until_s = 0, 0.0, -inf
-    for command in timeline.commands:
-        if command.call is not None and busy_until_s > -inf:
-            held_s = command.start_s - max(busy_until_s, timeline.calls[command.call].start_s)
-            if held_s > STALL_S:
-                count, total_s = count + 1, total_s + held_s
-        busy_until_s = max(busy_until_s, command.end_s)
-    return count, total_s
+    """The commands that left the device idle for long, and not for compiling, and the time lost."""
+    late_s, compiling = delays(call_columns(timeline.calls), command_columns(timeline.commands))
+    held_s = late_s[1:][(late_s[1:] > LONGEST_LATENCY_S) & ~compiling[1:]]
+    return len(held_s), float(held_s.sum())

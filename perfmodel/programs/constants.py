@@ -1,21 +1,21 @@
-"""The five constants of a replay, fitted on a trace's own stamps or taken from a model."""
+"""The five constants of a replay: fitted on a trace's own stamps, made into Costs, and read off any Costs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
+from operator import itemgetter
 from statistics import fmean, median
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from microbench.features import features_of
-from microbench.plan import Plan, Repeat, Wait
-from microbench.probes.kernels import spin
+from microbench.plan import Plan, Slot, TracedCall
 from perfmodel.model.costs import Costs
-from perfmodel.model.prices import price
-from perfmodel.model.terms import CONSTANTS
-from perfmodel.programs.script import STALL_S, Script, Step
-from perfmodel.simulate.priced import Enqueue, PricedLoop, Sync
+from perfmodel.model.prices.measured import COPY_FIXED, COPY_SCALE, EARLY_SHARE, enqueue_s
+from perfmodel.model.specs import SPECS, Spec
+from perfmodel.model.terms import CONSTANTS, KIB
+from perfmodel.programs.lift import Lifted
+from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S
 from perfmodel.timeline.timeline import Timeline
 
 Origin = Literal["fitted", "shortest", "typical", "model"]
@@ -27,17 +27,9 @@ _FINEST_S = 1e-6
 """Some profilers round to this, so that a median may be 0."""
 _ONE_IN = 50
 """A case that is rarer than this among the samples is an accident, such as a program's first launch."""
-
-
-class Constants(NamedTuple):
-    """Seconds: an enqueue call; from its return to an idle queue's start, which is negative if the command
-    starts first; between queued commands; from a command's end to a wait's return; a wait for nothing."""
-
-    enqueue: float
-    latency: float
-    gap: float
-    wake: float
-    wait_call: float
+_TINY_BYTES, _LARGE_BYTES = 4 * KIB, 256 * KIB
+_LEAST_S = 1e-9
+"""A what-if scales costs, so they must not all be 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,28 +42,68 @@ class Constant:
     samples: int = 0
 
 
-def values(constants: Sequence[Constant]) -> Constants:
-    return Constants(**{constant.name: constant.seconds for constant in constants})
+def constants_of(costs: Costs, fitted: Sequence[Constant] = ()) -> tuple[Constant, ...]:
+    """`fitted` are those that the costs were made from, if they are not a model's."""
+    call_s = enqueue_s(costs)
+    found = {
+        "enqueue": call_s,
+        "latency": costs["launch.latency"] - call_s * costs.values.get(EARLY_SHARE, 0),
+        "gap": costs["launch.gap"],
+        "wake": costs["sync.wake"],
+        "wait_call": costs["sync.nothing_queued"],
+    }
+    before = fitted or [Constant(name, 0, "model") for name in found]
+    return tuple(replace(constant, seconds=found[constant.name]) for constant in before)
 
 
-def fit_constants(timeline: Timeline, script: Script, until_s: float = inf) -> tuple[Constant, ...]:
+def own_costs(constants: Sequence[Constant], lifted: Lifted) -> tuple[Costs, dict[str, Spec]]:
+    """The costs of a trace's own machine, and its specs. Those that a trace cannot show are factors."""
+    enqueue, latency, gap, wake, wait_call = (constant.seconds for constant in constants)
+    enqueue = max(enqueue, _LEAST_S)
+    copies = [
+        (c.nbytes, c.seconds) for call in lifted.calls() for c in call.commands if c.direction and c.nbytes
+    ]
+    values = {
+        **dict.fromkeys(CONSTANTS, 0.0),
+        **dict.fromkeys(("compute.resident_groups", "compute.scale", "memory.scale"), 1.0),
+        "launch.enqueue": enqueue,
+        "launch.latency": max(0.0, latency),
+        **dict.fromkeys(("sync.call", "sync.nothing_queued"), wait_call),
+        "launch.gap": gap,
+        "sync.wake": max(wake, _LEAST_S),
+        EARLY_SHARE: min(1.0, max(0.0, -latency) / enqueue),
+        COPY_FIXED: min((seconds for nbytes, seconds in copies if nbytes <= _TINY_BYTES), default=0.0),
+    }
+    large = [copy for copy in copies if copy[0] >= _LARGE_BYTES]
+    byte_s = sum(seconds for _, seconds in large) / (sum(nbytes for nbytes, _ in large) or 1)
+    return Costs(values, {}, on_cpu=False, compute_units=1), SPECS | {
+        "transfer_bandwidth": Spec("B/s" if byte_s else "x", "", lambda c: c[COPY_SCALE] * (byte_s or 1)),
+        "memory_bandwidth": Spec("x", "", itemgetter("memory.scale")),
+        "compute_rate": Spec("x", "", itemgetter("compute.scale")),
+    }
+
+
+def fit_constants(timeline: Timeline, lifted: Lifted, until_s: float = inf) -> tuple[Constant, ...]:
     """Only calls and commands that ended by `until_s` are looked at."""
     seen = _Samples(timeline, until_s)
-    for steps in script.hosts:
-        seen.add(steps)
+    for plan in lifted.plans:
+        seen.add(plan)
     is_opencl = any(call.name.startswith("clEnqueue") for call in timeline.calls)
 
     def constant(name: str, samples: list[float], term: str, most_s: float = inf) -> Constant:
-        if len(samples) < _FEW or median(samples) < STALL_S:
-            samples = [sample for sample in samples if sample < STALL_S]
+        if len(samples) < _FEW or median(samples) < LONGEST_LATENCY_S:
+            samples = [sample for sample in samples if sample < LONGEST_LATENCY_S]
         if samples:
             return Constant(name, _mean(samples), "fitted", len(samples))
         typical = CONSTANTS[term]
-        return Constant(name, min(most_s, typical.on_cpu if is_opencl else typical.on_gpu), "typical")
+        return Constant(name, min(most_s, (typical.on_cpu if is_opencl else typical.on_gpu) or 0), "typical")
 
     # The first call after a wait may have to wake the driver, which belongs to the latency.
     enqueue = constant("enqueue", seen.further_calls, "launch.enqueue")
-    if len(seen.further_calls) * _ONE_IN < len(seen.first_calls) and min(seen.first_calls) < STALL_S:
+    if (
+        len(seen.further_calls) * _ONE_IN < len(seen.first_calls)
+        and min(seen.first_calls) < LONGEST_LATENCY_S
+    ):
         enqueue = Constant("enqueue", min(seen.first_calls), "shortest", len(seen.first_calls))
     starts = [(enqueue.seconds if call_s is None else call_s, *rest) for call_s, *rest in seen.starts]
     idle = [start_s for call_s, free_s, start_s in starts if free_s <= call_s]
@@ -108,17 +140,20 @@ class _Samples:
         self.wakes: list[float] = []
         self.idle_waits: list[float] = []
 
-    def add(self, steps: list[Step]) -> None:
+    def add(self, plan: Plan) -> None:
         free_s: dict[int, float] = {}
+        signalled_s: dict[Slot, float] = {}
         after_wait, done_s = True, -inf
-        for step in steps:
-            call = None if step.call is None else self.calls[step.call]
-            for job in step.jobs:
-                command, ready_s = self.commands[job.place], free_s.get(job.queue, -inf)
-                free_s[job.queue] = max(ready_s, command.end_s)
-                if command.end_s > self.until_s or job.after:
+        for step in (step for step in plan.commands if isinstance(step, TracedCall)):
+            call = None if step.place is None else self.calls[step.place]
+            for one in step.commands:
+                command, ready_s = self.commands[one.place], free_s.get(one.queue, -inf)
+                free_s[one.queue] = max(ready_s, command.end_s)
+                if one.signal:
+                    signalled_s[one.signal] = command.end_s
+                if command.end_s > self.until_s or one.after or one.kind == "allocation":
                     continue
-                if call and job is step.jobs[0]:
+                if call and one is step.commands[0]:
                     call_s = None if call.blocking else call.seconds
                     self.starts.append((call_s, ready_s - call.start_s, command.start_s - call.start_s))
                 elif ready_s > -inf:
@@ -126,35 +161,12 @@ class _Samples:
             if call is None or call.end_s > self.until_s:
                 continue
             if step.waits:
-                done_s = max((self.commands[place].end_s for place in step.awaited), default=done_s)
+                ends_s = (*map(free_s.__getitem__, step.queues), *map(signalled_s.__getitem__, step.events))
+                done_s = max(ends_s, default=done_s)
                 if done_s <= call.start_s and not step.enqueues:
                     self.idle_waits.append(call.seconds)
                 elif call.start_s < done_s <= self.until_s:
                     self.wakes.append(call.end_s - done_s)
-            elif step.jobs and not call.blocking:
+            elif step.commands and step.enqueues and not call.blocking:
                 (self.first_calls if after_wait else self.further_calls).append(call.seconds)
-            after_wait = bool(step.awaited) or (after_wait and not step.enqueues)
-
-
-def model_constants(costs: Costs, compute_units: int, script: Script) -> tuple[Constant, ...]:
-    """The model's costs for a loop of the script's median kernel, with as many launches between its waits.
-
-    What the model adds to a kernel's own time is left out, since the trace's durations already hold it.
-    """
-    durations = [job.seconds for job in script.jobs()]
-    waits = sum(bool(step.awaited) for step in script.steps())
-    spin_s = costs["latency.spin"]
-    kernel_s, burst = median(durations), max(1, len(durations) // max(1, waits))
-    turn = (Repeat(burst, (spin(round(kernel_s / spin_s)),)), Wait())
-    plan = Plan((Repeat(max(1, waits), turn),))
-    leaves = list(_leaves(PricedLoop(1, price(features_of(plan), costs))))
-    launch = next(leaf for leaf in leaves if isinstance(leaf, Enqueue))
-    wait = next(leaf for leaf in leaves if isinstance(leaf, Sync))
-    wake_s = max(wait.wake_s, wait.call_s - launch.latency_s - burst * kernel_s)
-    found = Constants(launch.host_s, launch.latency_s, launch.gap_s, wake_s, costs["sync.nothing_queued"])
-    return tuple(Constant(name, seconds, "model") for name, seconds in found._asdict().items())
-
-
-def _leaves(loop: PricedLoop) -> Iterator[object]:
-    for part in loop.body:
-        yield from _leaves(part) if isinstance(part, PricedLoop) else (part,)
+            after_wait = bool(step.queues or step.events) or (after_wait and not step.enqueues)

@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from perfmodel.programs.constants import Constant
     from perfmodel.workflows.replay import Replay
 
-_CAUSES = CAUSES | {"compute": "kernels running", "allocation": "allocating and freeing memory"}
+_CAUSES = CAUSES | {
+    "compute": "kernels running",
+    "allocation": "allocating and freeing memory",
+    "compilation": "building and loading kernels",
+}
 _MEANINGS = {
     "enqueue": "a call that enqueues",
     "latency": "from its return until an idle queue starts",

@@ -46,7 +46,7 @@ class Timed:
     end: float
 
 
-def unroll(commands: Sequence[Priced], queue_depth: int | None, limit: int) -> Iterator[Timed]:
+def unroll(commands: Iterable[Priced], queue_depth: int | None, limit: int | None) -> Iterator[Timed]:
     """The first `limit` commands in the order that the host issues them, with their times."""
     clocks = _Clocks(queue_depth)
     for command, indices in islice(_issued(commands, ()), limit):
@@ -64,7 +64,7 @@ def walk(commands: Sequence[Priced], queue_depth: int | None, breakdown: bool) -
     return _critical_path(last) if breakdown else Simulated(last[0], {}, {})
 
 
-def _issued(commands: Sequence[Priced], indices: tuple[int, ...]) -> Iterator[tuple[Leaf, tuple[int, ...]]]:
+def _issued(commands: Iterable[Priced], indices: tuple[int, ...]) -> Iterator[tuple[Leaf, tuple[int, ...]]]:
     for command in commands:
         if not isinstance(command, PricedLoop):
             yield command, indices

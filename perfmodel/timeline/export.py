@@ -8,18 +8,30 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from heapq import merge
 from itertools import count, islice
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
 
 from microbench.base.files import StrPath, write_atomic
+from microbench.features import PlannedFeatures, StepFeatures
 from perfmodel.timeline.timeline import Call, DeviceCommand, NamedRange, Timeline
 
 FORMAT = "perfmodel-trace"
-VERSION = 1
+VERSION = 2
+FEATURES = "perfmodel-features"
+"""The name of an event that holds one call's features. Like calls refer to it by its number."""
 
 _HOST, _DEVICE = 1, 2
 _MOST_LANES = 256
 _encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@cache
+def features_form() -> TypeAdapter[StepFeatures]:
+    return TypeAdapter(Annotated[PlannedFeatures, Field(discriminator="kind")])
 
 
 def write_trace(timeline: Timeline, path: StrPath) -> None:
@@ -81,6 +93,10 @@ def _events(timeline: Timeline) -> Iterator[str]:
     )
     yield _metadata("process_name", _HOST, 0, name="host")
     yield _metadata("process_name", _DEVICE, 0, name="device")
+    distinct = dict.fromkeys(call.features for call in timeline.calls if call.features)
+    known = {features: number for number, features in enumerate(distinct)}
+    for features, number in known.items():
+        yield _metadata(FEATURES, _HOST, 0, number=number, features=features_form().dump_python(features))
     threads, queues = _Lanes(_HOST, "thread", nesting=True), _Lanes(_DEVICE, "queue", nesting=False)
     enqueued: dict[int | None, list[int]] = defaultdict(list)
     for number, command in enumerate(timeline.commands):
@@ -93,7 +109,8 @@ def _events(timeline: Timeline) -> Iterator[str]:
             place = next(places)
             numbers = enqueued.pop(place, ())
             tid = threads.place(span.thread, start, end, alone=bool(numbers) and start == end)
-            yield _slice(span.name, "call", _HOST, tid, start, end, _call_arguments(span, place))
+            facts = _call_arguments(span, place, known[span.features] if span.features else None)
+            yield _slice(span.name, "call", _HOST, tid, start, end, facts)
             yield from (_arrow('"s"', number, _HOST, tid, min(start + 1, end)) for number in numbers)
         else:
             tid = threads.place(span.thread, start, end)
@@ -114,7 +131,7 @@ def _outer_first(span: NamedRange | Call) -> tuple[float, float]:
     return span.start_s, -span.end_s
 
 
-def _call_arguments(call: Call, place: int) -> dict[str, object]:
+def _call_arguments(call: Call, place: int, features: int | None) -> dict[str, object]:
     return {
         "kind": call.kind,
         "call": place,
@@ -124,6 +141,7 @@ def _call_arguments(call: Call, place: int) -> dict[str, object]:
         "status": call.status,
         "bytes": call.size_bytes,
         "awaits": call.awaits,
+        "features": features,
     }
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from microbench.features import StepFeatures
 
 Kind = Literal["launch", "copy", "map", "wait", "allocation", "build", "other"]
 CopyDirection = Literal["to_device", "to_host", "on_device"]
@@ -30,6 +33,8 @@ class Call(TimeSpan):
 
     `awaits` is the place in the Timeline's `calls` of an earlier call, and stands for all that was on that
     call's queue once it returned. A wait is then for that alone. Any other call makes `queue` wait for it.
+
+    A call that was simulated from a pipeline has the `features` from which any model can price it.
     """
 
     thread: int = 0
@@ -38,6 +43,7 @@ class Call(TimeSpan):
     status: int | None = None
     size_bytes: int | None = None
     awaits: int | None = None
+    features: StepFeatures | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,9 +95,9 @@ def diagnose(
 
 
 def _replayed_s(trace: StrPath, timeline: Timeline, model: Model, warn: Warnings) -> float:
-    from perfmodel.workflows.replay import replay_unchanged
+    from perfmodel.workflows.replay import replay_timeline
 
-    replayed = replay_unchanged(trace, timeline, model)
+    replayed = replay_timeline(trace, timeline, model, {})
     warn(*(warning for warning in replayed.warnings if warning not in timeline.notes))
     return replayed.seconds
 

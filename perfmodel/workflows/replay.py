@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 
 from microbench.base.errors import InputError, show
 from microbench.base.files import StrPath
+from microbench.features import features_of
+from microbench.plan import TracedCall
+from perfmodel.model.costs import Costs
 from perfmodel.model.model import Model
-from perfmodel.model.what_if import CHANGES, NAMES, SpecChange, WhatIfs, by_name
+from perfmodel.model.specs import SPECS
+from perfmodel.model.what_if import CHANGES, NAMES, SpecChange, WhatIfs, by_name, changed_costs
 from perfmodel.programs.caveats import assumptions, misfit
-from perfmodel.programs.changes import count_jobs, count_waits, with_fewer_waits, with_fused_launches
-from perfmodel.programs.constants import Constant, fit_constants
-from perfmodel.programs.machine import Setting, model_setting, own_setting
-from perfmodel.programs.script import Script, script_of
-from perfmodel.programs.simulation import Replayed, held_out
+from perfmodel.programs.constants import Constant, constants_of, fit_constants, own_costs
+from perfmodel.programs.edits import only_waits, with_fewer_waits, with_fused_launches
+from perfmodel.programs.lift import Lifted, lift
+from perfmodel.programs.window import replayed_timeline, timed_steps
+from perfmodel.timeline.analysis.columns import call_columns, command_columns
+from perfmodel.timeline.analysis.split import split_time
+from perfmodel.timeline.causes import IN_A_TRACE
 from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.readers import collector_paused, read_trace
 from perfmodel.timeline.timeline import Timeline
@@ -29,7 +35,7 @@ from perfmodel.workflows.predict import WhatIf
 @dataclass(frozen=True, slots=True)
 class Replay:
     """`seconds` covers the whole trace, and `device_span` its first command to its last. Each has its
-    `measured` twin. `breakdown` sums to `seconds`, with all kernel time under "compute".
+    `measured` twin. `breakdown` is a diagnosis's of the simulated timeline, with kernels under "compute".
 
     `held_out_error` is that of the span of the last three quarters of the commands, replayed unchanged with
     constants from the first quarter. It is None with a model, or for too short a trace.
@@ -69,75 +75,96 @@ def replay(
     "all". `perfetto` names a file for the simulated timeline.
     """
     asked = by_name(what_if or {}, (*NAMES, *CHANGES))
-    share = _share_of_waits(asked["waits"]) if "waits" in asked else None
-    most = _most_fused(asked["fuse"]) if "fuse" in asked else None
     if perfetto is not None:
         check_output(perfetto, [trace, None if isinstance(model, Model) else model])
     loaded = None if model is None else as_model(model)
-    with collector_paused():
-        return _replay(trace, read_trace(trace), loaded, asked, share, most, perfetto)
+    return replay_timeline(trace, read_trace(trace), loaded, asked, perfetto)
 
 
-def replay_unchanged(trace: StrPath, timeline: Timeline, model: Model) -> Replay:
-    """For a caller that has already read `trace`."""
-    with collector_paused():
-        return _replay(trace, timeline, model, {}, None, None, None)
-
-
-def _replay(
-    trace: StrPath,
-    timeline: Timeline,
-    model: Model | None,
-    asked: WhatIfs,
-    share: float | None,
-    most: int | None,
-    perfetto: StrPath | None,
+@collector_paused()
+def replay_timeline(
+    trace: StrPath, timeline: Timeline, model: Model | None, asked: WhatIfs, perfetto: StrPath | None = None
 ) -> Replay:
-    _check_replayable(trace, timeline)
-    script = script_of(timeline)
-    fitted = () if model else fit_constants(timeline, script)
+    """For a caller that has already read `trace`."""
+    if not (model and any(call.features for call in timeline.calls)):
+        _check_replayable(trace, timeline)
+    lifted = lift(timeline, use_features=model is not None)
+    edited, edits = _edited(lifted, asked)
+    fitted = () if model else fit_constants(timeline, lifted)
+    costs, specs = (model.table.fresh(), SPECS) if model else own_costs(fitted, lifted)
+    wanted = {name: value for name, value in asked.items() if name in NAMES}
+    changed, changes = changed_costs(costs, wanted, specs) if wanted else (costs, ())
+    check = None if model else held_out(timeline, lifted)
 
-    def setting(of: Script, specs: Mapping[str, str | float]) -> Setting:
-        return model_setting(model, of, specs) if model else own_setting(fitted, of, specs)
-
-    changed, changes = _changed(script, share, most)
-    chosen = setting(changed, {name: value for name, value in asked.items() if name in NAMES})
-    check = None if model else held_out(timeline, script)
-    measured_span_s = max(command.end_s for command in timeline.commands) - timeline.commands[0].start_s
-    replayed = Replayed(script, setting(script, {}).machine)
-    before, span_s = replayed.breakdown(), replayed.device_span()
-    warnings = [*timeline.notes, *(model.warnings if model else ())]
-    warnings += misfit(timeline, span_s, measured_span_s, model)
-    breakdown, what_if = before, None
+    simulated, breakdown = _simulated(trace, timeline, lifted, costs)
+    warnings, what_if = [*timeline.notes, *(model.warnings if model else ())], None
+    warnings += misfit(timeline, _span_s(simulated), _span_s(timeline), model)
     if asked:
-        del replayed
-        replayed = Replayed(changed, chosen.machine)
-        breakdown, span_s = replayed.breakdown(), replayed.device_span()
-        what_if = WhatIf((*chosen.specs, *changes), sum(before.values()), before)
-        warnings += _without_effect(changes)
+        what_if = WhatIf((*changes, *edits), simulated.end_s, breakdown)
+        del simulated
+        simulated, breakdown = _simulated(trace, timeline, edited, changed)
+        warnings += _without_effect(edits)
     if perfetto is not None:
-        write_trace(replayed.timeline(timeline), perfetto)
+        write_trace(simulated, perfetto)
     return Replay(
         Path(trace).name,
         timeline.source,
         model.fingerprint.device.name if model else None,
-        sum(breakdown.values()),
+        simulated.end_s,
         timeline.end_s,
-        span_s,
-        measured_span_s,
-        check.error if check else None,
+        _span_s(simulated),
+        _span_s(timeline),
+        abs(check[0] / check[1] - 1) if check else None,
         max(breakdown, key=breakdown.__getitem__),
         breakdown,
-        count_jobs(changed, "launch"),
-        count_jobs(changed, "copy"),
-        count_waits(changed),
-        chosen.constants,
+        _count(edited, "launch"),
+        _count(edited, "copy"),
+        _count(edited, "wait"),
+        constants_of(changed, fitted),
         what_if,
-        tuple(assumptions(script, chosen.constants, asked, model)),
+        tuple(assumptions(lifted, fitted, asked, model)),
         timeline.unmatched,
         timeline.bad_stamps,
         tuple(warnings),
     )
+
+
+def held_out(timeline: Timeline, lifted: Lifted, first: int | None = None) -> tuple[float, float] | None:
+    """The span from the command at `first` on, as predicted by a fit on what ended before, and as traced.
+
+    By default that is the first quarter of the commands. None if there is too little to tell by.
+    """
+    first = len(timeline.commands) // 4 if first is None else first
+    rest = replace(timeline, commands=timeline.commands[first:])
+    if not first or _span_s(rest) <= 0:
+        return None
+    costs, _ = own_costs(fit_constants(timeline, lifted, rest.commands[0].start_s), lifted)
+    start_s, end_s = inf, 0.0
+    for plan in lifted.plans:
+        for step, timed in timed_steps(features_of(plan), costs):
+            for command, one in zip(step.commands, timed, strict=False) if type(step) is TracedCall else ():
+                if command.place >= first:
+                    start_s, end_s = min(start_s, one.start), max(end_s, one.end)
+    return end_s - start_s, _span_s(rest)
+
+
+def _simulated(
+    trace: StrPath, timeline: Timeline, lifted: Lifted, costs: Costs
+) -> tuple[Timeline, dict[str, float]]:
+    try:
+        simulated = replayed_timeline(lifted.plans, costs, timeline)
+    except (ArithmeticError, LookupError, ValueError) as error:
+        if isinstance(error, InputError) or not any(call.known for call in lifted.calls()):
+            raise
+        raise InputError(f"{trace}: a call's features cannot be right. Export the trace again.") from error
+    split = split_time(call_columns(simulated.calls), command_columns(simulated.commands), simulated.end_s)
+    spent = split.between(0, simulated.end_s)
+    return simulated, {str(cause): spent[name] for cause, name in IN_A_TRACE.items()} | {"memory": 0.0}
+
+
+def _span_s(timeline: Timeline) -> float:
+    commands = timeline.commands
+    return max(command.end_s for command in commands) - commands[0].start_s if commands else 0.0
 
 
 def _check_replayable(trace: StrPath, timeline: Timeline) -> None:
@@ -153,17 +180,26 @@ def _check_replayable(trace: StrPath, timeline: Timeline) -> None:
         )
 
 
-def _changed(script: Script, share: float | None, most: int | None) -> tuple[Script, list[SpecChange]]:
+def _count(lifted: Lifted, kind: str) -> int:
+    if kind == "wait":
+        return sum(map(only_waits, lifted.calls()))
+    return sum(command.kind == kind for call in lifted.calls() for command in call.commands)
+
+
+def _edited(lifted: Lifted, asked: WhatIfs) -> tuple[Lifted, list[SpecChange]]:
     """Waits go first, since launches cannot be fused across one."""
-    changed, changes = script, []
-    if share is not None:
-        changed = with_fewer_waits(changed, share)
-        changes.append(SpecChange("waits", "count", count_waits(script), count_waits(changed), True))
-    if most is not None:
-        changed = with_fused_launches(changed, most)
-        launches = count_jobs(script, "launch"), count_jobs(changed, "launch")
-        changes.append(SpecChange("launches", "count", *launches, True))
-    return changed, changes
+    edited, edits = lifted, []
+    if "waits" in asked:
+        share = _share_of_waits(asked["waits"])
+        edited = replace(edited, plans=tuple(with_fewer_waits(plan, share) for plan in edited.plans))
+        edits.append(SpecChange("waits", "count", _count(lifted, "wait"), _count(edited, "wait"), True))
+    if "fuse" in asked:
+        most = _most_fused(asked["fuse"])
+        edited = replace(edited, plans=tuple(with_fused_launches(plan, most) for plan in edited.plans))
+        edits.append(
+            SpecChange("launches", "count", _count(lifted, "launch"), _count(edited, "launch"), True)
+        )
+    return edited, edits
 
 
 def _without_effect(changes: list[SpecChange]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`predict TRACE` and `--perfetto`, as a user runs them."""
 
 import sys
+from collections import Counter
 
 import pytest
 
@@ -28,7 +29,9 @@ def test_a_recorded_program_is_replayed_without_its_waits(device, tmp_path):
     assert (result["launches"], result["waits"], result["what_if"]["specs"][0]["before"]) == (50, 1, 50)
     assert result["seconds"] <= result["what_if"]["before"]
     timeline = read_trace(simulated)
-    assert (len(timeline.calls), timeline.end_s) == (51, pytest.approx(result["seconds"], abs=1e-8))
+    kinds = Counter(call.kind for call in timeline.calls)
+    assert (kinds["launch"], kinds["wait"], "build" in kinds) == (50, 1, True)
+    assert timeline.end_s == pytest.approx(result["seconds"], abs=1e-8)
 
 
 def test_the_page_says_what_changed_and_what_was_assumed(tmp_path):

@@ -20,6 +20,8 @@ READERS = {
     "model-v1.json": perfmodel.load_model,
     "config-v1.toml": load_pipeline,
     "recording-v1.jsonl": read_trace,
+    "export-v1.json": read_trace,
+    "export-v2.json": read_trace,
 }
 
 

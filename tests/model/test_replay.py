@@ -1,23 +1,37 @@
 """Replays, against made-up programs with planted overheads and times worked out by hand."""
 
 from dataclasses import replace
+from itertools import pairwise
+from random import Random
 
 import pytest
 
 import perfmodel
 from microbench.base.errors import InputError
-from perfmodel.programs.constants import Constants, fit_constants, values
-from perfmodel.programs.script import script_of
-from perfmodel.programs.simulation import Machine, Replayed, held_out
+from microbench.opencl.checks import check_plan
+from perfmodel.model.what_if import NAMES
+from perfmodel.programs.constants import Constant, fit_constants, own_costs
+from perfmodel.programs.lift import lift
+from perfmodel.programs.window import replayed_timeline
 from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.readers import read_trace
 from perfmodel.timeline.timeline import Call, DeviceCommand, Timeline
+from perfmodel.workflows.replay import held_out
 from tests.model.unmeasured import unmeasured_model
 from tests.timeline import profilers
 from tests.timeline.profilers import ENQUEUE, GAP, HOST, LATENCY, WAKE, WRITERS, loop, nsight_rows
 
 US = 1e-6
-PLANTED = Constants(ENQUEUE * US, LATENCY * US, GAP * US, WAKE * US, US)
+PLANTED = [
+    Constant(name, time * US, "fitted")
+    for name, time in {
+        "enqueue": ENQUEUE,
+        "latency": LATENCY,
+        "gap": GAP,
+        "wake": WAKE,
+        "wait_call": 1,
+    }.items()
+]
 
 
 @pytest.fixture
@@ -42,14 +56,19 @@ def made(calls, commands):
 
 
 def microseconds(timeline, constants=PLANTED):
-    return pytest.approx(sum(Replayed(script_of(timeline), Machine(constants)).breakdown().values()) / US)
+    lifted = lift(timeline)
+    return pytest.approx(
+        replayed_timeline(lifted.plans, own_costs(constants, lifted)[0], timeline).end_s / US
+    )
 
 
 @pytest.mark.parametrize("tool", WRITERS)
 def test_the_planted_constants_are_found_and_give_the_traces_own_times(tool, tmp_path):
     trace = WRITERS[tool](tmp_path / "trace", loop(40, wait_every=5))
     result = perfmodel.replay(trace, perfetto=tmp_path / "replayed.json")
-    assert [constant.seconds for constant in result.constants[:4]] == pytest.approx(PLANTED[:4])
+    assert [constant.seconds for constant in result.constants[:4]] == pytest.approx(
+        [c.seconds for c in PLANTED[:4]]
+    )
     assert result.seconds == pytest.approx(result.measured) == sum(result.breakdown.values())
     assert result.device_span == pytest.approx(result.measured_device_span)
     assert result.held_out_error == pytest.approx(0, abs=1e-9)
@@ -67,11 +86,11 @@ def test_the_held_out_prediction_sees_no_stamp_of_the_rest(tmp_path, monkeypatch
                         monkeypatch.setattr(profilers, name, 30)
 
         timeline = read_trace(profilers.kineto(tmp_path / "trace", ops()))
-        return held_out(timeline, script_of(timeline))
+        return held_out(timeline, lift(timeline))
 
-    steady, slowed = span(None), span(12)
-    assert slowed.predicted_s == pytest.approx(steady.measured_s)
-    assert slowed.measured_s > 2 * steady.measured_s
+    (_, steady_s), (predicted_s, slowed_s) = span(None), span(12)
+    assert predicted_s == pytest.approx(steady_s)
+    assert slowed_s > 2 * steady_s
 
 
 @pytest.mark.parametrize(("waits", "every", "kept"), [("none", 40, 1), ("0.25x", 8, 5), (1, 2, 20)])
@@ -110,7 +129,7 @@ def test_fused_launches_keep_their_kernels_time_and_lose_their_calls(replayed):
 @pytest.mark.parametrize(
     ("what_if", "planted", "kernel"),
     [
-        ({"launch_cost": "12us"}, {"ENQUEUE": 12, "GAP": 3}, (8, 20)),
+        ({"launch_cost": "12us"}, {"ENQUEUE": 12, "GAP": 3, "LATENCY": 9}, (8, 20)),
         ({"wait": "2x"}, {"LATENCY": 2 * LATENCY, "WAKE": 2 * WAKE}, (8, 20)),
         ({"host_speed": "0.5x"}, {"ENQUEUE": 2 * ENQUEUE, "WAKE": 2 * WAKE, "HOST": 2 * HOST}, (8, 20)),
         ({"memory_bandwidth": "4x"}, {}, (2, 5)),
@@ -197,8 +216,8 @@ def test_a_thread_that_waits_does_not_hold_up_one_that_enqueues():
 def test_a_command_may_start_before_its_call_returns():
     calls = [Call("launch", "launch", at, at + 10) for at in range(0, 100, 10)]
     timeline = made(calls, [DeviceCommand("k", "launch", 10 * n + 6, 10 * n + 8, 0, n) for n in range(10)])
-    constants = values(fit_constants(timeline, script_of(timeline)))
-    assert (constants.latency, microseconds(timeline, constants)) == (pytest.approx(-4 * US), 100)
+    constants = fit_constants(timeline, lift(timeline))
+    assert (constants[1].seconds, microseconds(timeline, constants)) == (pytest.approx(-4 * US), 100)
 
 
 @pytest.mark.parametrize(
@@ -225,3 +244,69 @@ def test_a_trace_without_calls_or_without_commands_is_refused(tmp_path):
         write_trace(timeline, tmp_path / "trace")
         with pytest.raises(InputError, match=words):
             perfmodel.replay(tmp_path / "trace")
+
+
+def test_a_lifted_plan_is_not_run(tmp_path):
+    (plan,) = lift(read_trace(profilers.kineto(tmp_path / "trace", loop(4)))).plans
+    with pytest.raises(InputError, match="steps from a trace"):
+        check_plan(plan)
+
+
+def starting_program(path, compiles_in_call):
+    """It builds for 50 ms, allocates for 2 and compiles for 30. It launches and waits 20 times."""
+    calls = [
+        Call("clBuildProgram", "build", 1000, 51_000),
+        Call("clCreateBuffer", "allocation", 51_500, 53_500),
+    ]
+    commands, at = [], 54_000
+    for turn in range(20):
+        calls += [Call("clSetKernelArg", "other", at + 10 * n, at + 10 * n + 6) for n in range(3)]
+        stall = 30_000 * (turn == 0)
+        returned, start = at + 34 + stall * compiles_in_call, at + 37 + stall
+        commands.append(DeviceCommand("k", "launch", start, start + 100, 0, len(calls)))
+        calls += [
+            Call("launch", "launch", at + 30, returned),
+            Call("clFinish", "wait", returned, start + 105),
+        ]
+        at = start + 105
+    write_trace(made([*calls, Call("clReleaseMemObject", "allocation", at + 100, at + 600)], commands), path)
+    return path
+
+
+@pytest.mark.parametrize("compiles_in_call", [False, True])
+def test_a_replay_and_a_diagnosis_give_each_cause_the_same_time(compiles_in_call, tmp_path):
+    trace = starting_program(tmp_path / "trace", compiles_in_call)
+    by_hand = {
+        "compilation": 50_000 + 30_007,
+        "allocation": 2500,
+        "launch": 20 * 18 + 19 * 7,
+        "sync": 20 * 5,
+        "host": 2100 + 20 * 12,
+    }
+    replay, diagnosis = perfmodel.replay(trace), perfmodel.diagnose(trace)
+    for cause, time in by_hand.items():
+        assert diagnosis.breakdown[cause] == pytest.approx(time * US)
+        assert replay.breakdown[cause] == pytest.approx(time * US, rel=1e-3)
+    assert replay.breakdown["compute"] == pytest.approx(diagnosis.breakdown["kernels"]) == 2000 * US
+    assert (replay.bound, replay.warnings) == ("compilation", ())
+
+
+def test_fusing_keeps_builds_allocations_and_compiling(tmp_path):
+    result = perfmodel.replay(
+        starting_program(tmp_path / "trace", False), what_if={"waits": "none", "fuse": 20}
+    )
+    assert result.launches == 1
+    assert result.breakdown["compilation"] == pytest.approx(80_000 * US, rel=1e-3)
+    assert result.breakdown["allocation"] == pytest.approx(2500 * US)
+    assert result.breakdown["launch"] == pytest.approx(18 * US)
+
+
+@pytest.mark.parametrize("kind", [None, "cpu", "gpu"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faster_spec_never_gives_a_longer_replay(kind, seed, replayed):
+    random, model = Random(seed), kind and unmeasured_model(kind)
+    ops = list(loop(24, random.choice([1, 3, 24]), (random.randint(1, 9), random.randint(1, 200))))
+    for spec in NAMES:
+        factors = sorted([1, *(2 ** random.uniform(-2, 3) for _ in range(3))], reverse=spec.endswith("cost"))
+        times = [replayed(ops, model, **{spec: f"{factor}x"}).seconds for factor in factors]
+        assert all(faster <= slower * (1 + 1e-9) for slower, faster in pairwise(times)), spec

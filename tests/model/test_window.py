@@ -31,7 +31,8 @@ def test_a_whole_call_has_every_launch_and_ends_when_predicted(name, schedule):
     for command in timeline.commands:
         call = timeline.calls[command.call]
         assert call.name == command.name
-        assert call.end_s <= command.start_s
+        assert call.start_s < command.start_s
+        assert call.end_s >= command.end_s if call.blocking else call.end_s <= command.start_s
     assert all(first.end_s <= second.start_s + 1e-12 for first, second in pairwise(timeline.calls))
 
 
@@ -57,6 +58,6 @@ def test_a_billion_launches_are_cut_at_the_last_call_that_is_known():
 
 
 def test_a_host_that_a_full_queue_holds_back_is_shown_waiting():
-    model = shipped_model().model_copy(update={"queue_depth": 4})
+    model = shipped_model().replaced(queue_depth=4)
     timeline, _ = timeline_of("harris", model=model)
     assert "the queue is full" in {call.name for call in timeline.calls if call.kind == "wait"}

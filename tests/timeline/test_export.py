@@ -67,6 +67,6 @@ def test_slices_on_a_track_nest_and_each_arrow_joins_a_call_to_its_command(tmp_p
 
 def test_a_newer_version_is_refused_by_name(tmp_path):
     write_trace(TIMELINE, path := tmp_path / "trace.json")
-    path.write_text(path.read_text().replace('"version":1', '"version":2'))
-    with pytest.raises(InputError, match="version 2"):
+    path.write_text(path.read_text().replace('"version":2', '"version":3'))
+    with pytest.raises(InputError, match="version 3"):
         read_trace(path)

@@ -17,9 +17,9 @@ from microbench.features import (
     WaitFeatures,
     features_of,
 )
-from microbench.plan import Plan
+from microbench.plan import HostTime, Plan, TracedCall
 from perfmodel.model.costs import Costs
-from perfmodel.model.prices import copy, host, launch
+from perfmodel.model.prices import copy, host, launch, measured
 from perfmodel.simulate.priced import Priced, PricedLoop, Simulated
 from perfmodel.simulate.simulator import simulate
 
@@ -34,6 +34,10 @@ def simulate_plan(plan: Plan, costs: Costs, *, breakdown: bool = True) -> Simula
 
 def _priced(features: Features, costs: Costs) -> Iterator[Priced]:
     match features:
+        case HostTime():
+            yield measured.price_host_time(features, costs)
+        case TracedCall():
+            yield from measured.price_call(features, costs)
         case LaunchFeatures():
             yield from launch.price_launch(features, costs)
         case CopyFeatures():

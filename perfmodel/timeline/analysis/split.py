@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, groups, reached
 from perfmodel.timeline.analysis.columns import Calls, Commands, Spans, runs_kernels
+from perfmodel.timeline.causes import IN_A_TRACE
 
-CAUSES = ("launch", "sync", "transfer", "kernels", "allocation", "compilation", "host")
+CAUSES = tuple(dict.fromkeys(IN_A_TRACE.values()))
 LAUNCH, SYNC, TRANSFER, KERNELS, ALLOCATION, COMPILATION, HOST = range(len(CAUSES))
 
 LONGEST_LATENCY_S = 1e-3
@@ -22,7 +23,7 @@ ASSUMED_LATENCY_S = 10e-6
 ROUND_TRIP_S = 10e-6
 """A blocking copy that the device does within this costs its round trip, not its bytes."""
 _UNUSUAL = 20
-_PART_OF_A_LAUNCH = re.compile(r"SetKernelArg|set_args|^clFlush$")
+PART_OF_A_LAUNCH = re.compile(r"SetKernelArg|set_args|^clFlush$")
 
 Intervals = tuple[Floats, Floats]
 
@@ -87,6 +88,12 @@ def split_time(calls: Calls, commands: Commands, end_s: float, *, warm: bool = F
     return Split(np.append(edges[changes], end_s), causes[changes], int(stalled.sum()))
 
 
+def delays(calls: Calls, commands: Commands) -> tuple[Floats, Mask]:
+    """How long each command left the device idle after its call began, and whether that was compiling."""
+    due = _due(calls, commands)
+    return commands.start - due, _stalled(commands, due)
+
+
 def _due(calls: Calls, commands: Commands) -> Floats:
     """From when each command could have run: its call had begun, and the whole device was idle."""
     called = commands.of_call(calls.start, np.nan)
@@ -119,7 +126,7 @@ def _host_layers(calls: Calls, own_end: Floats) -> Iterator[tuple[int, Intervals
     yield SYNC, _where(calls, calls.are("wait") | calls.blocking)
     copies = calls.are("copy", "map")
     yield TRANSFER, (calls.start[copies], own_end[copies])
-    prepares = np.array([bool(_PART_OF_A_LAUNCH.search(name)) for name in calls.names], bool)[calls.name]
+    prepares = np.array([bool(PART_OF_A_LAUNCH.search(name)) for name in calls.names], bool)[calls.name]
     launches = calls.are("launch") | prepares
     yield LAUNCH, (calls.start[launches], own_end[launches])
     yield ALLOCATION, _where(calls, calls.are("allocation"))

@@ -10,6 +10,7 @@ from operator import mul
 from sys import intern
 from typing import TypeVar
 
+from microbench.features import StepFeatures
 from perfmodel.timeline.timeline import (
     Call,
     CopyDirection,
@@ -45,6 +46,7 @@ class DraftCall(DraftSpan):
     status: int | None = None
     size_bytes: int | None = None
     awaits: Hashable = None
+    features: StepFeatures | None = None
 
 
 @dataclass(slots=True)
@@ -78,6 +80,8 @@ class Draft:
         self.origin: int | None = None
         self.expects_links = True
         """Whether the format records both the call and the command, so that a lone one is unmatched."""
+        self.in_order = False
+        """Whether spans that start together are listed in the order that they happened."""
 
     def add_range(self, name: str, start: int | None, end: int | None, thread: Hashable) -> None:
         self.ranges.append(DraftSpan(intern(name), start, end, self.threads[thread]))
@@ -125,7 +129,7 @@ class Draft:
             tuple(
                 Call(
                     *(c.name, c.kind, seconds(c.start), seconds(c.end), c.track, c.queue),
-                    *(c.blocking, c.status, c.size_bytes, _earlier(places.get(c.awaits), place)),
+                    *(c.blocking, c.status, c.size_bytes, _earlier(places.get(c.awaits), place), c.features),
                 )
                 for place, c in enumerate(_drained(calls))
             ),
@@ -166,7 +170,8 @@ class Draft:
             found = [s for s in found if low <= _start(s) <= (s.end or 0) <= high]
             self.bad_stamps += len(spans) - len(found)
             spans.clear()
-            found.sort(key=lambda span: -(span.end or 0))
+            if not self.in_order:
+                found.sort(key=lambda span: -(span.end or 0))
             found.sort(key=_start)
             return found
 

@@ -8,7 +8,10 @@ from dataclasses import replace
 from sys import intern
 from typing import get_args
 
-from perfmodel.timeline.export import FORMAT, VERSION
+from pydantic import ValidationError
+
+from microbench.features import StepFeatures
+from perfmodel.timeline.export import FEATURES, FORMAT, VERSION, features_form
 from perfmodel.timeline.readers.draft import Draft, DraftCall, DraftCommand, DraftSpan
 from perfmodel.timeline.readers.events import Event, arguments, count, counts, nanoseconds, text, times
 from perfmodel.timeline.timeline import CopyDirection, Kind, LaunchShape, Timeline
@@ -27,12 +30,15 @@ def recognises(event: Event) -> bool:
 
 def read(events: Iterable[Event]) -> Timeline:
     draft, header = Draft(""), {}
-    draft.expects_links, draft.origin = False, 0
+    draft.expects_links, draft.in_order, draft.origin = False, True, 0
+    known: dict[int | None, StepFeatures] = {}
     shapes: dict[LaunchShape | None, LaunchShape | None] = {}
     for event in events:
         name, args, category = intern(text(event.get("name"))), arguments(event), event.get("cat")
         if recognises(event):
             header = _checked(args)
+        elif name == FEATURES and event.get("ph") == "M":
+            known[count(args.get("number")) or 0] = _features(args)
         if event.get("ph") != "X":
             continue
         kind, size = _KINDS.get(text(args.get("kind")), "other"), count(args.get("bytes"))
@@ -44,9 +50,8 @@ def read(events: Iterable[Event]) -> Timeline:
         if category == "call":
             status = args["status"] if type(args.get("status")) is int else None
             blocking, awaits = args.get("blocking") is True, count(args.get("awaits"))
-            draft.calls.append(
-                DraftCall(name, *times(event), thread, kind, link, queue, blocking, status, size, awaits)
-            )
+            facts = status, size, awaits, known.get(count(args.get("features")))
+            draft.calls.append(DraftCall(name, *times(event), thread, kind, link, queue, blocking, *facts))
         elif category == "command":
             direction, shape = _DIRECTIONS.get(text(args.get("direction"))), _shape(args)
             shape = shapes.setdefault(shape, shape)
@@ -75,6 +80,16 @@ def _checked(header: Event) -> Event:
             "Upgrade perfmodel."
         )
     return header
+
+
+def _features(args: Event) -> StepFeatures:
+    try:
+        return features_form().validate_python(args.get("features"))
+    except ValidationError as error:
+        raise UnreadableError(
+            f"the features numbered {text(args.get('number'))} are damaged ({error.errors()[0]['msg']}). "
+            "Export the trace again."
+        ) from None
 
 
 def _shape(args: Event) -> LaunchShape | None:

@@ -1,0 +1,115 @@
+"""What-ifs about a traced program itself, as edits of its Plan: fewer waits, and fused launches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from math import floor
+from statistics import median
+from typing import TypeGuard
+
+from microbench.plan import Command, HostTime, Plan, Slot, TracedCall
+
+
+def only_waits(step: TracedCall) -> bool:
+    return step.waits and not step.enqueues and step.place is not None
+
+
+def with_fewer_waits(plan: Plan, share: float) -> Plan:
+    """Keeps `share` of the waits, evenly spread, as well as those that bring the host data, and the last."""
+    final = next((step for step in reversed(plan.commands) if _awaits(step)), None)
+    kept: list[Command] = []
+    seen, queues, events = 0, set[int](), list[Slot]()
+    for step in plan.commands:
+        if step is final and _awaits(step):
+            # A wait on one queue leaves the others' work to the last wait.
+            step = replace(
+                step, queues=tuple(sorted({*queues, *step.queues})), events=(*events, *step.events)
+            )
+        elif share < 1 and isinstance(step, TracedCall) and only_waits(step) and not step.brings_data:
+            seen += _awaits(step)
+            if not (_awaits(step) and floor(seen * share + 1e-9) > floor((seen - 1) * share + 1e-9)):
+                queues.update(step.queues)
+                events += step.events
+                continue
+        kept.append(step)
+    return Plan(tuple(kept))
+
+
+def with_fused_launches(plan: Plan, most: int) -> Plan:
+    """Up to `most` launches in a row on one queue become one, which is as long as they were together.
+
+    A launch that is gone takes the usual work before it along. Longer work on the host remains.
+    """
+    pairs = list(_with_work_before(plan))
+    gaps_s = [
+        sum(one.seconds for one in work)
+        for (_, step), (work, later) in pairwise(pairs)
+        if _is_launch(step) and _is_launch(later)
+    ]
+    usual_s = median(gaps_s) if gaps_s else 0.0
+    steps: list[Command] = []
+    run: list[TracedCall] = []
+    for work, step in pairs:
+        is_idle_wait = isinstance(step, TracedCall) and only_waits(step) and not _awaits(step)
+        if run and not is_idle_wait and not (len(run) < most and _may_follow(run[-1], step)):
+            steps.append(_as_one(run))
+            run = []
+        steps += _shortened(work, usual_s) if run and not is_idle_wait else work
+        if _is_launch(step):
+            run.append(step)
+        elif step:
+            steps.append(step)
+    return Plan(tuple(steps))
+
+
+def _awaits(step: Command | None) -> TypeGuard[TracedCall]:
+    return isinstance(step, TracedCall) and step.place is not None and bool(step.queues or step.events)
+
+
+def _with_work_before(plan: Plan) -> Iterator[tuple[list[HostTime], Command | None]]:
+    """Each step, and then None for the end."""
+    work: list[HostTime] = []
+    for step in (*plan.commands, None):
+        if isinstance(step, HostTime):
+            work.append(step)
+        else:
+            yield work, step
+            work = []
+
+
+def _is_launch(step: Command | None) -> TypeGuard[TracedCall]:
+    enqueues = isinstance(step, TracedCall) and step.enqueues and not step.waits and step.commands
+    return bool(enqueues and len(enqueues) == 1 and enqueues[0].kind == "launch")
+
+
+def _may_follow(last: TracedCall, step: Command | None) -> bool:
+    before = last.commands[0]
+    return (
+        _is_launch(step)
+        and step.commands[0].queue == before.queue
+        and not (step.commands[0].after or before.signal)
+    )
+
+
+def _shortened(work: list[HostTime], by_s: float) -> Iterator[HostTime]:
+    for one in work:
+        saved_s = min(by_s, one.seconds) if one.cause in ("host", "launch") else 0
+        by_s -= saved_s
+        if saved_s < one.seconds:
+            yield replace(one, seconds=one.seconds - saved_s)
+
+
+def _as_one(run: list[TracedCall]) -> TracedCall:
+    if len(run) == 1:
+        return run[0]
+    kernels = [step.commands[0] for step in run]
+    kernel = replace(
+        kernels[-1],
+        name=f"{kernels[0].name} and {len(run) - 1} more",
+        seconds=sum(one.seconds for one in kernels),
+        after=kernels[0].after,
+        delay_s=sum(one.delay_s for one in kernels),
+    )
+    return TracedCall(run[0].place, (kernel,), enqueues=True, stall_s=sum(step.stall_s for step in run))
