@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import exp, log
 
 import numpy as np
@@ -25,7 +25,7 @@ SENTINELS_PER_FAMILY = 5
 POOR_FIT = 0.15
 
 
-def pose(sweep: Sweep, fixed: Mapping[str, float] = {}) -> Problem:
+def pose(sweep: Sweep) -> Problem:
     device = sweep.fingerprint.device
     held = {} if device.unified_memory else held_from_bytes(sweep.probes)
     usable = (probe for probe in sweep.probes if not may_block(probe, held))
@@ -35,7 +35,7 @@ def pose(sweep: Sweep, fixed: Mapping[str, float] = {}) -> Problem:
     probes, features = zip(*pairs, strict=True)
     assumed = assumed_costs(device, _knots(probes))
     assumed.queue_depth, assumed.held_from_bytes = queue_depth(sweep.probes), held
-    return Problem(probes, features, assumed, device.unified_memory, fixed)
+    return Problem(probes, features, assumed, device.unified_memory)
 
 
 def fit_model(sweep: Sweep) -> Model:

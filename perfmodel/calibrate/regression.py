@@ -17,6 +17,7 @@ from operator import mul
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import stdtrit
+from threadpoolctl import threadpool_limits
 
 from microbench.features import Features
 from microbench.samples.records import ProbeSamples
@@ -68,6 +69,7 @@ class Problem:
         fixed: Mapping[str, float] = {},
     ) -> None:
         self.probes, self.features, self.assumed, self.fixed = probes, features, assumed, fixed
+        self.unified = unified
         self.measured = np.log([probe.median_s for probe in probes])
         self.columns = {name: column for column, name in enumerate(assumed.values)}
         self.scale = np.array(list(assumed.values.values()))
@@ -154,12 +156,14 @@ def _host_path(commands: Sequence[Priced], turns: int = 1) -> list[int]:
 def solve(problem: Problem) -> Solution:
     unknowns, converged = np.zeros(len(problem.scale)), False
     times_s, found = problem.simulate(unknowns)
-    for _ in range(MOST_ROUNDS):
-        unknowns, converged = _optimum(problem, unknowns)
-        times_s, found = problem.simulate(unknowns)
-        if not found:
-            break
-    spreads = dict(zip(problem.columns, _spreads(problem, unknowns).tolist(), strict=True))
+    # On matrices this small, BLAS's threads only wait for each other: twenty times as long on a busy machine.
+    with threadpool_limits(1):
+        for _ in range(MOST_ROUNDS):
+            unknowns, converged = _optimum(problem, unknowns)
+            times_s, found = problem.simulate(unknowns)
+            if not found:
+                break
+        spreads = dict(zip(problem.columns, _spreads(problem, unknowns).tolist(), strict=True))
     return Solution(problem.costs(unknowns), spreads, problem.users, times_s, converged and not found)
 
 

@@ -53,8 +53,8 @@ class Traced(float):
     def __truediv__(self, other: float) -> float:
         return self.tape.node(POWER, self, other, -1) if isinstance(other, Traced) else self * (1 / other)
 
-    def __rtruediv__(self, other: float) -> Traced:
-        return self.tape.node(POWER, other, self, -1)
+    def __rtruediv__(self, other: float) -> float:
+        return other and self.tape.node(POWER, other, self, -1)
 
     def __pow__(self, other: float) -> Traced:  # type: ignore[override]
         return self.tape.node(POWER, 1, self, other)

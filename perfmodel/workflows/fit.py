@@ -48,13 +48,14 @@ def fit(
 
 def fit_and_save(sweep: Sweep, output: StrPath | None, warn: Warnings) -> Model:
     # These take a second to import, which a refusal need not wait for.
-    from perfmodel.calibrate.factors import analyse, unfitted_model
     from perfmodel.calibrate.fit import fit_model
 
     ordinary = tuple(probe for probe in sweep.probes if probe.family != "factors")
     if len(ordinary) == len(sweep.probes):
-        model = fit_model(sweep)
-    elif ordinary:
+        return _finish(fit_model(sweep), output, warn)
+    from perfmodel.calibrate.factors import analyse, unfitted_model
+
+    if ordinary:
         model = fit_model(replace(sweep, probes=ordinary)).model_copy(update={"findings": analyse(sweep)})
     else:
         model = unfitted_model(sweep, analyse(sweep))
