@@ -8,7 +8,7 @@ from functools import partial
 from perfmodel.simulate.closed_form.machine import solve
 from perfmodel.simulate.closed_form.program import ClockProgram
 from perfmodel.simulate.closed_form.ticks import CountingTicks, Ticks
-from perfmodel.simulate.priced import Priced, PricedLoop, Simulated, check_depth, leaves
+from perfmodel.simulate.priced import Priced, PricedLoop, Simulated, check_depth
 from perfmodel.simulate.walk import Timed, unroll, walk
 
 __all__ = ["Simulated", "Timed", "simulate", "slopes", "unroll"]
@@ -29,9 +29,9 @@ def simulate(commands: Sequence[Priced], queue_depth: int | None, *, breakdown: 
 def slopes(commands: Sequence[Priced], queue_depth: int | None) -> list[int]:
     """How often the critical path takes each time, in the order of `leaves` and then of `times_of`.
 
-    The end is the sum of these counts times the times, so they are its exact slopes. No leaf may be
-    listed twice.
+    The end is the sum of these counts times the times, so they are its exact slopes. An object that
+    is listed twice has all its counts at its last place.
     """
     check_depth(queue_depth)
-    program = ClockProgram(commands, lambda _, bound_s: CountingTicks(list(leaves(commands)), bound_s))
+    program = ClockProgram(commands, lambda _, bound_s: CountingTicks(commands, bound_s))
     return program.ticks.counts(solve(program, queue_depth))

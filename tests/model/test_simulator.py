@@ -1,6 +1,7 @@
 """The simulator against cases worked by hand, and against the recurrence unrolled."""
 
 import random
+import tracemalloc
 from collections import Counter
 from dataclasses import replace
 from math import inf, nan
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from microbench.base.errors import InputError
 from microbench.plan import Affine, Ring
 from perfmodel.simulate.priced import WAIT_LABEL, Enqueue, HostWork, PricedLoop, Sync
-from perfmodel.simulate.simulator import simulate, unroll
+from perfmodel.simulate.simulator import simulate, slopes, unroll
 from perfmodel.timeline.causes import CAUSES
 
 HUGE = 10**12
@@ -92,10 +93,10 @@ def total(flat, depth, stretched=None):
     return max((row[3] for row in recurrence(flat, depth, stretched)), default=0.0)
 
 
-def random_commands(rng, budget, levels):
+def random_commands(rng, budget, levels, most_pages):
     """About `budget` issued commands. Costs are round (ties), nearly equal (slow drift) or far apart."""
     style = rng.choice(["round", "near", "spread"])
-    pages = [rng.randint(1, 8) for _ in range(3)]
+    pages = [rng.randint(1, most_pages) for _ in range(3)]
     orderly = rng.random() < 0.6
     queues = rng.randint(1, 3)
     sync_share = rng.choice([0, 0.05, 0.2])
@@ -149,8 +150,9 @@ def random_commands(rng, budget, levels):
     return list(body(budget, ()))
 
 
-def programs(budget, levels):
-    return st.integers(0, 2**32).map(lambda seed: random_commands(random.Random(seed), budget, levels))
+def programs(budget, levels, most_pages=8):
+    seeds = st.integers(0, 2**32).map(random.Random)
+    return seeds.map(lambda rng: random_commands(rng, budget, levels, most_pages))
 
 
 DEPTHS = st.sampled_from([1, 2, 3, 5, 16, 70, 256])
@@ -186,8 +188,14 @@ def test_deep_nests_equal_the_unrolled_recurrence(commands, depth):
     assert_follows_the_recurrence(commands, depth)
 
 
+@seeded(100)
+@given(programs(3000, 3, most_pages=100), st.none() | DEPTHS)
+def test_long_rings_equal_the_unrolled_recurrence(commands, depth):
+    assert_follows_the_recurrence(commands, depth)
+
+
 @seeded(150)
-@given(programs(600, 4), st.sampled_from([None, None, 5]))
+@given(programs(600, 4) | programs(300, 2, most_pages=40), st.sampled_from([None, None, 5]))
 def test_every_slot_ends_with_the_right_event(commands, depth):
     # A slot is seldom on the critical path, so a long reader on a queue of its own puts each one there.
     flat = list(flatten(commands))
@@ -232,6 +240,106 @@ def test_a_huge_loop_equals_the_same_loop_in_two_levels(commands, depth):
     whole = simulate([PricedLoop(HUGE, body)], depth)
     split = simulate([PricedLoop(10**6, (PricedLoop(10**6 - 7, body), PricedLoop(7, body)))], depth)
     assert split == whole
+
+
+def retimed(commands, change):
+    """The commands with `change` applied to each time in turn, in the order in which `slopes` lists them."""
+
+    def one(c):
+        if isinstance(c, PricedLoop):
+            return PricedLoop(c.count, retimed(c.body, change))
+        if isinstance(c, Sync):
+            return replace(c, call_s=change(c.call_s), wake_s=change(c.wake_s))
+        if isinstance(c, HostWork):
+            return replace(c, seconds=change(c.seconds))
+        times = {name: change(getattr(c, name)) for name in ("host_s", "latency_s", "gap_s")}
+        return replace(c, **times, parts=tuple((cause, change(seconds)) for cause, seconds in c.parts))
+
+    return tuple(map(one, commands))
+
+
+def listed_times(commands):
+    found = []
+    retimed(commands, found.append)
+    return found
+
+
+def end_with(commands, times, depth):
+    remaining = iter(times)
+    return total(flatten(retimed(commands, lambda _: next(remaining))), depth)
+
+
+@seeded(150)
+@given(programs(1000, 3) | programs(1000, 3, most_pages=100), st.none() | DEPTHS)
+def test_slopes_times_costs_sum_to_the_end(commands, depth):
+    pairs = zip(slopes(commands, depth), listed_times(commands), strict=True)
+    assert sum(count * seconds for count, seconds in pairs) == close(total(flatten(commands), depth))
+
+
+@seeded(60)
+@given(programs(80, 2), st.none() | DEPTHS, st.integers(0, 2**32))
+def test_slopes_lie_between_the_differences_on_either_side(commands, depth, seed):
+    # The end is convex in each time, so the two differences are equal away from a tie. With times that are
+    # whole numbers and a step of a power of two, they are also exact.
+    rng, step = random.Random(seed), 2.0**-12
+    most = rng.choice([3, 10**6])
+    commands = retimed(commands, lambda _: float(rng.randint(0, most)))
+    times = listed_times(commands)
+    end = end_with(commands, times, depth)
+    for n, count in enumerate(slopes(commands, depth)):
+        less, more = (
+            end_with(commands, [*times[:n], times[n] + by, *times[n + 1 :]], depth) for by in (-step, step)
+        )
+        assert (end - less) / step <= count <= (more - end) / step
+
+
+def test_slopes_count_every_turn_of_nested_loops():
+    unused = PricedLoop(0, (kernel(1),))
+    loops = PricedLoop(HUGE, (PricedLoop(HUGE, (kernel(10, latency_s=2, gap_s=1),)), wait(wake_s=3)))
+    launch, sync = [HUGE, HUGE, HUGE * (HUGE - 1), HUGE**2], [0, HUGE]
+    assert slopes([unused, loops], None) == [0, 0, 0, 0, *launch, *sync]
+
+
+def streamed(name, pages, tiles):
+    """Each tile is uploaded, computed and downloaded, on three queues. For use inside one other loop."""
+    filled, used, drained = (slot(f"{name} {event} ", pages, steps=(0, 1)) for event in "fud")
+    body = (
+        kernel(5, label="up", queue=1, engine=1, after=(used,), signal=filled),
+        kernel(7, after=(filled, drained), signal=used),
+        kernel(4, label="down", queue=2, engine=2, after=(used,), signal=drained),
+    )
+    return PricedLoop(tiles, body), wait(0, 1, 2)
+
+
+def peak_bytes(commands, depth):
+    tracemalloc.start()
+    try:
+        seconds = simulate(commands, depth).seconds
+        return tracemalloc.get_traced_memory()[1], seconds
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("depth", [None, 16])
+@pytest.mark.parametrize("iterations", [1, 1000])
+def test_memory_is_linear_in_the_loops_that_have_pages(iterations, depth):
+    def peak(stages):
+        body = tuple(command for n in range(stages) for command in streamed(f"s{n}", 2, 64))
+        nbytes, seconds = peak_bytes([PricedLoop(iterations, body)], depth)
+        assert seconds == iterations * stages * (1 + 5 + 7 * 64 + 4)
+        return nbytes
+
+    assert peak(80) < 6 * peak(20)
+
+
+@pytest.mark.parametrize("pages", [512, 509])
+def test_memory_is_linear_in_the_pages(pages):
+    # Every state that is compared is also kept, so this bounds the time as well.
+    (few, _), (many, seconds) = (
+        peak_bytes([PricedLoop(1, streamed("k", n, HUGE))], None) for n in (pages // 8, pages)
+    )
+    assert seconds == 1 + 5 + 7 * HUGE + 4
+    assert many < 12 * few
 
 
 def test_nothing_takes_no_time():

@@ -31,7 +31,7 @@ def solve(program: ClockProgram[Layout], queue_depth: int | None) -> int:
 
 
 class _Machine:
-    """With a `depth`, the ends of the last `depth` commands follow the program's own clocks in the list."""
+    """With a `depth`, the ends of the last `depth` commands follow the other clocks in each list."""
 
     def __init__(self, program: ClockProgram[Layout], lead: int = 0, depth: int = 0) -> None:
         self._program = program
@@ -74,12 +74,14 @@ class _Machine:
                 for queue in op.queues:
                     if (woken := clocks[queue] + op.wake) > host:
                         host = woken
-            elif isinstance(op, Repeated):
-                clocks[HOST] = host
-                clocks = self._loop(op, clocks)
-                host = clocks[HOST]
             else:
-                clocks[: self._program.size] = op.reorder(clocks)
+                clocks[HOST] = host
+                in_flight = len(clocks) - depth
+                own = self._loop(op, [clocks[source] for source in op.sources] + clocks[in_flight:])
+                for target, clock in zip(op.targets, own, strict=False):
+                    clocks[target] = clock
+                clocks[in_flight:] = own[len(own) - depth :]
+                host = clocks[HOST]
         clocks[HOST] = host
         return clocks
 
@@ -115,13 +117,15 @@ class _Machine:
     def _passes(self, loop: Repeated, clocks: Clocks, count: int) -> Clocks:
         for _ in range(count):
             clocks = self._run(loop.body, clocks)
+            if loop.rename:
+                clocks[: len(loop.sources)] = loop.rename(clocks)
         return clocks
 
     def _tidy(self, loop: Repeated, clocks: Clocks) -> Clocks:
         """Forget what can no longer matter, so that states which act alike are equal."""
         if not (self._depth or loop.waits):
             return clocks
-        size = self._program.size
+        size = len(loop.sources)
         del clocks[size : len(clocks) - self._depth]
         # While a queue fills, its remembered ends would cross the floor one by one, each ending a stretch.
         raised = len(clocks) if loop.waits else size

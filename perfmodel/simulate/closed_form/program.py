@@ -26,6 +26,8 @@ from perfmodel.simulate.priced import (
 from perfmodel.timeline.causes import Cause
 
 HOST = 0
+_CLOCKS_PER_COMMAND = 8
+"""Renaming and comparing so many clocks takes about as long as running one command."""
 Layout = TypeVar("Layout", bound=Ticks)
 
 Issue = tuple[int, int, int, int, tuple[int, ...], tuple[int, ...]]
@@ -42,23 +44,25 @@ class Block:
     queues: Sequence[int] = ()
 
 
-@dataclass(slots=True)
-class Rename:
-    """Slots swap clocks, so that one body serves every iteration of a loop whose pages rotate."""
-
-    reorder: Callable[[list[int]], Sequence[int]]
-
-
 @dataclass(slots=True, eq=False)
 class Repeated:
+    """A loop has a list of clocks of its own, without the slots that it does not use.
+
+    They come from the places `sources` of the list around it, and go back to `targets`. After each pass
+    `rename` swaps the slots' clocks, so that one body serves every pass of a loop whose pages rotate.
+    """
+
     count: int
     body: list[ClockOp]
     enqueues: int
     """In one pass of the body."""
     waits: bool
+    sources: list[int]
+    targets: list[int]
+    rename: Callable[[list[int]], Sequence[int]] | None
 
 
-ClockOp = Issue | Block | Rename | Repeated
+ClockOp = Issue | Block | Repeated
 
 
 @dataclass(slots=True)
@@ -69,6 +73,7 @@ class _Summary:
     bound_s: float = 0.0
     waits: bool = False
     slots: dict[int, Slot] = field(default_factory=dict)
+    places: dict[str, int] | None = None
 
 
 class ClockProgram(Generic[Layout]):
@@ -89,16 +94,18 @@ class ClockProgram(Generic[Layout]):
         queues = sorted(set[int]().union(*self._queues_of_engine.values()))
         # An engine that serves one queue is never busy later than that queue, and needs no clock.
         engines = [engine for engine, served in self._queues_of_engine.items() if len(served) > 1]
-        names = dict.fromkeys(name for slot in whole.slots.values() for name in slot.items)
         self.queues = {queue: n for n, queue in enumerate(queues, 1)}
         self._engines: dict[int, tuple[int, ...]] = {
             engine: (n,) for n, engine in enumerate(engines, 1 + len(queues))
         }
-        self._slots = {name: n for n, name in enumerate(names, 1 + len(queues) + len(engines))}
-        self.size = 1 + len(queues) + len(engines) + len(names)
+        self._first_slot = 1 + len(queues) + len(engines)
+        self._slots = self._places(whole)
+        """Of the innermost Repeated that is being translated."""
+        self.size = self._first_slot + len(self._slots)
 
         self.reach = 0
         """A clock that is this far behind the host's can hold nothing up."""
+        self._enqueue_ticks: dict[int, tuple[int, int, int]] = {}
         self._loops: dict[tuple[int, ...], list[ClockOp]] = {}
         self.ops = self._translate(commands, ())
 
@@ -137,6 +144,12 @@ class ClockProgram(Generic[Layout]):
                 self._labels.setdefault(command.label, command.cause)
         return summary
 
+    def _places(self, summary: _Summary) -> dict[str, int]:
+        if summary.places is None:
+            names = dict.fromkeys(name for slot in summary.slots.values() for name in slot.items)
+            summary.places = {name: n for n, name in enumerate(names, self._first_slot)}
+        return summary.places
+
     def _translate(self, commands: Sequence[Priced], indices: Indices) -> list[ClockOp]:
         ops: list[ClockOp] = []
         for command in commands:
@@ -153,20 +166,21 @@ class ClockProgram(Generic[Layout]):
         return ops
 
     def _issue(self, command: Enqueue, indices: Indices) -> Issue:
-        host, latency, gap, *parts = self.ticks.costs(command)
-        self.reach = max(self.reach, gap - latency - host)
-        duration = sum(parts)
+        if (ticks := self._enqueue_ticks.get(id(command))) is None:
+            host, latency, gap, *parts = self.ticks.costs(command)
+            self.reach = max(self.reach, gap - latency - host)
+            ticks = self._enqueue_ticks[id(command)] = host, sum(parts, latency), sum(parts, gap)
         reads = writes = self._engines.get(command.engine, ())
         for slot in command.after:
             reads += (self._slots[slot_name(slot, indices)],)
         if command.signal is not None:
             writes += (self._slots[slot_name(command.signal, indices)],)
-        return host, latency + duration, gap + duration, self.queues[command.queue], reads, writes
+        return *ticks, self.queues[command.queue], reads, writes
 
     def _loop(self, loop: PricedLoop, indices: Indices) -> list[ClockOp]:
         slots = self._summaries[id(loop.body)].slots.values()
         positions = [rotation.position(slot, indices) for slot in slots] if any(indices) else []
-        key = (id(loop.body), loop.count, len(indices), *positions)
+        key = (id(loop.body), id(self._slots), loop.count, len(indices), *positions)
         if key not in self._loops:
             regular = rotation.regular_range(slots, indices, loop.count)
             self._loops[key] = [
@@ -177,29 +191,31 @@ class ClockProgram(Generic[Layout]):
         return self._loops[key]
 
     def _regular(self, loop: PricedLoop, indices: Indices, first: int, count: int) -> list[ClockOp]:
-        if count < 2:
-            return self._unrolled(loop, indices, range(first, first + count))
         summary = self._summaries[id(loop.body)]
-        slots = summary.slots.values()
-        successors = rotation.renaming(slots, indices)
-        if successors is not None:
-            body = self._translate(loop.body, (*indices, first)) + self._rename(successors)
-            undo = self._rename(rotation.undoing(successors, count))
-            return [Repeated(count, body, summary.enqueues, summary.waits), *undo]
-        period = rotation.period(slots, indices)
-        rest = self._unrolled(loop, indices, range(first, first + count % period))
-        if count < period:
-            return rest
-        body = self._unrolled(loop, indices, range(first, first + period))
-        return [Repeated(count // period, body, period * summary.enqueues, summary.waits), *rest]
+        slots, inner, outer = summary.slots.values(), self._places(summary), self._slots
+        # A pass takes enough turns of the loop to outweigh the handling of its clocks.
+        turns = 1 + len(inner) // (_CLOCKS_PER_COMMAND * (summary.enqueues or 1))
+        if (successors := rotation.renaming(slots, indices, turns)) is None:
+            turns, successors = rotation.period(slots, indices), {}
+        passes, rest = divmod(count, turns)
+        if passes < 2:
+            return self._unrolled(loop, indices, range(first, first + count))
+        self._slots = inner
+        body = self._unrolled(loop, indices, range(first, first + turns))
+        self._slots = outer
+
+        def order(places: dict[str, int], renamed: dict[str, str] | None) -> list[int]:
+            names = map(renamed.get, inner, inner) if renamed else inner
+            return [*range(self._first_slot), *(places[name] for name in names)]
+
+        targets = order(outer, successors and rotation.renaming(slots, indices, passes * turns))
+        rename = itemgetter(*order(inner, successors)) if successors else None
+        return [
+            Repeated(
+                passes, body, turns * summary.enqueues, summary.waits, order(outer, {}), targets, rename
+            ),
+            *self._unrolled(loop, indices, range(first + count - rest, first + count)),
+        ]
 
     def _unrolled(self, loop: PricedLoop, indices: Indices, iterations: range) -> list[ClockOp]:
         return [op for index in iterations for op in self._translate(loop.body, (*indices, index))]
-
-    def _rename(self, sources: dict[str, str]) -> list[ClockOp]:
-        if not sources:
-            return []
-        order = list(range(self.size))
-        for name, source in sources.items():
-            order[self._slots[name]] = self._slots[source]
-        return [Rename(itemgetter(*order))]

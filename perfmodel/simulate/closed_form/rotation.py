@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from math import gcd, lcm
 
 from microbench.plan import Slot
@@ -32,27 +32,16 @@ def regular_range(slots: Collection[Slot], indices: Indices, count: int) -> rang
     return range(first, max(first, stop))
 
 
-def renaming(slots: Collection[Slot], indices: Indices) -> dict[str, str] | None:
-    """The names that change in a regular iteration, each with its successor; None if the slots disagree."""
+def renaming(slots: Collection[Slot], indices: Indices, turns: int) -> dict[str, str] | None:
+    """What each name has become after `turns` regular iterations; None if the slots disagree."""
     successors: dict[str, str] = {}
     for items, lead, step in {(slot.items, slot.lead, _step(slot, indices)) for slot in slots}:
         names = items[lead:] if step else items
-        for name, successor in zip(names, _turned(names, step), strict=True):
+        by = step * turns % (len(names) or 1)
+        for name, successor in zip(names, names[by:] + names[:by], strict=True):
             if successors.setdefault(name, successor) != successor:
                 return None
     return {name: successor for name, successor in successors.items() if name != successor}
-
-
-def undoing(successors: dict[str, str], count: int) -> dict[str, str]:
-    """The renaming that reverses `count` applications of `successors`."""
-    undone: dict[str, str] = {}
-    for name in successors:
-        if name not in undone:
-            cycle = [name]
-            while successors[cycle[-1]] != name:
-                cycle.append(successors[cycle[-1]])
-            undone.update(zip(cycle, _turned(cycle, -count), strict=True))
-    return {name: earlier for name, earlier in undone.items() if name != earlier}
 
 
 def period(slots: Collection[Slot], indices: Indices) -> int:
@@ -70,8 +59,3 @@ def _clear_of_lead(slot: Slot, indices: Indices) -> bool:
     if not slot.lead:
         return True
     return slot.index.at(indices) >= slot.lead and all(step >= 0 for step in slot.index.steps[len(indices) :])
-
-
-def _turned(names: Sequence[str], by: int) -> list[str]:
-    by %= len(names) or 1
-    return [*names[by:], *names[:by]]

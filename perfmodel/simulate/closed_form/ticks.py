@@ -10,11 +10,20 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from perfmodel.simulate.priced import WAIT_LABEL, Enqueue, Leaf, Simulated, Sync, times_of
+from perfmodel.simulate.priced import (
+    WAIT_LABEL,
+    Enqueue,
+    Leaf,
+    Priced,
+    PricedLoop,
+    Simulated,
+    Sync,
+    leaves,
+    times_of,
+)
 from perfmodel.timeline.causes import CAUSES, Cause
 
 _FRACTION_BITS = 72
-_COUNT_BITS = 64
 _TICKS_PER_SECOND = 2.0**_FRACTION_BITS
 MOST_KERNEL_FIELDS = 256
 """Every clock has every field, so with more kernels than this, neighbours share one. Otherwise time and
@@ -92,20 +101,35 @@ class Ticks:
 
 
 class CountingTicks(Ticks):
-    """Its fields count how often the path takes each of the times of `commands`."""
+    """Its fields count how often the path takes each of the times of `commands`.
 
-    def __init__(self, commands: Sequence[Leaf], bound_s: float) -> None:
-        self._mask = (1 << _COUNT_BITS) - 1
-        self._firsts: dict[int, int] = {}
-        self._time = _COUNT_BITS
-        for command in commands:
-            self._firsts[id(command)] = self._time
-            self._time += _COUNT_BITS * len(times_of(command))
+    An Enqueue's parts need no field, since the path reaches them by its latency or by its gap.
+    """
+
+    def __init__(self, commands: Sequence[Priced], bound_s: float) -> None:
+        width = _issued(commands).bit_length() + 1
+        self._mask = (1 << width) - 1
+        self._shifts: list[tuple[range, int]] = []
+        self._first: dict[int, int] = {}
+        self._time = self._width = width
+        for command in leaves(commands):
+            times = len(times_of(command))
+            shifts = range(self._time, self._time + width * min(3, times), width)
+            self._shifts.append((shifts, times))
+            self._first[id(command)], self._time = shifts.start, shifts.stop
         self.beyond = 1 << (self._time + _FRACTION_BITS + int(bound_s + 1).bit_length() + 3)
 
     def costs(self, command: Leaf) -> list[int]:
-        first = self._firsts[id(command)]
-        return [self.bare(s) + (1 << first + n * _COUNT_BITS) for n, s in enumerate(times_of(command))]
+        first = self._first[id(command)]
+        return [self.bare(s) + ((n < 3) << first + n * self._width) for n, s in enumerate(times_of(command))]
 
     def counts(self, clock: int) -> list[int]:
-        return [clock >> shift & self._mask for shift in range(_COUNT_BITS, self._time, _COUNT_BITS)]
+        counts: list[int] = []
+        for shifts, times in self._shifts:
+            own = [clock >> shift & self._mask for shift in shifts]
+            counts += own + [sum(own[1:])] * (times - 3)
+        return counts
+
+
+def _issued(commands: Sequence[Priced]) -> int:
+    return sum(c.count and c.count * _issued(c.body) if isinstance(c, PricedLoop) else 1 for c in commands)
