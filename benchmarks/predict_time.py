@@ -1,26 +1,27 @@
 """The time of `perfmodel predict` as a whole process, advice included, with no OpenCL.
 
-    python benchmarks/predict_time.py MODEL [--rounds N]
+    python benchmarks/predict_time.py MODEL [--beside CHECKOUT] [--rounds N]
 
-The cases are 10^3 launches, 10^9 launches, and two that have much advice to try. Exits 1 if any median
-is over 0.5 s.
+The cases are 10^3 launches, 10^9 launches, and two that have much advice to try, each as text and as JSON.
+Exits 1 if any median is over 0.5 s. With --beside, another checkout runs in the same shuffled rounds, with
+its own model of the same file name, and the limit is 0.6 of its median instead.
 """
 
 import argparse
-import json
 import os
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from statistics import median
 
-from child import PERFMODEL, Finished, run
-from shuffled import samples_s
+from child import PERFMODEL, run
+from shuffled import medians_s
 
 from perfmodel.pipeline.examples import example_paths
 
+HERE = Path(__file__).resolve().parents[1]
 LIMIT_S = 0.5
+LIMIT_RATIO = 0.6
 TILE = 64
 
 
@@ -34,39 +35,45 @@ CASES = {
     "Harris, unfused": "harris -s fusion=none -s sync=launch",
     "CG, what if": "cg -s scalars=host -s sync=launch -s contract=fresh --what-if launch_cost=2us",
 }
+OUTPUTS = {"text": "", "JSON": "--json"}
 
 
-def predict(model: str, case: str, environment: dict[str, str], *more: str) -> Finished:
-    example, *options = case.split()
-    command = [*PERFMODEL, "predict", example_paths()[example], "-m", model, *options, *more]
-    return run(command, keep_output=True, env=environment)
+def predict_s(checkout: Path, model: Path, words: str, scratch: str) -> float:
+    """Python looks in the working folder first, so the checkout's own packages are the ones that run."""
+    example, *options = words.split()
+    # An installed package has its bytecode, so the untimed calls must be free to write it.
+    caching = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": scratch}
+    environment = os.environ | caching | {"PYTHONPATH": scratch, "PYTHONSAFEPATH": ""}
+    command = [*PERFMODEL, "predict", example_paths()[example], "-m", model, *options]
+    return run(command, env=environment, cwd=checkout).seconds
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT")
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "pyopencl.py").write_text("raise ImportError('OpenCL is hidden')\n")
-        # An installed package has its bytecode, so the untimed calls must be free to write it.
-        environment = os.environ | {"PYTHONPATH": folder, "PYTHONDONTWRITEBYTECODE": ""}
-        launches = {
-            name: json.loads(predict(arguments.model, case, environment, "--json").output)["launches"]
-            for name, case in CASES.items()
+    sides = [(HERE, arguments.model.resolve())]
+    if arguments.beside:
+        sides.append((arguments.beside, arguments.beside.resolve() / "models" / arguments.model.name))
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "pyopencl.py").write_text("raise ImportError('OpenCL is hidden')\n")
+        visits = {
+            (case, output, side): partial(predict_s, checkout, model, f"{words} {flag}", scratch)
+            for case, words in CASES.items()
+            for output, flag in OUTPUTS.items()
+            for side, (checkout, model) in enumerate(sides)
         }
-
-        def predict_s(case: str) -> float:
-            return predict(arguments.model, case, environment).seconds
-
-        visits = {name: partial(predict_s, case) for name, case in CASES.items()}
-        times_s = samples_s(visits, arguments.rounds)
-    for name, own_s in times_s.items():
-        print(
-            f"{name:<16}{launches[name]:>14,} launches: "
-            f"median {median(own_s):.3f} s, slowest {max(own_s):.3f} s"
-        )
-    return int(any(median(own_s) > LIMIT_S for own_s in times_s.values()))
+        medians_s(visits, 1)
+        times_s = medians_s(visits, arguments.rounds)
+    slow = False
+    for case, output in dict.fromkeys(key[:2] for key in visits):
+        own_s, other_s = times_s[case, output, 0], times_s.get((case, output, 1))
+        beside = f" beside {other_s:.3f} s, ratio {own_s / other_s:.2f}" if other_s else ""
+        print(f"{case:<16} {output}: median {own_s:.3f} s{beside}")
+        slow |= own_s > (LIMIT_RATIO * other_s if other_s else LIMIT_S)
+    return int(slow)
 
 
 if __name__ == "__main__":
