@@ -50,7 +50,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _command in COMMANDS:
-    app.command()(_command)
+    app.command(_command.__name__)(_command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -78,6 +78,9 @@ def _start_quickly() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The search for them reads every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # typer builds the options of every command that it knows, whichever is asked for.
+    asked = [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]
+    app.registered_commands = asked or app.registered_commands
 
 
 @interruptible()

@@ -10,9 +10,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from perfmodel.compiler.mathlib import Library, register_element, vector_type
+from perfmodel.pipeline.deferred import np
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
 from perfmodel.pipeline.ops import BITS, FLOATS, HALVES, OPS, Code, cast_reference
 

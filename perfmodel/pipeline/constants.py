@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from microbench.base.errors import InputError
+from perfmodel.pipeline.deferred import np
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
-from perfmodel.pipeline.ops import OPS, cast_reference
+from perfmodel.pipeline.ops import OPS
+
+_BITS_AND_EXPONENT = {"float32": (24, 128), "float16": (11, 16), "bfloat16": (8, 128)}
+"""A float type's significant bits, and the power of two at which it overflows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +53,15 @@ def fits(value: float, dtype: str) -> bool:
 
 def convert(value: float, dtype: str) -> float:
     """What `cast` makes of the value."""
-    converted = cast_reference(np.array(float(value)), dtype)
-    return int(converted) if dtype in INTEGERS else float(converted)
+    if dtype in INTEGERS:
+        low, high = integer_limits(dtype)
+        return 0 if math.isnan(value) else int(max(low, min(high, value)))
+    if dtype == "float64" or not math.isfinite(value):
+        return float(value)
+    bits, most = _BITS_AND_EXPONENT[dtype]
+    unit = max(math.frexp(value)[1], 3 - most) - bits
+    size = round(math.ldexp(abs(value), -unit)) * 2.0**unit
+    return math.copysign(size if size < 2.0**most else math.inf, value)
 
 
 def in_type(value: float, dtype: str) -> float:
@@ -95,6 +104,7 @@ _EXACT: dict[str, Callable[..., float]] = {
     "maximum": max,
     "round": round,
     "floor": math.floor,
+    "sqrt": math.sqrt,
     "where": lambda mask, a, b: a if mask else b,
 }
 

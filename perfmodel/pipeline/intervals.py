@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 
-import numpy as np
+from perfmodel.pipeline.deferred import np
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,16 +6,17 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import pi, sqrt
-from typing import Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from perfmodel.pipeline import intervals
+from perfmodel.pipeline.deferred import np
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
 from perfmodel.pipeline.intervals import Rule, corners
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
 
 FLOATS = frozenset({"float32", "float64"})
 HALVES = frozenset({"float16", "bfloat16"})
@@ -70,7 +71,7 @@ def cast_reference(array: Array, dtype: str) -> Array:
     with np.errstate(all="ignore"):
         if dtype in INTEGERS and array.dtype.kind not in "iub":
             limits = np.iinfo(dtype)
-            array = np.asarray(np.clip(np.nan_to_num(array.astype(np.float64)), limits.min, limits.max))
+            array = np.asarray(np.clip(np.nan_to_num(array.astype(float)), limits.min, limits.max))
         return array.astype(numpy_dtype(dtype))
 
 

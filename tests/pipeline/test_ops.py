@@ -3,6 +3,8 @@ import math
 import numpy as np
 import pytest
 
+from perfmodel.pipeline.builder import DTYPES
+from perfmodel.pipeline.constants import convert
 from perfmodel.pipeline.ops import OPS, cast_reference, numpy_dtype
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -48,3 +50,16 @@ def test_references_give_known_values(op, dtype, operands, result):
 def test_casts_saturate_wrap_and_round_to_even(source, values, target, result):
     actual = cast_reference(np.array(values, numpy_dtype(source)), target)
     assert (actual.dtype, actual.tolist()) == (numpy_dtype(target), result)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_constant_is_converted_as_numpy_casts_it(dtype):
+    # Few bits and every exponent give each type's ties, denormals and overflows.
+    rng = np.random.default_rng(0)
+    coarse = rng.integers(-(2**26), 2**26, 5000) >> rng.integers(0, 26, 5000)
+    values = np.ldexp(coarse.astype(float), rng.integers(-175, 128, 5000))
+    edges = [0.0, 65520, 2.0**128 - 2.0**103, 2.0**128 - 2.0**119, 1 + 2.0**-8, 1e308, INF, NAN]
+    values = np.concatenate([values, coarse / 4, edges, np.negative(edges)])
+    values = np.concatenate([values, np.nextafter(values, 0), np.nextafter(values, INF)])
+    expected = cast_reference(values, dtype).astype(float if "float" in dtype else int)
+    assert [repr(convert(value, dtype)) for value in values.tolist()] == list(map(repr, expected.tolist()))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from perfmodel.compiler.codegen.writer import Tally, Writer
 from perfmodel.compiler.dialect import cost
 from perfmodel.compiler.fuse.body import Value
+from perfmodel.pipeline.deferred import np
 from perfmodel.pipeline.graph import INTEGERS
 
 _FOLDS = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
