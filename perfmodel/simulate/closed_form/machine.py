@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from perfmodel.simulate.closed_form.extrapolate import Clocks, repeat
 from perfmodel.simulate.closed_form.program import HOST, Block, ClockOp, ClockProgram, Layout, Repeated
 
@@ -38,7 +36,7 @@ class _Machine:
         self._lead = lead
         self._depth = depth
         self._results: dict[tuple[Repeated, tuple[int, ...]], Clocks] = {}
-        self._entries: Counter[Repeated] = Counter()
+        self._entries: dict[Repeated, int] = {}
         self._tables: dict[Repeated, PathTable] = {}
 
     def finish(self) -> int:
@@ -92,6 +90,9 @@ class _Machine:
         clocks = self._tidy(loop, clocks)
         if (table := self._tables.get(loop)) is not None:
             return [max([clocks[source] + path for source, path in row]) for row in table]
+        if loop not in self._entries:  # most are entered only once, and nothing need be kept of them
+            self._entries[loop] = 1
+            return self._extrapolate(loop, clocks)
 
         host = clocks[HOST]
         relative = [clock - host for clock in clocks]
