@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from perfmodel.compiler.mathlib import Library, register_element, vector_type
-from perfmodel.pipeline.deferred import np
+from perfmodel.pipeline.constants import convert, fits, integer_limits
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
-from perfmodel.pipeline.ops import BITS, FLOATS, HALVES, OPS, Code, cast_reference
+from perfmodel.pipeline.ops import BITS, FLOATS, HALVES, OPS, Code
 
 Cost = tuple[tuple[str, float], ...]
 TypedCode = tuple[str, Code]
@@ -153,10 +153,10 @@ def _cast_steps(source: str, target: str) -> Iterator[TypedCode]:
         yield held, Code("$mask($a != 0)", {"select": 0.5})
     elif target in INTEGERS:
         if held in FLOATS:
-            limits = np.iinfo(target)
-            bounds = f"{_number(limits.min, target)}, {limits.max}"
+            low, high = integer_limits(target)
+            bounds = f"{_number(low, target)}, {high}"
             yield held, Code(f"$saturate($a, {bounds})", {"convert": 1, "select": 2})
-        elif not np.can_cast("bool" if source == "mask" else source, target):
+        elif source != "mask" and not all(fits(limit, target) for limit in integer_limits(source)):
             yield target, Code("$wrap($as_U($a))", {"simple": 1})
     elif target == "float64":
         yield target, Code("$to_D($a)", {"convert": 1})
@@ -177,9 +177,12 @@ def _number(value: float, dtype: str) -> str:
     if dtype in INTEGERS:
         # C reads -2147483648 as a long, negated.
         return "INT_MIN" if value == -(2**31) else str(int(value))
-    rounded = float(cast_reference(np.array(float(value)), dtype))
+    rounded = convert(value, dtype)
     if math.isnan(rounded):
         return "NAN"
     if math.isinf(rounded):
         return "INFINITY" if rounded > 0 else "-INFINITY"
-    return repr(rounded) if dtype == "float64" else f"{np.float32(rounded)!s}f"
+    if dtype == "float64":
+        return repr(rounded)
+    shortened = (float(f"{rounded:.{digits}g}") for digits in range(1, 10))
+    return f"{next(short for short in shortened if convert(short, 'float32') == rounded)!r}f"

@@ -6,6 +6,7 @@ from tests.cli.command import EXAMPLES, perfmodel
 from tests.workflows.calibrated import SHIPPED
 
 UNNEEDED = {
+    *("numpy", "ml_dtypes"),
     *("scipy", "statsmodels", "pandas", "matplotlib", "jinja2", "tomlkit", "psutil", "pyopencl", "sqlite3"),
     *("microbench.measure", "microbench.opencl", "microbench.probes", "microbench.samples.reading"),
     *("perfmodel.calibrate", "perfmodel.cases", "perfmodel.programs", "perfmodel.timeline.timeline"),

@@ -7,7 +7,7 @@ import math
 from perfmodel.compiler.codegen.writer import Tally, Writer
 from perfmodel.compiler.dialect import cost
 from perfmodel.compiler.fuse.body import Value
-from perfmodel.pipeline.deferred import np
+from perfmodel.pipeline.constants import integer_limits
 from perfmodel.pipeline.graph import INTEGERS
 
 _FOLDS = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
@@ -31,7 +31,7 @@ class Accumulator:
     def identity(self, width: int) -> str:
         low, high = -math.inf, math.inf
         if self.dtype in INTEGERS:
-            low, high = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+            low, high = integer_limits(self.dtype)
         start = {"add": 0, "maximum": low, "minimum": high}[self.op]
         return self.writer.dialect.literal(start, self.dtype, width)
 
