@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from perfmodel.simulate.closed_form.extrapolate import Clocks, repeat
 from perfmodel.simulate.closed_form.program import HOST, Block, ClockOp, ClockProgram, Layout, Repeated
 
@@ -31,14 +29,14 @@ def solve(program: ClockProgram[Layout], queue_depth: int | None) -> int:
 
 
 class _Machine:
-    """With a `depth`, the ends of the last `depth` commands follow the program's own clocks in the list."""
+    """With a `depth`, the ends of the last `depth` commands follow the other clocks in each list."""
 
     def __init__(self, program: ClockProgram[Layout], lead: int = 0, depth: int = 0) -> None:
         self._program = program
         self._lead = lead
         self._depth = depth
         self._results: dict[tuple[Repeated, tuple[int, ...]], Clocks] = {}
-        self._entries: Counter[Repeated] = Counter()
+        self._entries: dict[Repeated, int] = {}
         self._tables: dict[Repeated, PathTable] = {}
 
     def finish(self) -> int:
@@ -74,12 +72,14 @@ class _Machine:
                 for queue in op.queues:
                     if (woken := clocks[queue] + op.wake) > host:
                         host = woken
-            elif isinstance(op, Repeated):
-                clocks[HOST] = host
-                clocks = self._loop(op, clocks)
-                host = clocks[HOST]
             else:
-                clocks[: self._program.size] = op.reorder(clocks)
+                clocks[HOST] = host
+                in_flight = len(clocks) - depth
+                own = self._loop(op, [clocks[source] for source in op.sources] + clocks[in_flight:])
+                for target, clock in zip(op.targets, own, strict=False):
+                    clocks[target] = clock
+                clocks[in_flight:] = own[len(own) - depth :]
+                host = clocks[HOST]
         clocks[HOST] = host
         return clocks
 
@@ -90,6 +90,9 @@ class _Machine:
         clocks = self._tidy(loop, clocks)
         if (table := self._tables.get(loop)) is not None:
             return [max([clocks[source] + path for source, path in row]) for row in table]
+        if loop not in self._entries:  # most are entered only once, and nothing need be kept of them
+            self._entries[loop] = 1
+            return self._extrapolate(loop, clocks)
 
         host = clocks[HOST]
         relative = [clock - host for clock in clocks]
@@ -115,13 +118,15 @@ class _Machine:
     def _passes(self, loop: Repeated, clocks: Clocks, count: int) -> Clocks:
         for _ in range(count):
             clocks = self._run(loop.body, clocks)
+            if loop.rename:
+                clocks[: len(loop.sources)] = loop.rename(clocks)
         return clocks
 
     def _tidy(self, loop: Repeated, clocks: Clocks) -> Clocks:
         """Forget what can no longer matter, so that states which act alike are equal."""
         if not (self._depth or loop.waits):
             return clocks
-        size = self._program.size
+        size = len(loop.sources)
         del clocks[size : len(clocks) - self._depth]
         # While a queue fills, its remembered ends would cross the floor one by one, each ending a stretch.
         raised = len(clocks) if loop.waits else size
