@@ -19,7 +19,7 @@ from microbench.features import (
 from microbench.plan import Measured, Plan, Ring, TracedCall
 from perfmodel.model.costs import Costs
 from perfmodel.model.model import Model
-from perfmodel.model.prices import price
+from perfmodel.model.prices import price, price_one
 from perfmodel.model.prices.host import SHARED_ENGINES
 from perfmodel.simulate.priced import WAIT_LABEL, Enqueue, Sync, slot_name
 from perfmodel.simulate.simulator import Timed, unroll
@@ -33,7 +33,7 @@ _KINDS: dict[Cause, Kind] = {"launch": "launch", "transfer": "copy", "allocation
 
 def predicted_timeline(plan: Plan, model: Model, limit: int = MOST_COMMANDS) -> Timeline:
     """A longer Plan is cut where the host issues its `limit`th command, as nothing is known past that."""
-    drawing, steps = _Drawing(Timeline((), (), 0)), timed_steps(features_of(plan), model.table.fresh())
+    drawing, steps = _Drawing(Timeline((), (), 0)), _timed_steps(features_of(plan), model.table.fresh())
     drawing.add(islice(steps, limit))
     drawn = drawing.timeline()
     if next(steps, None) is None:
@@ -48,15 +48,15 @@ def replayed_timeline(plans: Iterable[Plan], costs: Costs, trace: Timeline) -> T
     """The Plans that were lifted from `trace` run side by side."""
     drawing = _Drawing(trace)
     for plan in plans:
-        drawing.add(timed_steps(features_of(plan), costs))
+        drawing.add(_timed_steps(features_of(plan), costs))
     return drawing.timeline()
 
 
-def timed_steps(features: Sequence[Features], costs: Costs) -> Iterator[tuple[StepFeatures, list[Timed]]]:
+def _timed_steps(features: Sequence[Features], costs: Costs) -> Iterator[tuple[StepFeatures, list[Timed]]]:
     """Each step in the order that the host issues it, with the times of its priced commands."""
     again = lru_cache(maxsize=4096)(lambda step: price((step,), costs))
     steps, ahead = tee(
-        (step, price((step,), costs) if isinstance(step, Measured) else again(step))
+        (step, [*price_one(step, costs)] if isinstance(step, Measured) else again(step))
         for step in _unrolled(features, ())
     )
     timed = unroll(chain.from_iterable(priced for _, priced in ahead), costs.queue_depth, None)
@@ -98,7 +98,7 @@ class _Drawing:
             elif step.place is not None:
                 like = self.trace.calls[step.place]
                 self.calls.append(Call(like.name, like.kind, start_s, end_s, like.thread))
-            self.end_s = max(self.end_s, end_s, *map(attrgetter("end"), timed))
+            self.end_s = max(self.end_s, end_s)
 
     def timeline(self) -> Timeline:
         order = sorted(range(len(self.calls)), key=lambda place: self.calls[place].start_s)
@@ -116,6 +116,7 @@ class _Drawing:
             was = self.trace.commands[command.place]
             facts = was.queue, call, was.size_bytes, was.direction, was.shape
             self.commands.append(DeviceCommand(command.name, was.kind, one.start, one.end, *facts))
+            self.end_s = max(self.end_s, one.end)
         if step.place is not None:
             c = self.trace.calls[step.place]
             self.calls.append(
@@ -135,6 +136,7 @@ class _Drawing:
             # A launch's overhead on the device is drawn as a trace shows it: as a gap before its kernel.
             begun_s = timed[0].start + sum(part_s for cause, part_s in first.parts if cause == "launch")
             kind, done_s = _KINDS[first.cause], timed[0].end + self.delay_s
+            self.end_s = max(self.end_s, timed[0].end, *ends_s)
             nbytes, way = (step.nbytes, step.direction) if isinstance(step, CopyFeatures) else (None, None)
             times = min(begun_s + self.delay_s, done_s), done_s
             self.commands.append(

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from perfmodel.simulate.priced import (
     WAIT_LABEL,
@@ -32,8 +31,7 @@ START: Moment = (0.0, None, "", "host", 0.0, ())
 NEVER: Moment = (-inf, None, "", "host", 0.0, ())
 
 
-@dataclass(frozen=True, slots=True)
-class Timed:
+class Timed(NamedTuple):
     """When the host was inside a command's call, blocked or not, and when the device ran it.
 
     A Sync or a HostWork runs on the host, so both of its pairs are the same.

@@ -14,13 +14,16 @@ from microbench.features import features_of
 from microbench.plan import TracedCall
 from perfmodel.model.costs import Costs
 from perfmodel.model.model import Model
+from perfmodel.model.prices import price_one
 from perfmodel.model.specs import SPECS
 from perfmodel.model.what_if import CHANGES, NAMES, SpecChange, WhatIfs, by_name, changed_costs
 from perfmodel.programs.caveats import assumptions, misfit
 from perfmodel.programs.constants import Constant, constants_of, fit_constants, own_costs
 from perfmodel.programs.edits import only_waits, with_fewer_waits, with_fused_launches
 from perfmodel.programs.lift import Lifted, lift
-from perfmodel.programs.window import replayed_timeline, timed_steps
+from perfmodel.programs.window import replayed_timeline
+from perfmodel.simulate.priced import Enqueue
+from perfmodel.simulate.simulator import unroll
 from perfmodel.timeline.analysis.columns import call_columns, command_columns
 from perfmodel.timeline.analysis.split import split_time
 from perfmodel.timeline.causes import IN_A_TRACE
@@ -141,10 +144,12 @@ def held_out(timeline: Timeline, lifted: Lifted, first: int | None = None) -> tu
     costs, _ = own_costs(fit_constants(timeline, lifted, rest.commands[0].start_s), lifted)
     start_s, end_s = inf, 0.0
     for plan in lifted.plans:
-        for step, timed in timed_steps(features_of(plan), costs):
-            for command, one in zip(step.commands, timed, strict=False) if type(step) is TracedCall else ():
-                if command.place >= first:
-                    start_s, end_s = min(start_s, one.start), max(end_s, one.end)
+        places = (c.place for step in plan.commands if isinstance(step, TracedCall) for c in step.commands)
+        for one in unroll(
+            (leaf for step in features_of(plan) for leaf in price_one(step, costs)), None, None
+        ):
+            if isinstance(one.command, Enqueue) and one.command.cause != "sync" and next(places) >= first:
+                start_s, end_s = min(start_s, one.start), max(end_s, one.end)
     return end_s - start_s, _span_s(rest)
 
 

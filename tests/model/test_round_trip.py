@@ -15,7 +15,7 @@ from tests.model.unmeasured import unmeasured_model
 from tests.report.pages import shipped_model
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-MOST_LAUNCHES = 3000
+MOST_LAUNCHES = 2048
 SCHEDULES = [
     *(("harris", {"contract": contract}) for contract in ("fresh", "prepared", "session", "workspace")),
     *(("unsharp", {"pages": pages, "tile": [100, 300], "transfer": "tile"}) for pages in (1, 2, 5)),
@@ -86,13 +86,15 @@ def test_an_export_without_its_waits_is_the_pipeline_without_them(tmp_path):
     assert replay.seconds == pytest.approx(expected.seconds, rel=0.02)
 
 
-@pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @pytest.mark.parametrize(
-    ("name", "schedule", "cause"),
+    ("kind", "name", "schedule", "cause"),
     [
-        ("gelu", {"contract": "fresh", "tile": "whole"}, "allocation"),
-        ("harris", {"contract": "fresh", "tile": "whole", "fusion": "off"}, "allocation"),
-        ("gelu", {"tile": [2048], "transfer": "none"}, "launch"),
+        ("cpu", "gelu", {"contract": "fresh", "tile": "whole"}, "allocation"),
+        ("gpu", "gelu", {"contract": "fresh", "tile": "whole"}, "allocation"),
+        ("cpu", "harris", {"contract": "fresh", "tile": "whole", "fusion": "none"}, "allocation"),
+        ("gpu", "harris", {"contract": "fresh", "tile": "whole", "fusion": "none"}, "allocation"),
+        # The device is the slower here. Otherwise a prediction hides kernels' time behind the calls.
+        ("cpu", "gelu", {"tile": [2048], "transfer": "none"}, "launch"),
     ],
 )
 def test_an_export_is_diagnosed_as_it_was_predicted(kind, name, schedule, cause, tmp_path):

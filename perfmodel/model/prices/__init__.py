@@ -25,14 +25,14 @@ from perfmodel.simulate.simulator import simulate
 
 
 def price(features: Sequence[Features], costs: Costs) -> tuple[Priced, ...]:
-    return tuple(command for one in features for command in _priced(one, costs))
+    return tuple(command for one in features for command in price_one(one, costs))
 
 
 def simulate_plan(plan: Plan, costs: Costs, *, breakdown: bool = True) -> Simulated:
     return simulate(price(features_of(plan), costs), costs.queue_depth, breakdown=breakdown)
 
 
-def _priced(features: Features, costs: Costs) -> Iterator[Priced]:
+def price_one(features: Features, costs: Costs) -> Iterator[Priced]:
     match features:
         case HostTime():
             yield measured.price_host_time(features, costs)
