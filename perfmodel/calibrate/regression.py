@@ -11,17 +11,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations, pairwise
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
 from microbench.features import Features
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibrate.tape import Playback, Tape, TracedCosts, Vector
+from perfmodel.calibrate.tape import SHARP, Playback, Tape, TracedCosts, Vector
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.prices import price
 from perfmodel.model.terms import CURVES
@@ -40,10 +43,12 @@ OUTLIER = 0.05
 LEVEL = 0.9
 USUAL_SHIFT = 0.1
 """How far a family's times are taken to move from process to process, until several have shown it."""
-MOST_ROUNDS, MOST_STEPS = 30, 2000
+MOST_ROUNDS, MOST_STEPS = 30, 500
+_FEW_STEPS = 12
+"""While new paths still turn up, more would be wasted."""
 _LONGER = 1.005
-_FLAT = 1e-3
-"""The slope of the loss at which the fit has converged. One probe that is 1% off adds 0.01."""
+_FLAT = 1e-4
+"""The slope of the loss at which the fit has converged: what one probe that is 0.01% off would add."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +57,32 @@ class Solution:
 
     costs: Costs
     spreads: dict[str, float]
-    users: dict[str, list[int]]
+    users: dict[str, set[int]]
     predicted_s: list[float]
     converged: bool
+
+
+class Linearised(NamedTuple):
+    """The probes' log errors and the pulls, each with its slopes. `corners` add to the curvature alone."""
+
+    errors: Vector
+    jacobian: Vector
+    corners: Vector
+    pulled: Vector
+    pulls: csr_array
+
+    def loss(self) -> tuple[float, Vector]:
+        """With its gradient."""
+        weights, pull_weights = _weights(self.errors), _weights(self.pulled)
+        loss = OUTLIER**2 * (np.sum(1 / weights - 1) + np.sum(1 / pull_weights - 1))
+        return loss, (weights * self.errors) @ self.jacobian + self.pulls.T @ (pull_weights * self.pulled)
+
+    def normal(self) -> Vector:
+        """The matrix of the weighted normal equations."""
+        weighted = self.jacobian * np.sqrt(_weights(self.errors))[:, None]
+        pulls = self.pulls.T @ (self.pulls * _weights(self.pulled)[:, None])
+        normal: Vector = weighted.T @ weighted + pulls.toarray()
+        return normal
 
 
 class Problem:
@@ -74,23 +102,17 @@ class Problem:
         self.columns = {name: column for column, name in enumerate(assumed.values)}
         self.scale = np.array(list(assumed.values.values()))
         ties = [*self._bends(), *(self._twins() if unified else ())]
-        self.pulls = np.vstack([PULL * _noise(probes) * np.eye(len(self.scale)), *ties])
+        self.pulls = csr_array(np.vstack([PULL * _noise(probes) * np.eye(len(self.scale)), *ties]))
 
         self._tape = tape = Tape(len(self.scale))
         values: dict[str, float] = {name: tape.number({1 + n: 1}) for name, n in self.columns.items()}
-        self._traced = traced = TracedCosts(
+        self._traced = TracedCosts(
             values | dict(fixed), assumed.knots, assumed.on_cpu, assumed.compute_units,
             assumed.queue_depth, assumed.held_from_bytes, tape=tape,
         )  # fmt: skip
-        self.users: dict[str, list[int]] = {name: [] for name in self.columns}
-        self._times: list[list[float]] = []
-        for tape.owner, own in enumerate(features):
-            traced.used.clear()
-            self._times.append(_times(price(own, traced)))
-            for name in traced.used:
-                self.users[name].append(tape.owner)
-        self._longest = [0.0] * len(probes)
+        self.users: dict[str, set[int]] = {name: set() for name in self.columns}
         self._paths: list[list[list[int]]] = [[] for _ in probes]
+        self._probe_of_path: list[int] = []
 
     def _tie(self, first: str, second: str, strength: float) -> Vector:
         row = np.zeros(len(self.columns))
@@ -124,19 +146,32 @@ class Problem:
             times_s.append(sum(map(mul, path, own)))
             if all(times_s[-1] > _LONGER * sum(map(mul, other, own)) for other in known):
                 known.append(path)
-                self._tape.owner, found = number, True
-                length = sum(map(mul, path, self._times[number]))
-                self._longest[number] = self._traced.larger(self._longest[number], length)
+                self._trace(number, path)
+                found = True
         if found:
-            self._playback = Playback(self._tape, self._longest)
+            self._playback = Playback(self._tape)
         return times_s, found
 
-    def linearised(self, unknowns: Vector) -> tuple[Vector, Vector]:
-        """The residuals along the known paths, with the pulls below them, and their slopes."""
-        values = self.scale * np.exp(unknowns)
-        times_s, by_value = self._playback(values)
-        residuals = np.concatenate([np.log(times_s) - self.measured, self.pulls @ unknowns])
-        return residuals, np.vstack([by_value * values / times_s[:, None], self.pulls])
+    def _trace(self, number: int, path: list[int]) -> None:
+        self._traced.used.clear()
+        self._tape.output(sum(map(mul, path, _times(price(self.features[number], self._traced)))))
+        self._probe_of_path.append(number)
+        for name in self._traced.used:
+            self.users[name].add(number)
+
+    def linearised(self, unknowns: Vector) -> Linearised:
+        """A probe's time is the maximum of its known paths, with the corner slightly rounded."""
+        lengths, by_path = self._playback(self.scale * np.exp(unknowns))
+        owners, longest = np.array(self._probe_of_path), np.full(len(self.probes), -np.inf)
+        np.logaddexp.at(longest, owners, lengths / SHARP)
+        shares = np.exp(lengths / SHARP - longest[owners])
+        errors = SHARP * longest - self.measured
+        jacobian = csr_array((shares, (owners, np.arange(len(owners))))) @ by_path
+        # A probe that is predicted too long draws the fit into its corner, which a linear view would miss.
+        drawn = np.maximum(0, _weights(errors) * errors)[owners] * shares * (shares < 1) / SHARP
+        near = np.flatnonzero(drawn > 1e-9)
+        corners = np.sqrt(drawn[near, None]) * (by_path[near] - jacobian[owners[near]])
+        return Linearised(errors, jacobian, corners, self.pulls @ unknowns, self.pulls)
 
 
 def _times(commands: Sequence[Priced]) -> list[float]:
@@ -159,9 +194,9 @@ def solve(problem: Problem) -> Solution:
     # On matrices this small, BLAS's threads only wait for each other: twenty times as long on a busy machine.
     with threadpool_limits(1):
         for _ in range(MOST_ROUNDS):
-            unknowns, converged = _optimum(problem, unknowns)
+            unknowns, converged = _optimum(problem, unknowns, _FEW_STEPS if found else MOST_STEPS)
             times_s, found = problem.simulate(unknowns)
-            if not found:
+            if converged and not found:
                 break
         spreads = dict(zip(problem.columns, _spreads(problem, unknowns).tolist(), strict=True))
     return Solution(problem.costs(unknowns), spreads, problem.users, times_s, converged and not found)
@@ -177,40 +212,37 @@ def _weights(residuals: Vector) -> Vector:
     return 1 / np.sqrt(1 + (residuals / OUTLIER) ** 2)
 
 
-def _optimum(problem: Problem, start: Vector) -> tuple[Vector, bool]:
+def _optimum(problem: Problem, start: Vector, most_steps: int) -> tuple[Vector, bool]:
     """Trust-region steps, with the Gauss-Newton curvature."""
-    last: dict[bytes, tuple[Vector, Vector]] = {}
 
-    def linearised(unknowns: Vector) -> tuple[Vector, Vector]:
-        if (key := unknowns.tobytes()) not in last:
-            last.clear()
-            last[key] = problem.linearised(unknowns)
-        return last[key]
-
-    def loss(unknowns: Vector) -> tuple[float, Vector]:
-        residuals, jacobian = linearised(unknowns)
-        weights = _weights(residuals)
-        return OUTLIER**2 * float(np.sum(1 / weights - 1)), jacobian.T @ (weights * residuals)
+    @lru_cache(maxsize=2)
+    def at(unknowns: bytes) -> Linearised:
+        return problem.linearised(np.frombuffer(unknowns))
 
     def curvature(unknowns: Vector) -> Vector:
-        residuals, jacobian = linearised(unknowns)
-        weighted = jacobian * np.sqrt(_weights(residuals))[:, None]
-        return weighted.T @ weighted
+        linear = at(unknowns.tobytes())
+        return linear.normal() + linear.corners.T @ linear.corners
 
-    options = {"gtol": _FLAT, "maxiter": MOST_STEPS, "max_trust_radius": 4}
-    result = minimize(loss, start, method="trust-exact", jac=True, hess=curvature, options=options)
+    options = {"gtol": _FLAT, "maxiter": most_steps, "max_trust_radius": 4}
+    result = minimize(
+        lambda x: at(x.tobytes()).loss(),
+        start,
+        method="trust-exact",
+        jac=True,
+        hess=curvature,
+        options=options,
+    )
     return result.x, bool(result.success)
 
 
 def _spreads(problem: Problem, unknowns: Vector) -> Vector:
     """Two doubts add: the misfit, which the pulls bound, and the change from one process to the next."""
-    residuals, jacobian = problem.linearised(unknowns)
-    weights, probes = _weights(residuals), problem.probes
-    covariance = np.linalg.inv(jacobian.T @ (weights[:, None] * jacobian))
-    response = covariance @ (jacobian.T * weights)[:, : len(probes)]
+    linear, probes = problem.linearised(unknowns), problem.probes
+    covariance, weights = np.linalg.inv(linear.normal()), _weights(linear.errors)
+    response = covariance @ (linear.jacobian.T * weights)
     # With few probes the fit can meet them all, so their noise stands in for one more residual.
-    freedom = 1 + len(probes) - np.sum(response * jacobian[: len(probes)].T)
-    variance = (_noise(probes) ** 2 + np.sum(weights * residuals**2)) / freedom
+    freedom = 1 + len(probes) - np.sum(response * linear.jacobian.T)
+    variance = (_noise(probes) ** 2 + np.sum(weights * linear.errors**2)) / freedom
     misfit = stdtrit(freedom, 0.5 + LEVEL / 2) * np.sqrt(variance * np.diag(covariance))
 
     medians = [(probe.process_medians_s(), probe.median_s) for probe in probes]

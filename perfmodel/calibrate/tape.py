@@ -65,10 +65,11 @@ def _terms(number: float) -> Sum:
 
 
 class Tape:
-    """Each node belongs to the output that was the `owner` when it was made."""
+    """Each node belongs to the next output, and to no other."""
 
     def __init__(self, inputs: int) -> None:
-        self.inputs, self.owner = inputs, 0
+        self.inputs = inputs
+        self.ends: list[int] = []
         self.levels = [0] * (1 + inputs)
         self.functions: list[int] = []
         self.owners: list[int] = []
@@ -90,8 +91,11 @@ class Tape:
             self.starts.append(len(self.columns))
         self.levels.append(1 + max(map(self.levels.__getitem__, self.columns[first:])))
         self.functions.append(function)
-        self.owners.append(self.owner)
+        self.owners.append(len(self.ends))
         return self.number({len(self.levels) - 1: 1})
+
+    def output(self, number: float) -> None:
+        self.ends += self.node(POWER, number, 1, 1).terms
 
 
 @dataclass(slots=True)
@@ -116,14 +120,11 @@ class _Layer(NamedTuple):
 
 
 class Playback:
-    """Some `outputs` of a tape, one for each owner, as a function of its inputs."""
+    """The outputs of a tape as a function of its inputs."""
 
-    def __init__(self, tape: Tape, outputs: list[float]) -> None:
+    def __init__(self, tape: Tape) -> None:
         self._inputs = tape.inputs
-        ends = []
-        for tape.owner, output in enumerate(outputs):
-            ends += tape.node(POWER, output, 1, 1).terms
-        self._ends, self._size = np.array(ends), len(tape.levels)
+        self._ends, self._size = np.array(tape.ends), len(tape.levels)
         arguments = csr_array((tape.weights, tape.columns, tape.starts), (len(tape.starts) - 1, self._size))
         keys = 2 * np.array(tape.levels[1 + tape.inputs :]) + tape.functions
         self._layers = []
@@ -137,7 +138,7 @@ class Playback:
         self._cells = np.array(tape.owners)[direct.row // 3] * tape.inputs + direct.col
 
     def __call__(self, inputs: Vector) -> tuple[Vector, Vector]:
-        """The outputs, and their slopes with a row for each output and a column for each input."""
+        """The outputs' logarithms, and their slopes over those of the inputs, with a row for each output."""
         values, partials = np.ones(self._size), []
         values[1 : 1 + self._inputs] = inputs
         for layer in self._layers:
@@ -146,12 +147,12 @@ class Playback:
             partials.append(np.array(own))
         # No node serves two outputs, so one pass backwards finds the slopes of them all.
         adjoints, by_row = np.zeros(self._size), np.zeros(3 * self._size)
-        adjoints[self._ends] = 1
+        adjoints[self._ends] = 1 / values[self._ends]
         for layer, partial in zip(reversed(self._layers), reversed(partials), strict=True):
             by_row[layer.rows] = pulled = (partial * adjoints[layer.nodes]).ravel()
             adjoints += layer.backwards @ pulled
         slopes = np.bincount(self._cells, by_row[self._rows] * self._weights, len(self._ends) * self._inputs)
-        return values[self._ends], slopes.reshape(-1, self._inputs).astype(float, copy=False)
+        return np.log(values[self._ends]), slopes.reshape(-1, self._inputs) * inputs
 
 
 def _power(a: Vector, b: Vector, c: Vector) -> tuple[Vector, ...]:
