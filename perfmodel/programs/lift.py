@@ -137,8 +137,8 @@ class _Host:
             call = calls[place]
             if place in following:
                 self._work(call.start_s)
-                step = self._call(place, following[place])
-                self.steps += [step] if step else []
+                if step := self._call(place, following[place]):
+                    self.steps.append(step)
                 if place in orphans:
                     self.steps.append(TracedCall(None, self._commands(orphans[place])))
             elif _cause(call.name, call.kind) != "host":
@@ -155,23 +155,29 @@ class _Host:
 
     def _work(self, end_s: float) -> None:
         """The host's time up to `end_s`. Short calls of one name are added up, to keep the Plan small."""
-        own_s, firsts = 0.0, dict[str, int]()
-        spent_s: dict[int, float] = defaultdict(float)
-        for place in (*self.working, None):
-            call = None if place is None else self.calls[place]
-            begun_s = max(self.until_s, min(call.start_s, end_s) if call else end_s)
-            own_s += begun_s - self.until_s
-            self.until_s = max(begun_s, min(call.end_s, end_s)) if call else begun_s
-            if call and place is not None:
-                spent_s[firsts.setdefault(call.name, place)] += self.until_s - begun_s
-            if not call or call.seconds > LONGEST_LATENCY_S:
-                self.steps += [HostTime("host", own_s)] if own_s else []
-                for first, seconds in spent_s.items():
-                    cause = _cause(self.calls[first].name, self.calls[first].kind)
-                    self.steps += [HostTime(cause, seconds, first)] if seconds else []
-                own_s = 0.0
-                spent_s.clear()
+        firsts: dict[str, int] = {}
+        spent_s: dict[int | None, float] = defaultdict(float)
+        for place in self.working:
+            call = self.calls[place]
+            spent_s[None] += self._advance(min(call.start_s, end_s))
+            spent_s[firsts.setdefault(call.name, place)] += self._advance(min(call.end_s, end_s))
+            if call.seconds > LONGEST_LATENCY_S:
+                self._add_work(spent_s)
+        spent_s[None] += self._advance(end_s)
+        self._add_work(spent_s)
         self.working.clear()
+
+    def _add_work(self, spent_s: dict[int | None, float]) -> None:
+        for place, seconds in spent_s.items():
+            if seconds:
+                cause = "host" if place is None else _cause(self.calls[place].name, self.calls[place].kind)
+                self.steps.append(HostTime(cause, seconds, place))
+        spent_s.clear()
+
+    def _advance(self, to_s: float) -> float:
+        """Calls may nest or overlap, and no instant counts twice."""
+        was_s, self.until_s = self.until_s, max(self.until_s, to_s)
+        return self.until_s - was_s
 
     def _orphans(self, acting: list[int], queues: set[int]) -> dict[int, list[int]]:
         """Commands with no call, by the call that they follow (or -1): as early as the order allows."""
@@ -217,18 +223,16 @@ class _Host:
 
     def _call(self, place: int, later: int | None) -> TracedCall | None:
         call, end_s = self.calls[place], self.calls[place].end_s
-        commands, waits = (
-            self._commands(self.owned.get(place, []), call),
-            call.kind == "wait" or call.blocking,
-        )
+        commands = self._commands(self.owned.get(place, []), call)
+        waits = call.kind == "wait" or call.blocking
         if waits and later is not None:
             other = self.calls[later]
             if other.thread != call.thread and other.kind != "wait" and other.start_s < call.end_s:
                 # One clock stands for all of a host's threads, and it goes on while any of them does.
                 waits, end_s = False, call.start_s
                 self.guesses["overlaps"] += 1
-        self.until_s = max(self.until_s, end_s)
-        if call.name == QUEUE_FULL:
+        self._advance(end_s)
+        if call.name == QUEUE_FULL:  # an effect of some model's costs, and no call of the program
             return None
         stall_s = 0.0
         if commands and commands[0].place in self.held_s and not call.blocking:
@@ -270,9 +274,7 @@ class _Host:
             count = bisect_right(pending.get(marked, ()), place)
             return [(marked, count)] * bool(count)
         queues = list(pending) if queue is None else [queue] * (queue in pending)
-        is_whole_device = bool(call.features) or any(
-            word in call.name for word in ("Device", "Ctx", "Thread")
-        )
+        is_whole_device = call.features or any(word in call.name for word in ("Device", "Ctx", "Thread"))
         is_plain = queue is not None or is_whole_device or len(self.last) == 1
         if own or (is_plain and "Event" not in call.name):
             return [(queue, len(pending[queue])) for queue in queues]

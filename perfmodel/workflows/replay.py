@@ -84,13 +84,25 @@ def replay(
     return replay_timeline(trace, read_trace(trace), loaded, asked, perfetto)
 
 
-@collector_paused()
 def replay_timeline(
     trace: StrPath, timeline: Timeline, model: Model | None, asked: WhatIfs, perfetto: StrPath | None = None
 ) -> Replay:
     """For a caller that has already read `trace`."""
-    if not (model and any(call.features for call in timeline.calls)):
+    has_features = any(call.features for call in timeline.calls)
+    if not (model and has_features):
         _check_replayable(trace, timeline)
+    try:
+        with collector_paused():
+            return _replay(trace, timeline, model, asked, perfetto)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        if isinstance(error, InputError) or not has_features:
+            raise
+        raise InputError(f"{trace}: a call's features cannot be right. Export the trace again.") from error
+
+
+def _replay(
+    trace: StrPath, timeline: Timeline, model: Model | None, asked: WhatIfs, perfetto: StrPath | None
+) -> Replay:
     lifted = lift(timeline, use_features=model is not None)
     edited, edits = _edited(lifted, asked)
     fitted = () if model else fit_constants(timeline, lifted)
@@ -99,13 +111,13 @@ def replay_timeline(
     changed, changes = changed_costs(costs, wanted, specs) if wanted else (costs, ())
     check = None if model else held_out(timeline, lifted)
 
-    simulated, breakdown = _simulated(trace, timeline, lifted, costs)
+    simulated, breakdown = _simulated(timeline, lifted, costs)
     warnings, what_if = [*timeline.notes, *(model.warnings if model else ())], None
     warnings += misfit(timeline, _span_s(simulated), _span_s(timeline), model)
     if asked:
         what_if = WhatIf((*changes, *edits), simulated.end_s, breakdown)
         del simulated
-        simulated, breakdown = _simulated(trace, timeline, edited, changed)
+        simulated, breakdown = _simulated(timeline, edited, changed)
         warnings += _without_effect(edits)
     if perfetto is not None:
         write_trace(simulated, perfetto)
@@ -153,15 +165,8 @@ def held_out(timeline: Timeline, lifted: Lifted, first: int | None = None) -> tu
     return end_s - start_s, _span_s(rest)
 
 
-def _simulated(
-    trace: StrPath, timeline: Timeline, lifted: Lifted, costs: Costs
-) -> tuple[Timeline, dict[str, float]]:
-    try:
-        simulated = replayed_timeline(lifted.plans, costs, timeline)
-    except (ArithmeticError, LookupError, ValueError) as error:
-        if isinstance(error, InputError) or not any(call.known for call in lifted.calls()):
-            raise
-        raise InputError(f"{trace}: a call's features cannot be right. Export the trace again.") from error
+def _simulated(timeline: Timeline, lifted: Lifted, costs: Costs) -> tuple[Timeline, dict[str, float]]:
+    simulated = replayed_timeline(lifted.plans, costs, timeline)
     split = split_time(call_columns(simulated.calls), command_columns(simulated.commands), simulated.end_s)
     spent = split.between(0, simulated.end_s)
     return simulated, {str(cause): spent[name] for cause, name in IN_A_TRACE.items()} | {"memory": 0.0}

@@ -310,3 +310,13 @@ def test_a_faster_spec_never_gives_a_longer_replay(kind, seed, replayed):
         factors = sorted([1, *(2 ** random.uniform(-2, 3) for _ in range(3))], reverse=spec.endswith("cost"))
         times = [replayed(ops, model, **{spec: f"{factor}x"}).seconds for factor in factors]
         assert all(faster <= slower * (1 + 1e-9) for slower, faster in pairwise(times)), spec
+
+
+def test_a_later_launch_that_is_held_up_is_named_as_the_cause_of_a_miss(tmp_path):
+    calls, commands = [], []
+    for turn in range(20):
+        at, held = 100 * turn + 6500 * (turn > 9), 6493 * (turn == 9)
+        commands.append(DeviceCommand("k", "launch", at + 7 + held, at + 50 + held, 0, len(calls)))
+        calls += [Call("launch", "launch", at, at + 4), Call("finish", "wait", at + 4, at + 55 + held)]
+    write_trace(made(calls, commands), tmp_path / "trace")
+    assert "not a kernel's first launch: 1, for 6.5 ms" in perfmodel.replay(tmp_path / "trace").warnings[0]

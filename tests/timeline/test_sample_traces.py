@@ -62,8 +62,7 @@ def test_a_gpu_traces_first_quarter_predicts_the_rest(name):
     assert perfmodel.replay(SAMPLES / name).held_out_error < 0.1
 
 
-def test_a_kernel_that_is_loaded_in_its_launch_is_named_as_the_cause_of_a_miss():
-    assert (
-        "loaded or compiled: 1, for 6.5 ms"
-        in perfmodel.replay(SAMPLES / "kineto/mi250_toy.json.gz").warnings[0]
-    )
+def test_a_kernel_that_is_loaded_in_its_launch_is_replayed_as_compilation():
+    replay = perfmodel.replay(SAMPLES / "kineto/mi250_toy.json.gz")
+    assert replay.breakdown["compilation"] == pytest.approx(6.5e-3, abs=1e-4)
+    assert replay.seconds == pytest.approx(replay.measured, rel=0.02)
