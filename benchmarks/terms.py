@@ -56,7 +56,7 @@ def main():
     parser.add_argument("--only", action="append")
     options = parser.parse_args()
     sweeps = [read_sweeps([path]) for path in options.samples]
-    used = {name.partition("@")[0] for name, users in pose(sweeps[0]).users.items() if users}
+    used = {name.partition("@")[0] for name, users in solve(pose(sweeps[0])).users.items() if users}
     terms = [*CONSTANTS, *(f"loop.{event}" for event in LOOP_EVENTS_NS), *CURVES]
     optional = [t for t in terms if t in used - NEEDED and not t.startswith(("transfer.to_", "allocation."))]
 

@@ -223,14 +223,13 @@ def _optimum(problem: Problem, start: Vector, most_steps: int) -> tuple[Vector, 
         linear = at(unknowns.tobytes())
         return linear.normal() + linear.corners.T @ linear.corners
 
-    options = {"gtol": _FLAT, "maxiter": most_steps, "max_trust_radius": 4}
-    result = minimize(
-        lambda x: at(x.tobytes()).loss(),
+    result = minimize(  # type: ignore[call-overload]
+        lambda unknowns: at(unknowns.tobytes()).loss(),
         start,
         method="trust-exact",
         jac=True,
         hess=curvature,
-        options=options,
+        options={"gtol": _FLAT, "maxiter": most_steps, "max_trust_radius": 4},
     )
     return result.x, bool(result.success)
 
@@ -241,7 +240,7 @@ def _spreads(problem: Problem, unknowns: Vector) -> Vector:
     covariance, weights = np.linalg.inv(linear.normal()), _weights(linear.errors)
     response = covariance @ (linear.jacobian.T * weights)
     # With few probes the fit can meet them all, so their noise stands in for one more residual.
-    freedom = 1 + len(probes) - np.sum(response * linear.jacobian.T)
+    freedom = 1 + len(probes) - float(np.sum(response * linear.jacobian.T))
     variance = (_noise(probes) ** 2 + np.sum(weights * linear.errors**2)) / freedom
     misfit = stdtrit(freedom, 0.5 + LEVEL / 2) * np.sqrt(variance * np.diag(covariance))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from perfmodel.model.costs import Costs
 
@@ -116,7 +116,7 @@ class _Layer(NamedTuple):
     nodes: NDArray[np.intp]
     rows: NDArray[np.intp]
     arguments: csr_array
-    backwards: csr_array
+    backwards: csc_array
 
 
 class Playback:

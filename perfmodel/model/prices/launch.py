@@ -16,7 +16,7 @@ Bound = Literal["launch", "memory", "compute", "latency"]
 
 
 def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
-    return (cpu if costs.on_cpu else gpu).kernel_time(launch, costs)
+    return cpu.kernel_time(launch, costs) if costs.on_cpu else gpu.kernel_time(launch, costs)
 
 
 def price_launch(launch: LaunchFeatures, costs: Costs) -> Iterator[Enqueue]:
