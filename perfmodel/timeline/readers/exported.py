@@ -50,8 +50,9 @@ def read(events: Iterable[Event]) -> Timeline:
         if category == "call":
             status = args["status"] if type(args.get("status")) is int else None
             blocking, awaits = args.get("blocking") is True, count(args.get("awaits"))
-            facts = status, size, awaits, known.get(count(args.get("features")))
-            draft.calls.append(DraftCall(name, *times(event), thread, kind, link, queue, blocking, *facts))
+            call = DraftCall(name, *times(event), thread, kind, link, queue, blocking, status, size, awaits)
+            call.features = known.get(count(args.get("features")))
+            draft.calls.append(call)
         elif category == "command":
             direction, shape = _DIRECTIONS.get(text(args.get("direction"))), _shape(args)
             shape = shapes.setdefault(shape, shape)
