@@ -2,7 +2,8 @@
 
     python benchmarks/terms.py SAMPLES... [--folds 4] [--only NAME,NAME...]...
 
-Each file is fitted by itself. Names that are joined by commas are switched off together.
+Each file is fitted by itself. Names that are joined by commas are switched off together. Those fits
+start where the fits with every term ended, so that they do not wander to another optimum.
 """
 
 import argparse
@@ -28,20 +29,22 @@ NEUTRAL = {
 """The value that switches a term off, where that is not 0."""
 
 
-def held_out_errors(sweep, off, folds):
-    """Each probe's log error, from a fit that did not see it."""
-    whole = pose(sweep)
+WILD = 0.5
+"""Errors count as this at most, since a held-out probe may be the only one of its kind."""
+
+
+def held_out_errors(whole, off, starts):
+    """Each probe's log error from a fit that did not see it, and where each fold's fit ended."""
     fixed = {name: NEUTRAL.get(term, 0) for name in whole.columns if (term := name.partition("@")[0]) in off}
     order = Random(0).sample(range(len(whole.probes)), len(whole.probes))
-    errors = np.zeros(len(order))
-    for fold in range(folds):
-        held = order[fold::folds]
-        kept = sorted(set(order) - set(held))
-        costs = solve(part(whole, kept, fixed)).costs
-        unknowns = np.log(np.maximum([costs.values[name] for name in whole.columns], 1e-300) / whole.scale)
+    errors, ends = np.zeros(len(order)), []
+    for fold, start in enumerate(starts):
+        held = order[fold :: len(starts)]
+        costs = solve(part(whole, sorted(set(order) - set(held)), fixed), start).costs
+        ends.append(np.log(np.maximum([costs.values[name] for name in whole.columns], 1e-300) / whole.scale))
         tested = part(whole, held, fixed)
-        errors[held] = np.log(tested.simulate(unknowns)[0]) - tested.measured
-    return np.abs(errors)
+        errors[held] = np.log(tested.simulate(ends[-1])[0]) - tested.measured
+    return np.minimum(np.abs(errors), WILD), ends
 
 
 def part(whole, numbers, fixed):
@@ -55,18 +58,20 @@ def main():
     parser.add_argument("--folds", type=int, default=4)
     parser.add_argument("--only", action="append")
     options = parser.parse_args()
-    sweeps = [read_sweeps([path]) for path in options.samples]
-    used = {name.partition("@")[0] for name, users in solve(pose(sweeps[0])).users.items() if users}
+    problems = [pose(read_sweeps([path])) for path in options.samples]
+    used = {name.partition("@")[0] for name in problems[0].columns}
     terms = [*CONSTANTS, *(f"loop.{event}" for event in LOOP_EVENTS_NS), *CURVES]
     optional = [t for t in terms if t in used - NEEDED and not t.startswith(("transfer.to_", "allocation."))]
 
-    base = [held_out_errors(sweep, (), options.folds) for sweep in sweeps]
-    print(f"{'every term':34}", *(f"mean {e.mean():.2%}, median {np.median(e):.2%}" for e in base), sep="  ")
+    base = [held_out_errors(whole, (), [None] * options.folds) for whole in problems]
+    print(
+        f"{'every term':34}", *(f"mean {e.mean():.2%}, median {np.median(e):.2%}" for e, _ in base), sep="  "
+    )
     print(f"{'switched off':34}  rise of the mean error in points, and its standard error")
     for names in options.only or optional:
         rises = (
-            100 * (held_out_errors(sweep, names.split(","), options.folds) - errors)
-            for sweep, errors in zip(sweeps, base, strict=True)
+            100 * (held_out_errors(whole, names.split(","), ends)[0] - errors)
+            for whole, (errors, ends) in zip(problems, base, strict=True)
         )
         cells = (f"{rise.mean():+.3f} ± {rise.std() / np.sqrt(len(rise)):.3f}" for rise in rises)
         print(f"{names:34}", *cells, sep="  ", flush=True)

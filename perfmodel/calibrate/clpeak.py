@@ -15,6 +15,7 @@ from perfmodel.calibrate.clpeak_figures import WORDS, plausible
 from perfmodel.calibrate.clpeak_log import LoggedDevice, is_clpeak, read_clpeak
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.model import Coefficient, Curve, Model, Quality
+from perfmodel.model.specs import LARGE_BYTES
 from perfmodel.model.terms import MIB, assumed_costs, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for
 
@@ -91,7 +92,8 @@ def _model(logged: LoggedDevice, notes: Sequence[str], doubts: Sequence[str]) ->
     copies = [
         f"transfer.{way}.{memory}" for way in ("to_device", "to_host") for memory in ("pageable", "pinned")
     ]
-    typical = assumed_costs(info, dict.fromkeys(copies, (4, LARGE)))
+    streams = dict.fromkeys(("memory.read", "memory.write"), (MIB // 16, MIB, 16 * MIB, LARGE_BYTES, LARGE))
+    typical = assumed_costs(info, dict.fromkeys(copies, (4, LARGE)) | streams)
     given = dict(_given(figures, typical))
     costs = typical.fresh(typical.values | dict(_scaled(figures, typical, info.kind == "cpu")) | given)
 
@@ -161,7 +163,8 @@ def _given(figures: Mapping[str, float], typical: Costs) -> Iterator[tuple[str, 
     if round_trip_s := figures.get("round_trip"):
         yield "sync.wake", max(round_trip_s - latency_s - typical["launch.enqueue"], round_trip_s / 20)
     for way in ("read", "write") if "memory" in figures else ():
-        yield knot_name(f"memory.{way}", LARGE), 1 / figures["memory"]
+        for size in (LARGE_BYTES, LARGE):
+            yield knot_name(f"memory.{way}", size), 1 / figures["memory"]
     for way in figures.keys() & {"to_device", "to_host"}:
         yield knot_name(f"transfer.{way}.pageable", LARGE), LARGE / figures[way]
     for dtype in figures.keys() & {"float32", "float64", "int32"}:
@@ -176,7 +179,9 @@ def _scaled(figures: Mapping[str, float], typical: Costs, cpu: bool) -> Iterator
     for name, value in typical.values.items():
         curve = name.partition("@")[0]
         if curve in ("memory.read", "memory.write") and "memory" in figures:
-            yield name, value / typical.rate(curve, LARGE) / figures["memory"]
+            yield name, value / typical.rate(curve, LARGE_BYTES) / figures["memory"]
+        elif name == "memory.streams_add" and "memory" in figures:
+            yield name, 1
         elif name.startswith(("op.", "loop.", "latency.") if cpu else "op.") and name != "latency.spin":
             dtype = name.rpartition(".")[2]
             typed = dtype in ("float32", "float64", "int32")

@@ -188,8 +188,8 @@ def _host_path(commands: Sequence[Priced], turns: int = 1) -> list[int]:
     return path
 
 
-def solve(problem: Problem) -> Solution:
-    unknowns, converged = np.zeros(len(problem.scale)), False
+def solve(problem: Problem, start: Vector | None = None) -> Solution:
+    unknowns, converged = np.zeros(len(problem.scale)) if start is None else start, False
     times_s, found = problem.simulate(unknowns)
     # On matrices this small, BLAS's threads only wait for each other: twenty times as long on a busy machine.
     with threadpool_limits(1):

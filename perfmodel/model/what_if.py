@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import isclose
+from math import inf, isclose
 
 from microbench.base.errors import InputError, show
 from microbench.base.files import did_you_mean
@@ -121,7 +121,7 @@ def by_name(what_if: WhatIfs, known: Sequence[str] = NAMES) -> dict[str, str | f
 def _solved(costs: Costs, name: str, wanted_s: float) -> Costs:
     time_s, prefixes = SPECS[name].time_s, _SCALED[name][1]
     # Most specs are in proportion to their costs.
-    scaled = _scaled(costs, prefixes, max(_LEAST_FACTOR, wanted_s / time_s(costs)))
+    scaled = _scaled(costs, prefixes, max(_LEAST_FACTOR, wanted_s / (time_s(costs) or inf)))
     if isclose(time_s(scaled), wanted_s, rel_tol=1e-6):
         return scaled
     factor = least(lambda by: time_s(_scaled(costs, prefixes, by)) >= wanted_s, _LEAST_FACTOR, 1e9)

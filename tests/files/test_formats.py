@@ -7,6 +7,7 @@ import pytest
 
 import perfmodel
 from microbench.base.errors import InputError
+from microbench.features import LaunchFeatures, features_of, flattened
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import ProbeSamples
 from perfmodel.calibrate.probes import ALL_FAMILIES, probe_jobs
@@ -32,14 +33,17 @@ def test_samples_of_version_1_open_whole_and_every_probe_is_known():
         tuple(line["visit"][4]) for line in lines if "visit" in line
     )
     assert sweep.fingerprint.device.name == "pthread-haswell-AMD EPYC"
-    assert next(probe.work for probe in sweep.probes if probe.work).nbytes == 2 * 65536
+    features = flattened(next(probe.features for probe in sweep.probes if probe.features))
+    assert next(one.work.nbytes for one, _ in features if isinstance(one, LaunchFeatures)) == 2 * 65536
 
 
 def test_every_probe_that_a_sweep_writes_today_is_known():
     device = perfmodel.load_model(MODEL).fingerprint.device
     # One of each name is enough, since its fellows differ only in numbers.
     for job in {job.name: job for job in probe_jobs(device, families=ALL_FAMILIES)}.values():
-        check_recorded(ProbeSamples(job.name, job.axes, job.work, ()), device)
+        check_recorded(
+            ProbeSamples(job.name, job.axes, features_of(job.plan) if job.generated else None, ()), device
+        )
 
 
 def test_a_model_of_version_1_opens_whole_and_predicts():

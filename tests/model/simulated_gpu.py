@@ -1,4 +1,4 @@
-"""A discrete GPU with planted costs. It times a Plan event by event, without the predictor's code."""
+"""A discrete GPU with planted costs. It times a Plan event by event, and shares only counts with the product."""
 
 import math
 from collections import defaultdict, deque
@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 
 from microbench.device import DeviceInfo
+from microbench.features import LaunchFeatures, features_of, flattened
 from microbench.job import Device
 from microbench.plan import Allocate, Bind, Copy, Flush, Free, Launch, Range, Repeat, Ring, Wait, buffers_of
 
@@ -33,8 +34,6 @@ INFO = DeviceInfo(
 
 # In additions. Any other arithmetic costs one.
 OP_WEIGHTS = {"div": 8, "sqrt": 8, "exp": 10, "log": 16, "trig": 24, "tanh": 20, "pow": 60, "mod": 30}
-# Other work-items run while one waits for a result or steps its loop.
-HIDDEN_OPS = {"chain", "row", "step", "edge"}
 
 
 @dataclass(frozen=True)
@@ -76,26 +75,23 @@ class Planted:
 PLANTED = Planted()
 
 
-def kernel_s(work, costs=PLANTED):
-    """Work-groups run in waves, one to a compute unit, at the pace of arithmetic or of memory."""
+def kernel_s(work, traffic, costs=PLANTED):
+    """Work-groups run in waves, one to a compute unit, at the pace of arithmetic or of memory.
+
+    Other work-items run while one waits for a result, unless they all do nothing but spin.
+    """
     waves = math.ceil(work.groups / INFO.compute_units)
-    one_unit_s = sum(count * _op_s(kind, costs) for kind, count in work.ops)
-    shared_s = sum(
-        (part.read_bytes + part.written_bytes) * _byte_s(part.working_set_bytes, costs)
-        for part in work.traffic
-    )
+    spins = sum(count for kind, _, count in work.chain if kind == "spin")
+    one_unit_s = sum(count * _op_s(kind, dtype, costs) for kind, dtype, count in work.ops)
+    shared_s = sum(part.passes * part.nbytes * _byte_s(part.working_set_bytes, costs) for part in traffic)
     each_group_s = max(one_unit_s, work.nbytes / costs.unit_memory_rate) / max(1, work.groups)
+    each_group_s += spins * costs.spin_s
     return costs.kernel_s + waves * costs.group_s + max(waves * each_group_s, shared_s)
 
 
-def _op_s(kind, costs):
-    name, _, dtype = kind.partition(".")
-    if name == "spin":
-        return costs.spin_s
-    if name in HIDDEN_OPS:
-        return 0.0
+def _op_s(kind, dtype, costs):
     slowdown = costs.float64_slowdown if dtype == "float64" else 1
-    return OP_WEIGHTS.get(name, 1) * slowdown / costs.unit_additions_rate
+    return OP_WEIGHTS.get(kind, 1) * slowdown / costs.unit_additions_rate
 
 
 def _byte_s(working_set_bytes, costs):
@@ -127,7 +123,11 @@ class _Call:
     def __init__(self, plan, costs):
         self.costs = costs
         self.launches = [step for step, _ in plan.steps() if isinstance(step, Launch)]
-        self.kernels_s = {id(launch): kernel_s(launch.work, costs) for launch in self.launches}
+        traffic = [one.traffic for one, _ in flattened(features_of(plan)) if isinstance(one, LaunchFeatures)]
+        self.kernels_s = {
+            id(launch): kernel_s(launch.work, own, costs)
+            for launch, own in zip(self.launches, traffic, strict=True)
+        }
         self.host_s = 0.0
         self.engines_s = defaultdict(float)
         self.queues = defaultdict(lambda: deque([0.0], maxlen=costs.queue_depth))

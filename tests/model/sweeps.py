@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from microbench.features import features_of
 from microbench.samples.fingerprint import take_fingerprint
 from microbench.samples.records import ProbeSamples, Sweep, Visit
 from perfmodel.calibrate.fit import fit_model
@@ -12,7 +13,13 @@ from tests.model.simulated_gpu import INFO, SimulatedGpu
 def sweep_of(jobs, call_s, info=INFO, processes=4):
     """`call_s(job)` times one call. Each process visits each job twice."""
     probes = tuple(
-        ProbeSamples(job.name, job.axes, job.work, tuple(_visits(call_s(job), processes))) for job in jobs
+        ProbeSamples(
+            job.name,
+            job.axes,
+            features_of(job.plan) if job.generated else None,
+            tuple(_visits(call_s(job), processes)),
+        )
+        for job in jobs
     )
     return Sweep(take_fingerprint(info, CONTEXT), probes)
 

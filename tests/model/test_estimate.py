@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from microbench.plan import Plan, Repeat, Traffic, Wait, Work
+from microbench.plan import Plan, Repeat, Wait
 from microbench.probes import allocation, launch, sync, transfer
 from microbench.probes.kernels import spin
+from microbench.work import Access, Work
 from perfmodel.model.estimate import baseline_seconds, estimate
-from perfmodel.model.model import Baseline
 from tests.model.simulated_gpu import GIB, MIB, PLANTED, true_seconds
 from tests.model.sweeps import gpu_model
 
 
 def reading(nbytes):
-    return replace(spin(), work=Work(8000, traffic=(Traffic(nbytes, 0, nbytes),)))
+    return replace(spin(), work=Work(8000, accesses=(Access(0, False, nbytes),)))
 
 
 PLANS = {
@@ -71,21 +71,11 @@ def test_the_interval_is_wide_where_a_family_was_not_measured():
     assert high > 4 * low
 
 
-def test_the_baseline_is_the_textbook_sum():
-    rates = Baseline(launch_s=1e-5, copy_bytes_per_s=1e9, memory_bytes_per_s=1e10)
-    up, down = (transfer.flat(way, "pinned", 2_000_000, 1, 1).commands for way in transfer.DIRECTIONS)
-    plan = Plan((*up, Repeat(30, (reading(1_000_000),)), *down))
-    by_hand_s = 0.0003 + 0.004 + 0.003
-    assert baseline_seconds(plan, gpu_model().model_copy(update={"baseline": rates})) == pytest.approx(
-        by_hand_s
-    )
-
-
-def test_the_baseline_is_fitted_to_the_devices_rates():
-    rates = gpu_model().baseline
-    assert rates.launch_s == pytest.approx(PLANTED.launch_call_s, rel=0.03)
-    assert PLANTED.pageable_rate < rates.copy_bytes_per_s < PLANTED.download_rate
-    assert PLANTED.dram_rate < rates.memory_bytes_per_s < PLANTED.cache_rate
+def test_the_baseline_is_the_textbook_sum_at_the_devices_rates():
+    up, down = (transfer.flat(way, "pinned", 3_000_000, 1, 1).commands for way in transfer.DIRECTIONS)
+    plan = Plan((*up, Repeat(300, (reading(7_000_000),)), *down))
+    # Launches at 4 µs, copies at 6 GB/s, and kernels at 700 GB/s.
+    assert baseline_seconds(plan, gpu_model()) == pytest.approx(0.0012 + 0.001 + 0.003, rel=0.03)
 
 
 def test_a_copy_far_below_the_fitted_sizes_warns():

@@ -1,23 +1,26 @@
 """The fit, on samples made from planted coefficients and on sweeps that leave much out."""
 
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 from statistics import median
 
+import numpy as np
 import pytest
 
 import perfmodel
 from microbench.base.errors import InputError
 from microbench.probes import launch, transfer
-from perfmodel.calibrate.fit import fit_model
+from microbench.samples.reading import read_sweeps
+from perfmodel.calibrate import regression
+from perfmodel.calibrate.fit import fit_model, pose
 from perfmodel.calibrate.probes import FAMILIES, probe_jobs
-from perfmodel.model.costing import Costing
 from perfmodel.model.estimate import estimate
 from perfmodel.model.file import load_model, save_model
+from perfmodel.model.prices import simulate_plan
 from perfmodel.model.terms import CURVES, assumed_costs
 from perfmodel.pipeline.examples import example_paths
-from perfmodel.simulate.simulator import simulate
-from tests.model.simulated_gpu import INFO, MIB, true_seconds
+from tests.model.simulated_gpu import INFO, MIB, PLANTED, true_seconds
 from tests.model.sweeps import gpu_jobs, gpu_sweep, sweep_of
 
 CPU = replace(INFO, name="Planted CPU", kind="cpu", compute_units=4, vector_width=16)
@@ -38,7 +41,7 @@ def test_planted_coefficients_are_recovered_within_their_intervals():
     planted = planted_costs(random)
 
     def call_s(job):
-        seconds = simulate(Costing(job.plan, CPU.compute_units).commands(planted), None).seconds
+        seconds = simulate_plan(job.plan, planted).seconds
         return lambda: seconds * random.lognormvariate(0, 0.01)
 
     # Bursts are the quickest probes to fit, and they wait for the device as the simulator does.
@@ -47,7 +50,7 @@ def test_planted_coefficients_are_recovered_within_their_intervals():
         for job in probe_jobs(CPU, families=["launch", "sync", "transfer"])
         if job.name in ("launch.burst", "transfer.flat", "sync.idle", "sync.flush")
     ]
-    model = fit_model(sweep_of(jobs, call_s, CPU))
+    model = fit_model(sweep_of(jobs, call_s, CPU, processes=8))
 
     found = {name: cost for name, cost in model.coefficients() if cost.identified and name in planted.values}
     inside = [cost.interval[0] <= planted[name] <= cost.interval[1] for name, cost in found.items()]
@@ -131,3 +134,71 @@ def test_a_probe_with_foreign_axes_is_refused_by_name():
     job = replace(gpu_jobs()[0], axes={"cuont": 3})
     with pytest.raises(InputError, match="cuont=3"):
         fit_model(gpu_sweep([job]))
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return read_sweeps([Path(__file__).parents[2] / "data" / "sweeps" / "pocl-xeon.jsonl.gz"])
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_the_traced_times_and_slopes_are_those_of_whole_simulations(device, shipped, monkeypatch):
+    for module in ("tape", "regression"):
+        monkeypatch.setattr(f"perfmodel.calibrate.{module}.SHARP", 1e-7)
+    sweep = shipped if device == "cpu" else gpu_sweep(gpu_jobs()[::5])
+    problem, random = pose(sweep), np.random.default_rng(0)
+    unknowns, direction = random.normal(0, 0.4, (2, len(problem.scale)))
+    simulated = np.log(problem.simulate(unknowns)[0])
+    linear = problem.linearised(unknowns)
+    assert linear.errors + problem.measured == pytest.approx(simulated, abs=1e-5)
+    moved = np.log(problem.simulate(unknowns + 1e-6 * direction)[0])
+    assert linear.jacobian @ direction == pytest.approx((moved - simulated) / 1e-6, abs=1e-3)
+
+
+def test_the_fit_of_the_shipped_sweep_ends_where_a_much_stricter_one_stays(shipped, monkeypatch):
+    problem = pose(shipped)
+    solution = regression.solve(problem)
+    assert solution.converged
+    found = np.array(list(solution.costs.values.values()))
+    monkeypatch.setattr(regression, "_FLAT", 1e-6)
+    stricter = regression.solve(problem, np.log(found / problem.scale))
+    assert stricter.converged
+    assert list(stricter.costs.values.values()) == pytest.approx(found, rel=0.02, abs=0)
+
+
+def test_a_fit_that_is_cut_short_says_so(monkeypatch):
+    sweep = gpu_sweep([job for job in gpu_jobs() if job.name == "launch.burst"])
+    assert fit_model(sweep).warnings == ()
+    monkeypatch.setattr(regression, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(regression, "_FEW_STEPS", 1)
+    assert any("did not converge" in warning for warning in fit_model(sweep).warnings)
+
+
+def test_intervals_narrow_as_processes_are_added():
+    jobs = [job for job in gpu_jobs() if job.name in ("launch.burst", "transfer.flat")][::2]
+    models = [fit_model(gpu_sweep(jobs, processes=count)) for count in (1, 2, 8)]
+    identified = [name for name, cost in models[-1].coefficients() if cost.identified]
+    assert len(identified) > 20
+    for name in identified:
+        one, two, eight = (np.ptp(np.log(dict(model.coefficients())[name].interval)) for model in models)
+        assert one > two > eight, name
+
+
+def test_a_cost_that_one_probe_alone_bounds_has_that_probes_doubt_and_not_the_priors_too():
+    """With a pull this weak, the cost of a flush is the probe's time over its count."""
+    jobs = [job for job in gpu_jobs() if job.name in ("sync.flush", "launch.burst")]
+    flush = fit_model(gpu_sweep(jobs, processes=16)).costs["sync.flush"]
+    assert flush.interval[0] < PLANTED.flush_s < flush.interval[1] < 1.1 * flush.interval[0]
+
+
+def test_probes_that_ran_in_one_process_do_not_hide_the_drift_of_the_others():
+    sweep = gpu_sweep([job for job in gpu_jobs() if job.name == "launch.burst"][:11], processes=2)
+
+    def drifted(probe, number):
+        visits = (replace(v, seconds=(v.median_s * (1.2 if v.process else 0.8),)) for v in probe.visits)
+        return replace(probe, visits=tuple(v for v in visits if number < 3 or v.process == number % 2))
+
+    probes = tuple(drifted(probe, number) for number, probe in enumerate(sweep.probes))
+    quality = fit_model(replace(sweep, probes=probes)).quality["launch"]
+    assert (quality.drift, quality.drift_known) == (pytest.approx(0.2, abs=0.02), True)
+    assert not fit_model(replace(sweep, probes=probes[3:])).quality["launch"].drift_known

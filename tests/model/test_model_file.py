@@ -97,7 +97,7 @@ def test_a_key_given_twice_is_refused(path):
         ("costs/launch.enqueue/value", 1e308, "launch.enqueue.value"),
         ("costs/launch.enqueue/unit", "us", "launch.enqueue"),
         ("held_from_bytes/transfer.to_hots.pinned", 1, f"Did you mean {CURVE!r}"),
-        ("baseline", None, "baseline"),
+        ("baseline", 3, "baseline"),
     ],
 )
 def test_a_bad_value_is_refused_by_its_place(path, place, value, named):

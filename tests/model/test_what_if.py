@@ -1,13 +1,19 @@
 """A changed model really has the spec asked for, as Plans that are bound by that spec show."""
 
 from dataclasses import replace
+from pathlib import Path
+from random import Random
 
 import pytest
 
 from microbench.base.errors import InputError
-from microbench.plan import Plan, Traffic, Wait, Work
+from microbench.features import features_of
+from microbench.plan import Plan, Wait
 from microbench.probes import launch, sync, transfer
 from microbench.probes.kernels import spin
+from microbench.work import Access, OpCount, Work
+from perfmodel.cases import random_cases
+from perfmodel.compiler.lower import lower
 from perfmodel.model.estimate import baseline_seconds, estimate
 from perfmodel.model.file import load_model, save_model
 from perfmodel.model.what_if import with_specs
@@ -17,8 +23,8 @@ from tests.model.unmeasured import unmeasured_model
 
 LARGE = 64 * MIB
 COPIES = [transfer.flat(way, "pageable", LARGE, 1, False) for way in transfer.DIRECTIONS]
-STREAM = Work(8000, traffic=(Traffic(LARGE / 2, 0, LARGE), Traffic(0, LARGE / 2, LARGE)))
-ARITHMETIC = Work(8000, (("add.float32", 1e11), ("mul.float32", 1e11)))
+STREAM = Work(8000, accesses=(Access(0, False, LARGE // 2), Access(1, True, LARGE // 2)))
+ARITHMETIC = Work(8000, ops=(OpCount("add", "float32", 1e11), OpCount("mul", "float32", 1e11)))
 
 
 def kernel(work):
@@ -138,3 +144,30 @@ def test_the_original_is_untouched_and_the_result_is_a_valid_model(model, tmp_pa
 def test_a_bad_change_is_explained(what_if, message):
     with pytest.raises(InputError, match=message):
         with_specs(unmeasured_model(), what_if)
+
+
+def faster_specs(random):
+    names = random.sample([*WANTED, "host_speed"], random.choice([1, 1, 2, 3]))
+    factors = {name: random.choice([1.01, 1.5, 10, 1000]) for name in names}
+    return {name: f"{1 / by if name.endswith('_cost') else by}x" for name, by in factors.items()}
+
+
+@pytest.mark.parametrize("path", ["models/pocl-xeon.json", "tests/fixtures/model-v1.json", None])
+def test_a_faster_machine_never_takes_longer(path):
+    model, random = load_model(Path(__file__).parents[2] / path) if path else gpu_model(), Random(1)
+    cases = [features_of(lower(case.pipeline, model.target).plan) for case in random_cases(24, seed=3)]
+    before_s = [estimate(case, model).seconds for case in cases]
+    tried = 0
+    for specs in [faster_specs(random) for _ in range(25)]:
+        try:
+            faster, _ = with_specs(model, specs)
+        except InputError as error:
+            assert "The nearest is" in str(error)
+            continue
+        after_s = [estimate(case, faster).seconds for case in cases]
+        assert all(after <= before * (1 + 1e-9) for after, before in zip(after_s, before_s, strict=True)), (
+            specs
+        )
+        assert sum(after_s) < sum(before_s)
+        tried += 1
+    assert tried >= 18

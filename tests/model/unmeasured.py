@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from microbench.samples.fingerprint import take_fingerprint
-from perfmodel.model.model import Baseline, Model
+from perfmodel.model.model import Model
 from perfmodel.target import GENERATOR_VERSION, target_for
 from tests.model.simulated_gpu import INFO
 
@@ -20,7 +20,6 @@ def unmeasured_model(kind="gpu", **limits):
         queue_depth=None,
         held_from_bytes={},
         most_launches=10**6,
-        baseline=Baseline(launch_s=4e-6, copy_bytes_per_s=1e10, memory_bytes_per_s=1e11),
         quality={},
         sentinels={},
     )

@@ -3,7 +3,7 @@
 from microbench.device import DeviceInfo
 from microbench.samples.records import Fingerprint
 from perfmodel.calibrate.probes import FAMILIES
-from perfmodel.model.model import Baseline, Coefficient, Curve, Model, Quality
+from perfmodel.model.model import Coefficient, Curve, Model, Quality
 from perfmodel.model.terms import CURVES, assumed_costs, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for
 
@@ -36,7 +36,11 @@ def planted(factor=1.0, of=("",), *, drift=0.02, families=FAMILIES, values=None)
         queue_depth=None,
         held_from_bytes={},
         most_launches=10_000,
-        baseline=Baseline(launch_s=1, copy_bytes_per_s=1, memory_bytes_per_s=1),
-        quality={name: Quality(probes=9, median_error=0.02, p90_error=0.1, drift=drift) for name in families},
+        quality={
+            name: Quality(
+                probes=9, median_error=0.02, p90_error=0.1, drift=drift or 0, drift_known=drift is not None
+            )
+            for name in families
+        },
         sentinels={},
     )

@@ -32,7 +32,9 @@ def values(result):
         (1.0, NOISY, 0.15, "cannot tell"),
         (1.35, NOISY, 0.15, "cannot tell"),
         (2.0, NOISY, 0.15, "real"),
-        (2.0, 0, 0.15, "cannot tell"),
+        (1.4, 0, 0.15, "real"),
+        (1.4, None, 0.15, "cannot tell"),
+        (2.0, None, 0.15, "real"),
     ],
 )
 def test_the_verdict_follows_the_interval_either_way_round(factor, drift, threshold, verdict):
@@ -120,5 +122,4 @@ def test_the_command_fails_a_job_only_on_request_and_only_for_a_slowdown(tmp_pat
     assert f"Outlier: {slow}" in perfmodel("compare", usual, usual, slow).stdout
     assert "real: faster" in perfmodel("compare", slow, usual, "--fail-on-regression").stdout
     result = document("compare", usual, slow, "--fail-on-regression", status=1)
-    # Not exactly twice, as a longer kernel is also interrupted more.
-    assert [own["ratio"] for own in result["regressions"]] == pytest.approx([2, 2], rel=0.02)
+    assert [own["ratio"] for own in result["regressions"]] == pytest.approx([2, 2], rel=1e-3)

@@ -1,15 +1,16 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 import perfmodel
 from microbench.plan import Plan, Repeat, Wait
+from microbench.probes.kernels import spin
 from microbench.probes.transfer import flat
 from microbench.samples.reading import read_sweeps
+from microbench.work import Access, Work
 from perfmodel.calibrate.factors import CHANGES
-from perfmodel.model.durations import kernel_time
 from perfmodel.model.estimate import estimate
-from perfmodel.model.formula import Prices
 from perfmodel.report.document import to_json
 from perfmodel.report.explanation import show_explanation
 from perfmodel.workflows.explain import explain
@@ -69,25 +70,28 @@ def by_formula(explanation, **values):
     return seconds
 
 
+def stream(model, nbytes):
+    accesses = Access(0, False, nbytes // 2), Access(1, True, nbytes // 2)
+    return replace(spin(), work=Work(4 * model.target.compute_units, accesses=accesses))
+
+
 def test_the_formula_agrees_with_the_simulator(model):
-    explanation, kernel = explain(model), Prices(model).stream(64 * MIB)
+    explanation, kernel = explain(model), stream(model, 64 * MIB)
     for waits in (1, 100):
         plan = Plan((Repeat(waits, (Repeat(100 // waits, (kernel,)), Wait())),))
         seconds = by_formula(explanation, launches=100, bytes=64 * MIB, waits=waits)
         assert seconds == pytest.approx(estimate(plan, model).seconds, rel=0.05)
-    copies = estimate(flat("to_device", "pageable", 4 * MIB, 100, 0), model)
-    assert by_formula(explanation, copies=100, copied=400 * MIB, waits=1) == pytest.approx(
+    copies = estimate(flat("to_device", "pageable", 64 * MIB, 100, 0), model)
+    assert by_formula(explanation, copies=100, copied=6400 * MIB, waits=1) == pytest.approx(
         copies.seconds, rel=0.05
     )
 
 
 def test_at_break_even_overhead_is_half_the_time(model):
     points = {point.case: point for point in explain(model).break_even}
-    batch, waited = (
-        Prices(model).stream(points[f"kernel, {case}"].nbytes) for case in ("in a batch", "waited for")
-    )
+    batch, waited = (stream(model, points[f"kernel, {case}"].nbytes) for case in ("in a batch", "waited for"))
     for body in ((batch,), (waited, Wait())):
-        work_s = 256 * kernel_time(body[0].work, model.table, model.target.compute_units, 256).busy_s
+        work_s = 256 * estimate(Plan((body[0],)), model).breakdown["memory"]
         assert estimate(Plan((Repeat(256, body), Wait())), model).seconds == pytest.approx(
             2 * work_s, rel=0.06
         )
