@@ -43,7 +43,8 @@ def kernel_job(
     main = [(step, times) for step, times in launches if step.kernel == launches[0][0].kernel]
     typical, each = max(main, key=lambda pair: pair[1])[0], sum(times for _, times in main)
     operations = weight(lane_counts(typical.work, target.vector_width))
-    rough_s = 5e-6 + (typical.work.nbytes + operations / 2) / (2e10 if target.flavour == "cpu" else 5e11)
+    nbytes = sum(a.rows * a.row_bytes * a.passes for a in typical.work.accesses if a.space == "global")
+    rough_s = 5e-6 + (nbytes + operations / 2) / (2e10 if target.flavour == "cpu" else 5e11)
     count = count or repeats(rough_s * each, most=64)
     plan = Plan((Repeat(count, _only(once.commands, typical.kernel)), Wait()))
     axes: Axes = {
