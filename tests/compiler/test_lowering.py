@@ -40,7 +40,9 @@ def test_a_halo_between_kernels_is_recomputed():
     plan = plan_of({"x": [10, 12]}, BLUR, tile=[4], fusion="none")
     written = {"across": 0, "down": 0}
     for launch, times in launches(plan):
-        written[launch.kernel.name] += times * sum(part.written_bytes for part in launch.work.traffic)
+        written[launch.kernel.name] += times * sum(
+            a.rows * a.row_bytes for a in launch.work.accesses if a.writes
+        )
     assert written == {"across": (5 + 6 + 3) * 12 * 4, "down": 10 * 12 * 4}
     assert sorted(buffer.nbytes for buffer in plan.buffers()) == [6 * 12 * 4, 480, 480]
 
@@ -136,11 +138,9 @@ def test_stacked_stages_do_not_blow_up_the_work(step):
     def operations(depth, fusion):
         stages = {f"s{number + 1}": step.format(f"s{number}") for number in range(depth)}
         found = launches(plan_of({"s0": [256, 256]}, stages, fusion=fusion))
-        return sum(
-            n for launch, _ in found for kind, n in launch.work.ops if kind in ("add.float32", "mul.float32")
-        )
+        return sum(op.count for launch, _ in found for op in launch.work.ops if op.kind in ("add", "mul"))
 
-    assert operations(40, "auto") < 5 * operations(40, "none")
+    assert 0 < operations(40, "auto") < 5 * operations(40, "none")
 
 
 def test_an_axis_that_cannot_be_tiled_is_left_whole_and_named():

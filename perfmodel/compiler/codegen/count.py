@@ -13,7 +13,6 @@ from perfmodel.compiler.codegen.matmul import DEPTH, Product
 from perfmodel.compiler.codegen.passes import AxisPass
 from perfmodel.compiler.codegen.render import Rendered
 from perfmodel.compiler.fuse.body import Body
-from perfmodel.compiler.fuse.positions import INNER_AXIS
 from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, ceil_div, group_size, outer_axes
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
 from perfmodel.pipeline.ops import FLOATS
@@ -94,7 +93,7 @@ def _typed(ops: Ops, scale: float = 1) -> tuple[OpCount, ...]:
 
 
 def _flops(body: Body, region: Region) -> float:
-    lengths = {axis: stop - start for axis, (start, stop) in enumerate(region)} | {INNER_AXIS: body.inner}
+    lengths = [stop - start for start, stop in region] + [body.inner] * (body.form == "matmul")
     flops = 0
     for value in (value for value in body.values if value.dtype in FLOATS):
         if value.op in ("add", "sub", "mul"):
@@ -102,7 +101,7 @@ def _flops(body: Body, region: Region) -> float:
         elif value.op in ("sum", "mean"):
             flops += prod(lengths[axis] for axis in body.values[value.args[0]].axes)
         elif value.op == "matmul":
-            flops += 2 * prod(lengths.values())
+            flops += 2 * prod(lengths)
     return flops
 
 
@@ -155,6 +154,7 @@ def _count_product(
     ops: Ops, detail: Detail, product: Product, inner: int, rows: int, columns: int, grid: Grid
 ) -> None:
     """Each block of sums packs its own rows of the left operand and its own columns of the right one."""
+    inner = ceil_div(inner, grid.lanes) * grid.lanes
     padded_rows = ceil_div(rows, product.rows) * product.rows
     padded_columns = ceil_div(columns, product.columns) * product.columns
     left = padded_rows * inner * _blocks(columns, grid.chunk, product.span)
