@@ -7,8 +7,8 @@ of its turns, and calls are taken to follow one another, as they do when they ar
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from microbench.plan import Buffer, Command, Copy, HostArray, Launch, Range, Repeat, Ring, Side, Step
@@ -17,10 +17,11 @@ LOOK_BACK = 64
 """Bytes that were last used more commands ago than this count as used a whole turn ago."""
 _MOST_USES = 16
 _SLIGHT = 0.02
+_START = Side()
 
 Box = tuple[float, float, float, float]
 """Part of a memory: the bytes at which its rows start and end, and its left and right as shares of a row."""
-_Memory = Buffer | HostArray | Ring[Buffer] | Ring[HostArray]
+_Ring = Ring[Buffer] | Ring[HostArray]
 _Name = tuple[bool, str]
 
 
@@ -28,7 +29,7 @@ _Name = tuple[bool, str]
 class Reuse:
     """`parts` pair shares of an access's bytes with their working sets. A halo has its own, for one."""
 
-    parts: list[tuple[float, float]] = field(default_factory=list)
+    parts: list[tuple[float, float]]
     left: float = 1.0
 
     def settle(self, share: float, working_set_bytes: float) -> None:
@@ -41,12 +42,13 @@ class Reuse:
 
 
 class _Use(NamedTuple):
-    """`box` is for the middle turns of the loops around it, and moves by `steps` bytes with their indices."""
+    """`name` and `box` hold in the loops' middle turns. The box moves by `steps` bytes with their indices."""
 
-    memory: _Memory
+    name: _Name
     box: Box
     steps: tuple[int, ...]
     pitch: int
+    ring: _Ring | None = None
 
 
 class _Item(NamedTuple):
@@ -68,10 +70,10 @@ def _items(commands: Sequence[Command], at: tuple[int, ...], found: list[list[Re
         if isinstance(command, Range):
             yield from _items(command.body, at, found)
         elif not isinstance(command, Repeat):
-            opened = [(use, Reuse()) for use in _uses(command, at)]
-            found.append([reuse for _, reuse in opened])
-            if opened:
-                yield _Item([use for use, _ in opened], opened)
+            uses = _uses(command, at)
+            found.append([Reuse([]) for _ in uses])
+            if uses:
+                yield _Item(uses, list(zip(uses, found[-1], strict=True)))
         elif command.count == 1:
             yield from _items(command.body, (*at, 0), found)
         elif command.count:
@@ -81,40 +83,42 @@ def _items(commands: Sequence[Command], at: tuple[int, ...], found: list[list[Re
             yield turn.whole_loop(command.count)
 
 
-def _uses(step: Step, at: tuple[int, ...]) -> Iterator[_Use]:
-    def use(memory: _Memory, side: Side, row_bytes: int, rows: int) -> _Use:
-        start, pitch = side.offset.at(at), side.pitch
-        if pitch <= row_bytes:
-            return _Use(memory, (start, start + rows * row_bytes, 0, 1), side.offset.steps, 0)
-        top, left = start - start % pitch, start % pitch / pitch
-        return _Use(
-            memory, (top, top + rows * pitch, left, left + row_bytes / pitch), side.offset.steps, pitch
-        )
-
+def _uses(step: Step, at: tuple[int, ...]) -> list[_Use]:
     if isinstance(step, Copy):
-        yield use(step.buffer, step.in_buffer, step.row_bytes, step.rows)
-        yield use(step.host, step.in_host, step.row_bytes, step.rows)
-    elif isinstance(step, Launch):
-        for access in step.work.accesses:
-            if access.argument is not None and isinstance(
-                buffer := step.args[access.argument], Buffer | Ring
-            ):
-                side = step.places[access.argument] if step.places else Side()
-                yield use(buffer, side, access.row_bytes, access.rows)
+        sides = (step.buffer, step.in_buffer), (step.host, step.in_host)
+        return [_use(memory, side, step.row_bytes, step.rows, at) for memory, side in sides]
+    if not isinstance(step, Launch):
+        return []
+    return [
+        _use(buffer, step.places[argument] if step.places else _START, row_bytes, rows, at)
+        for argument, _, row_bytes, rows, *_ in step.work.accesses
+        if argument is not None and isinstance(buffer := step.args[argument], (Buffer, Ring))
+    ]
+
+
+def _use(
+    memory: Buffer | HostArray | _Ring, side: Side, row_bytes: int, rows: int, at: Sequence[int]
+) -> _Use:
+    ring, page = (memory, memory.pick(memory.index.at(at))) if isinstance(memory, Ring) else (None, memory)
+    name, steps, pitch = (isinstance(page, Buffer), page.name), side.offset.steps, side.pitch
+    start = side.offset.at(at) if steps else side.offset.base
+    if pitch <= row_bytes:
+        return _Use(name, (start, start + rows * row_bytes, 0, 1), steps, 0, ring)
+    top, left = start - start % pitch, start % pitch
+    return _Use(name, (top, top + rows * pitch, left / pitch, (left + row_bytes) / pitch), steps, pitch, ring)
 
 
 class _Turn:
     """The middle turn of the innermost loop in `at`, or the whole call."""
 
     def __init__(self, items: list[_Item], at: tuple[int, ...]) -> None:
-        self.items, self.at, self.outermost = items, at, not at
-        self.depth = len(at) - 1
+        self.items, self.at, self.depth = items, at, len(at) - 1
         self._spans: dict[int, float] = {}
 
     def look_back(self) -> None:
         """Settles what was last used in this turn or the one before, or in a page that has come round."""
-        now = [self._named(item.uses, 0, 0) for item in self.items]
-        history = (now if self.outermost else [self._named(item.uses, -1, -1) for item in self.items]) + now
+        now = [self._touched(item, 0, 0) for item in self.items]
+        history = ([self._touched(item, -1, -1) for item in self.items] if self.at else now) + now
         positions: dict[_Name, list[int]] = defaultdict(list)
         for position, touched in enumerate(history):
             if position >= len(now):
@@ -126,64 +130,76 @@ class _Turn:
         self, item: _Item, history: list[dict[_Name, Box]], position: int, positions: dict[_Name, list[int]]
     ) -> None:
         # On average an element is half-way through the command that last used it, and through this one.
-        between, distances = _Cover(), [0.0]
+        between, turn = _Cover(), len(self.items)
+        distances = [between.add(history[position], 0.5)]
 
         def distance(back: int) -> float:
-            if back > LOOK_BACK:
+            if back > LOOK_BACK or (back == turn and not self.at):
                 return self._span(1)
             while len(distances) <= back:
-                between.add(history[position - len(distances) + 1].items(), 0.5)
-                distances.append(between.add(history[position - len(distances)].items(), 0.5))
+                distances.append(between.add(history[position - len(distances)], 1))
             return distances[back]
 
         for use, reuse in item.open:
-            name, seen, whole, settled = self._name(use.memory), _Cover(), reuse.left, 0.0
-            for earlier in reversed(positions[name][-_MOST_USES:]):
-                if not reuse.left or position - earlier > len(self.items):
+            seen, whole, settled = _Cover(), reuse.left, 0.0
+            for earlier in positions[use.name][: -_MOST_USES - 1 : -1]:
+                if not reuse.left or position - earlier > turn:
                     break
-                if overlap := _overlap(use.box, history[earlier][name]):
-                    share = whole * seen.add([(name, overlap)], 1) / _area(use.box) - settled
+                if (box := history[earlier][use.name]) == use.box:
+                    reuse.settle(1, distance(position - earlier))
+                elif overlap := _overlap(use.box, box):
+                    seen.add({use.name: overlap}, 1)
+                    share = whole * seen.total / _area(use.box) - settled
                     if share >= min(_SLIGHT, reuse.left):
                         reuse.settle(share, distance(position - earlier))
                         settled += share
-            if reuse.left and (self.outermost or self._rotates(use.memory)):
-                reuse.settle(1, self._span(len(use.memory.items) if isinstance(use.memory, Ring) else 1))
+            if reuse.left and use.ring and self._step(use.ring.index.steps):
+                reuse.settle(1, self._span(len(use.ring.items) - use.ring.lead))
+            elif reuse.left and not self.at:
+                reuse.settle(1, self._span(1))
 
     def _span(self, turns: int) -> float:
         """The bytes that so many turns touch."""
         if turns not in self._spans:
-            uses = (use for item in self.items for use in item.uses)
-            self._spans[turns] = sum(map(_area, self._named(uses, 1 - turns, 0).values()))
+            cover = _Cover()
+            for item in self.items:
+                cover.add(self._touched(item, 1 - turns, 0), 1)
+            self._spans[turns] = cover.total
         return self._spans[turns]
 
     def whole_loop(self, count: int) -> _Item:
         first, last = -self.at[-1], count - 1 - self.at[-1]
         merged: dict[object, _Use] = {}
-        for use in (use for item in self.items for use in item.uses):
-            box, steps = self._swept(use, first, last), use.steps[: self.depth]
-            for memory in self._pages(use.memory, first, last):
-                key = (id(memory), steps, use.pitch)
-                merged[key] = _Use(
-                    memory, _hull(box, merged[key].box) if key in merged else box, steps, use.pitch
-                )
-        opened = [pair for item in self.items for pair in item.open if pair[1].left]
-        return _Item(
-            list(merged.values()),
-            [(use._replace(box=self._swept(use, first, last)), reuse) for use, reuse in opened],
-        )
+        opened = []
+        for item in self.items:
+            for use in item.uses:
+                box, steps = self._swept(use, first, last), use.steps[: self.depth]
+                pages = self._pages(use, first, last)
+                ring = None if pages else use.ring
+                for name in pages or (use.name,):
+                    known = merged.get(key := (name, steps, use.pitch, ring and ring.index))
+                    merged[key] = _Use(name, _hull(box, known.box) if known else box, steps, use.pitch, ring)
+            opened += [
+                (use._replace(box=self._swept(use, first, last)), reuse)
+                for use, reuse in item.open
+                if reuse.left
+            ]
+        return _Item(list(merged.values()), opened)
 
-    def _named(self, uses: Iterable[_Use], first: int, last: int) -> dict[_Name, Box]:
-        """What the uses touch in some turns, which are counted from this one."""
-        named: dict[_Name, Box] = {}
-        for use in uses:
-            box = self._swept(use, first, last)
-            for memory in self._pages(use.memory, first, last):
-                name = self._name(memory)
-                named[name] = _hull(box, named[name]) if name in named else box
-        return named
+    def _touched(self, item: _Item, first: int, last: int) -> dict[_Name, Box]:
+        """In some turns, which are counted from this one."""
+        touched: dict[_Name, Box] = {}
+        for use in item.uses:
+            box = self._swept(use, first, last) if first else use.box
+            for name in (first and self._pages(use, first, last)) or (use.name,):
+                touched[name] = _hull(box, touched[name]) if name in touched else box
+        return touched
+
+    def _step(self, steps: tuple[int, ...]) -> int:
+        return steps[self.depth] if 0 <= self.depth < len(steps) else 0
 
     def _swept(self, use: _Use, first: int, last: int) -> Box:
-        if not 0 <= self.depth < len(use.steps) or not (step := use.steps[self.depth]):
+        if not (step := self._step(use.steps)):
             return use.box
         top, bottom, left, right = use.box
         first, last = (first, last) if step > 0 else (last, first)
@@ -191,20 +207,12 @@ class _Turn:
             return top, bottom, left + first * step / use.pitch, right + last * step / use.pitch
         return top + first * step, bottom + last * step, left, right
 
-    def _rotates(self, memory: _Memory) -> int:
-        """How far a ring's index moves in a turn."""
-        steps = memory.index.steps if isinstance(memory, Ring) else ()
-        return steps[self.depth] if 0 <= self.depth < len(steps) else 0
-
-    def _pages(self, memory: _Memory, first: int, last: int) -> Iterable[_Memory]:
-        if not isinstance(memory, Ring) or not (step := self._rotates(memory)):
-            return (memory,)
-        turns = range(first, last + 1)[-len(memory.items) :]
-        return [memory.pick(max(0, memory.index.at(self.at) + step * turn)) for turn in turns]
-
-    def _name(self, memory: _Memory) -> _Name:
-        picked = memory.pick(memory.index.at(self.at)) if isinstance(memory, Ring) else memory
-        return isinstance(picked, Buffer), picked.name
+    def _pages(self, use: _Use, first: int, last: int) -> list[_Name]:
+        """Empty, unless a ring rotates with this loop."""
+        if not (ring := use.ring) or not (step := self._step(ring.index.steps)):
+            return []
+        middle, turns = ring.index.at(self.at), range(first, last + 1)[-len(ring.items) :]
+        return [(use.name[0], ring.pick(max(0, middle + step * turn)).name) for turn in turns]
 
 
 class _Cover:
@@ -212,16 +220,23 @@ class _Cover:
 
     def __init__(self) -> None:
         self._memories: dict[_Name, tuple[Box, float]] = {}
-        self._total = 0.0
+        self.total = 0.0
 
-    def add(self, boxes: Iterable[tuple[_Name, Box]], share: float) -> float:
-        for name, box in boxes:
-            hull, before = self._memories.get(name, (box, 0))
-            hull = _hull(hull, box)
-            covered = min(before + share * _area(box), _area(hull))
-            self._memories[name] = hull, covered
-            self._total += covered - before
-        return self._total
+    def add(self, boxes: dict[_Name, Box], share: float) -> float:
+        """Gives the total as it stood half-way."""
+        half_way = self.total
+        for name, box in boxes.items():
+            hull, before = self._memories.get(name) or (box, 0)
+            room = area = (box[1] - box[0]) * (box[3] - box[2])
+            if hull != box:
+                room = _area(hull := _hull(hull, box))
+            if room := room - before:
+                area *= share
+                half_way += area / 2 if area < 2 * room else room
+                added = area if area < room else room
+                self._memories[name] = hull, before + added
+                self.total += added
+        return half_way
 
 
 def _area(box: Box) -> float:
@@ -229,9 +244,8 @@ def _area(box: Box) -> float:
 
 
 def _hull(one: Box, other: Box) -> Box:
-    if one == other:
-        return one
-    return min(one[0], other[0]), max(one[1], other[1]), min(one[2], other[2]), max(one[3], other[3])
+    (a, b, c, d), (e, f, g, h) = one, other
+    return a if a < e else e, b if b > f else f, c if c < g else g, d if d > h else h
 
 
 def _overlap(one: Box, other: Box) -> Box | None:

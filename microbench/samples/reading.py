@@ -11,9 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, read_text
-from microbench.base.json_text import Misfit, dotted, parse_json, validate
-from microbench.device import DeviceInfo, group_items
+from microbench.base.json_text import Misfit, Steps, dotted, parse_json, validate
+from microbench.device import DeviceInfo
 from microbench.features import Features
+from microbench.job import Axes
 from microbench.samples.fingerprint import differences, library_differences
 from microbench.samples.records import (
     LARGEST,
@@ -24,7 +25,7 @@ from microbench.samples.records import (
     Visit,
     check_fingerprint,
 )
-from microbench.samples.version_1 import OldWork, features_from
+from microbench.samples.version_1 import OldWork, migrate
 
 FORMAT = "perfmodel-samples"
 VERSION = 2
@@ -133,13 +134,13 @@ def merge(parts: list[Part]) -> Sweep:
         warnings += _compare(first, part)
         labels = {number: probe.label for number, probe in part.probes.items()}
         for number, probe in part.probes.items():
-            if not same_probe(
-                probes.setdefault(labels[number], probe), probe, {first.header.version, part.header.version}
-            ):
+            known = probes.setdefault(labels[number], probe)
+            if not same_probe(known, probe):
                 raise InputError(
                     f"{part.place}: the probe {probe.label} has other kernels or other work than in an "
                     "earlier file. Fit the files apart, or make both with one release of perfmodel."
                 )
+            probes[labels[number]] = probe if known.migrated else known
         for number, visit in part.visits:
             visits.setdefault(labels[number], []).append(following(start, visit))
         start = following(start, part.next_visit())
@@ -156,9 +157,11 @@ def merge(parts: list[Part]) -> Sweep:
     )
 
 
-def same_probe(one: ProbeSamples, other: ProbeSamples, versions: set[int]) -> bool:
+def same_probe(one: ProbeSamples, other: ProbeSamples) -> bool:
     """Two versions of the format describe the same kernels in other terms."""
-    return one.kernels_hash == other.kernels_hash and (len(versions) > 1 or one.features == other.features)
+    return one.kernels_hash == other.kernels_hash and (
+        one.migrated != other.migrated or one.features == other.features
+    )
 
 
 def _compare(first: Part, part: Part) -> list[str]:
@@ -237,18 +240,17 @@ def _add(part: Part, place: str, record: Record, check: ProbeCheck | None, field
     elif (probe := record.probe) is not None:
         if probe.id in part.probes:
             raise InputError(f"{place}: a line above already describes probe {probe.id}. {_REMEDY}")
-        for key in ("features", "work"):
-            if not _in_range(fields["probe"].get(key)):
-                raise InputError(
-                    f"{place}: probe.{key} holds a negative or impossibly large amount. {_REMEDY}"
-                )
-        axes = {key: _axis(key, value) for key, value in probe.axes.items()}
+        old = part.header.version == 1
+        if fields["probe"].get(other := "features" if old else "work") is not None:
+            raise Misfit(("probe", other), f"is not a key of version {part.header.version} of this format.")
+        _check_range(fields["probe"], ("probe",))
+        axes: Axes = {key: _axis(value) for key, value in probe.axes.items()}
         try:
-            items = group_items(part.header.fingerprint.device)
-            features = features_from(probe.work, axes, items) if probe.work else probe.features
-            part.probes[probe.id] = ProbeSamples(probe.name, axes, features, (), probe.kernels_hash)
+            device = part.header.fingerprint.device
+            axes, features = migrate(axes, probe.work, device) if probe.work else (axes, probe.features)
+            part.probes[probe.id] = ProbeSamples(probe.name, axes, features, (), probe.kernels_hash, old)
             if check is not None:
-                check(part.probes[probe.id], part.header.fingerprint.device)
+                check(part.probes[probe.id], device)
         except InputError as error:
             raise InputError(f"{place}: {error} {_REMEDY}") from None
     elif record.failure is not None:
@@ -257,16 +259,14 @@ def _add(part: Part, place: str, record: Record, check: ProbeCheck | None, field
         raise InputError(f"{place}: the record is null. {_REMEDY}")
 
 
-def _axis(key: str, value: int | float | str) -> int | float | str:
+def _axis(value: int | float | str) -> int | float | str:
     """Some JSON tools write every number with a point, and 10.0 must name the same probe as 10."""
-    if isinstance(value, str):
-        return value
-    if not 0 <= value < LARGEST:
-        raise Misfit(("probe", "axes", key), "is negative or impossibly large.")
-    return int(value) if value == int(value) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _in_range(value: object) -> bool:
-    if isinstance(value, dict | list):
-        return all(map(_in_range, value.values() if isinstance(value, dict) else value))
-    return not isinstance(value, int | float) or 0 <= value < LARGEST
+def _check_range(within: dict[str, Any] | list[Any], steps: Steps) -> None:
+    for step, value in within.items() if isinstance(within, dict) else enumerate(within):
+        if isinstance(value, dict | list):
+            _check_range(value, (*steps, step))
+        elif isinstance(value, int | float) and not 0 <= value < LARGEST:
+            raise Misfit((*steps, step), "is negative or impossibly large.")

@@ -104,7 +104,8 @@ class Visited:
 class ProbeSamples(Visited):
     """A probe and its visits. `kernels_hash` stands for the sources of its kernels.
 
-    It has no `features` if its name and axes are enough to build its Plan again.
+    It has no `features` if its name and axes are enough to build its Plan again. One that is `migrated` from
+    version 1 of the format has only rough ones.
     """
 
     name: str
@@ -112,6 +113,7 @@ class ProbeSamples(Visited):
     features: tuple[Features, ...] | None
     visits: tuple[Visit, ...]
     kernels_hash: str = ""
+    migrated: bool = False
 
     @property
     def label(self) -> str:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast, get_args
 
 from microbench.base.errors import InputError
+from microbench.device import DeviceInfo, group_items
 from microbench.features import (
     CopyFeatures,
     Features,
     HostFeatures,
     LaunchFeatures,
     LoopFeatures,
-    Queueing,
     Traffic,
     WaitFeatures,
 )
 from microbench.job import Axes
+from microbench.plan import Direction
 from microbench.work import Access, LoopEvent, OpCount, OpKind, OpType, Work
 
 LOOP_EVENTS: dict[str, LoopEvent] = {
@@ -51,50 +52,35 @@ class OldWork:
     traffic: tuple[OldTraffic, ...] = ()
 
 
-def features_from(old: OldWork, axes: Axes, group_items: int) -> tuple[Features, ...]:
-    """The launch `count` times, or with an axis `nbytes`, between a copy up and a copy down."""
+def migrate(axes: Axes, old: OldWork, device: DeviceInfo) -> tuple[Axes, tuple[Features, ...]]:
+    """The launch `count` times, or with an axis `nbytes`, between a copy up and a copy down.
+
+    The second kind kept its copies' features among its axes, and loses those.
+    """
 
     def axis(key: str) -> int:
         if not isinstance(value := axes.get(key), int):
             raise InputError(f"the probe needs a whole number for its axis {key!r}.")
         return value
 
+    def copy(direction: Direction, source: str, target: str) -> CopyFeatures:
+        plain = CopyFeatures(direction, axis("nbytes"), kernel_groups=old.groups)
+        return replace(plain, source_set_bytes=axis(f"{source}_set"), target_set_bytes=axis(f"{target}_set"))
+
     traffic = tuple(
         Traffic(bool(t.written_bytes), t.written_bytes or t.read_bytes, t.working_set_bytes, t.runs)
         for t in old.traffic
     )
-    count, work = axis("count"), _work(old, traffic, group_items)
+    count, work = axis("count"), _work(old, traffic, group_items(device))
     launch = LaunchFeatures("probe", work, traffic, axis("buffers"), axis("scalars"), turns=count)
     body: tuple[Features, ...] = (LoopFeatures(count, (launch,)),)
     if "nbytes" in axes:
-        nbytes, groups = axis("nbytes"), old.groups
-        up = CopyFeatures(
-            "to_device", nbytes, False, 1, False, axis("up_host_set"), axis("up_buffer_set"), groups
-        )
-        down = CopyFeatures(
-            "to_host",
-            nbytes,
-            False,
-            1,
-            False,
-            axis("down_buffer_set"),
-            axis("down_host_set"),
-            groups,
-            Queueing(switches=True),
-        )
-        body = up, *body, down
-    return (
-        HostFeatures("start"),
-        HostFeatures("wake"),
-        *body,
-        WaitFeatures(
-            last="copy" if "nbytes" in axes else "spread" * (old.groups > 1),
-            arguments=launch.buffers + launch.scalars,
-        ),
-    )
+        body = copy("to_device", "up_host", "up_buffer"), *body, copy("to_host", "down_buffer", "down_host")
+        axes = {key: value for key, value in axes.items() if key in ("kernel", "nbytes")}
+    return axes, (HostFeatures("start"), HostFeatures("wake"), *body, WaitFeatures())
 
 
-def _work(old: OldWork, traffic: tuple[Traffic, ...], group_items: int) -> Work:
+def _work(old: OldWork, traffic: tuple[Traffic, ...], items: int) -> Work:
     counts = dict(old.ops)
     scalar = counts.pop("scalar", 0)
     detail = tuple((event, counts.pop(name)) for name, event in LOOP_EVENTS.items() if name in counts)
@@ -102,10 +88,10 @@ def _work(old: OldWork, traffic: tuple[Traffic, ...], group_items: int) -> Work:
     singly = scalar / SCALAR_LANES / (sum(counts.values()) or 1)
     return Work(
         old.groups,
-        group_items,
+        items,
         _typed(counts, max(singly, 1 - singly * (SCALAR_LANES - 1))),
         _typed(counts, singly),
-        _typed(chain, 1 / max(1, old.groups * group_items)),
+        _typed(chain, 1 / max(1, old.groups * items)),
         accesses=tuple(Access(n, part.writes, round(part.nbytes)) for n, part in enumerate(traffic)),
         detail=detail,
     )

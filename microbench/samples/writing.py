@@ -118,7 +118,7 @@ class SampleWriter:
             )
         known = {probe.label: probe for part in parts for probe in part.probes.values()}
         for probe in probes:
-            if not same_probe(known.get(probe.label, probe), probe, {VERSION, last.header.version}):
+            if not same_probe(known.get(probe.label, probe), probe):
                 raise InputError(
                     f"{self.path}: cannot resume, since the probe {probe.label} now has other kernels or "
                     "other work. Sweep into a new file."

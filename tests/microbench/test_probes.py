@@ -7,16 +7,21 @@ from functools import cache
 import pytest
 
 from microbench.base.errors import InputError
+from microbench.features import features_of
 from microbench.opencl.checks import check_plan
 from microbench.plan import Counts
 from microbench.probes import PLANS, launch, sync, transfer
+from microbench.samples.reading import read_sweeps
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibrate.probes import FAMILIES, probe_jobs, recorded_plan
+from perfmodel.calibrate.probes import FAMILIES, probe_jobs, recorded_features
+from perfmodel.calibrate.probes.recorded import check_recorded
 from perfmodel.target import target_for
-from tests.model.simulated_gpu import INFO, true_seconds
+from tests.microbench.test_sample_file import FINGERPRINT, write
+from tests.model.simulated_gpu import INFO
 from tests.model.sweeps import gpu_jobs
 
 CPU = replace(INFO, kind="cpu", compute_units=2, vector_width=16, unified_memory=True)
+DEVICES = {"cpu": CPU, "gpu": INFO}
 
 
 @cache
@@ -59,18 +64,19 @@ def test_probes_issue_what_their_axes_say():
     assert transfer.stream(100, 6, 2, 2, "pinned").counts() == Counts(6, 12, 600, 600, waits=1)
 
 
-def test_a_recorded_probe_gives_its_plan_again(jobs):
-    for job in jobs:
-        again = recorded_plan(
-            ProbeSamples(job.name, dict(job.axes), job.work, ()),
-            target_for(INFO if jobs is gpu_jobs() else CPU),
-        )
-        if job.name in PLANS:
-            assert again == job.plan, job.label
-        else:
-            # A generated kernel is recorded by its work alone, and must cost the same.
-            assert again.counts() == job.plan.counts(), job.label
-            assert true_seconds(again) == pytest.approx(true_seconds(job.plan), rel=0.02), job.label
+@pytest.mark.parametrize("flavour", DEVICES)
+def test_a_recorded_probe_gives_its_features_again(flavour, tmp_path):
+    device, jobs = DEVICES[flavour], default_jobs(flavour)
+    features = [features_of(job.plan) for job in jobs]
+    probes = [
+        ProbeSamples(job.name, job.axes, own if job.generated else None, ())
+        for job, own in zip(jobs, features, strict=True)
+    ]
+    path = write(tmp_path / "run.jsonl", replace(FINGERPRINT, device=device), probes)
+    read = read_sweeps([path], check_recorded).probes
+    assert [recorded_features(probe, target_for(device)) for probe in read] == features
+    assert path.stat().st_size < 1e6
+    assert all(job.generated or job.name in PLANS for job in jobs)
 
 
 def test_a_misspelt_family_is_refused():

@@ -9,7 +9,7 @@ import pytest
 from microbench.base.errors import CheckError, DeviceError, InputError
 from microbench.job import Device
 from microbench.measure.sweep import measure, run_once
-from microbench.plan import Traffic, Work
+from microbench.features import LaunchFeatures
 from microbench.samples.reading import read_sweeps
 from tests.microbench.scripted_device import INFO, job, logged, reject, report_state, scripted_device
 
@@ -60,7 +60,7 @@ def test_a_visit_times_a_few_short_calls_or_one_long_call_after_untimed_ones(tmp
 
 def test_cases_are_checked_once_before_timing_and_stay_out_of_the_samples(tmp_path):
     case = job("private", probe=False, data=partial(dict, x=[1, 2]), check=report_state)
-    probe = job("a.b", axes={"n": 3, "way": "é"}, work=Work(2, (("add.float32", 8),), (Traffic(1, 2, 3),)))
+    probe = job("a.b", axes={"n": 3, "way": "é"}, buffers=[("x", 4), ("y", 4)], generated=True)
     path = tmp_path / "new földer" / "run.jsonl"
     result = rounds_of([case, probe], tmp_path, 4, processes=2, output=path, context={"generator": 7})
     (measured,) = result.cases
@@ -68,7 +68,9 @@ def test_cases_are_checked_once_before_timing_and_stay_out_of_the_samples(tmp_pa
     assert measured.checked == {"calls": 1, "data": {"x": [1, 2]}, "share": False, "pid": first_pid}
     assert (len(measured.visits), measured.compile_s, len(logged(tmp_path, "check"))) == (4, 0.25, 1)
     assert "private" not in path.read_text()
-    assert [(p.name, p.axes, p.work) for p in result.sweep.probes] == [("a.b", probe.axes, probe.work)]
+    (kept,) = result.sweep.probes
+    assert (kept.name, kept.axes) == ("a.b", probe.axes)
+    assert [(one.name, one.buffers) for one in kept.features if isinstance(one, LaunchFeatures)] == [("k", 2)]
     assert read_sweeps([path]) == result.sweep
     assert result.sweep.fingerprint.context == {"generator": 7}
 
