@@ -89,15 +89,26 @@ def validate(kind: type[Schema], text: str) -> Schema:
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the more helpful of the two.
         problem = min(error.errors(), key=lambda problem: problem["type"] not in _UNKNOWN_KEY)
-        raise Misfit(problem["loc"], _cause(kind, problem)) from None
+        raise Misfit(_untagged(document, problem["loc"]), _cause(kind, problem)) from None
+
+
+def _untagged(document: Any, location: Steps) -> Steps:
+    """Pydantic counts an object's "kind" as a step, if that tells it from the others in a union."""
+    steps = []
+    for step in location:
+        if not (isinstance(document, dict) and document.get("kind") == step):
+            steps.append(step)
+            with suppress(LookupError, TypeError):
+                document = document[step]
+    return steps
 
 
 def _respell(document: Any, problem: ErrorDetails) -> None:
     value = problem["input"]
-    with suppress(InputError, LookupError, TypeError):
-        for step in problem["loc"][:-1]:
+    with suppress(InputError, LookupError, TypeError, ValueError):
+        *steps, key = _untagged(document, problem["loc"])
+        for step in steps:
             document = document[step]
-        key = problem["loc"][-1]
         if document[key] != value:
             return
         if problem["type"] == "literal_error" and isinstance(value, str):
