@@ -10,18 +10,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from microbench.base.errors import InputError
-from microbench.plan import Traffic, Work
+from microbench.features import LaunchFeatures, LoopFeatures, Traffic, features_of, flattened
 from microbench.samples.fingerprint import kernels_hash, scrub, take_fingerprint
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Visit
 from microbench.samples.writing import SampleWriter
+from microbench.work import Access, OpCount, Work
+from perfmodel.compiler.lower import lower
+from tests.compiler.harness import GPU, inline
 from tests.microbench.scripted_device import INFO, job
 
 FINGERPRINT = Fingerprint(INFO, "Test CPU", 2, "Linux x86_64", {"numpy": "2.0"}, {"generator": 1})
-WORK = Work(4, (("exp.float32", 1e6),), (Traffic(8, 4, 12),))
+WORK = Work(4, 1, (OpCount("exp", "float32", 1e6),), accesses=(Access(0, False, 8), Access(1, True, 4)))
+FEATURES = (LoopFeatures(3, (LaunchFeatures("k", WORK, (Traffic(False, 8.5, 12),), 2, 1),)),)
 PROBES = (
     ProbeSamples("launch.burst", {"count": 10}, None, (), "aa"),
-    ProbeSamples("op.exp", {"type": "flöat", "share": 0.5}, WORK, (), "bb"),
+    ProbeSamples("op.exp", {"type": "flöat", "share": 0.5}, FEATURES, (), "bb"),
 )
 VISITS = (Visit(0, 0, 0.5, (1e-5, 2e-5)), Visit(1, 1, 2.25, (0.125,)))
 FAILURE = Failure("copy.flat", {"bytes": 4}, "crashed", "signal 11")
@@ -47,6 +51,22 @@ def test_what_is_written_is_read_back(path):
     sweep = read_sweeps([path])
     assert sweep.probes == tuple(replace(probe, visits=VISITS) for probe in PROBES)
     assert (sweep.fingerprint, sweep.failures, sweep.warnings) == (FINGERPRINT, (FAILURE,), ())
+
+
+def test_every_kind_of_feature_is_read_back(tmp_path):
+    schedule = {"tile": [4], "transfer": "tile", "pages": 2, "contract": "fresh", "scalars": "host"}
+    features = features_of(lower(inline({"x": [20, 9]}, {"y": "x / sum(x)"}, **schedule), GPU).plan)
+    assert {one.kind for one, _ in flattened(features)} == {"launch", "copy", "wait", "touch", "host"}
+    path = write(tmp_path / "run.jsonl", probes=[replace(PROBES[1], features=features)])
+    assert read_sweeps([path]).probes[0].features == features
+
+
+def test_whole_numbers_in_features_may_have_a_point(path):
+    clean = read_sweeps([path])
+    path.write_text(
+        path.read_text().replace('"groups":4', '"groups":4.0').replace("[0,false,8", "[0,false,8e0")
+    )
+    assert read_sweeps([path]) == clean
 
 
 def test_medians_count_each_visit_once():
@@ -111,6 +131,7 @@ OTHERS = [
     ({"fingerprint": replace(FINGERPRINT, host_cores=1)}, "usable cores"),
     ({"fingerprint": replace(FINGERPRINT, context={"generator": 2})}, "generator"),
     ({"probes": [replace(PROBES[0], kernels_hash="zz")]}, r"launch.burst\[count=10\].*other kernels"),
+    ({"probes": [replace(PROBES[1], features=FEATURES * 2)]}, r"op.exp\[.*other work"),
 ]
 
 
@@ -167,7 +188,8 @@ def test_merged_or_joined_files_keep_their_processes_apart(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', ":1: .*format version 2.*Upgrade"),
+        ('"version":2', '"version":3', ":1: .*format version 3.*Upgrade"),
+        ('"version":2', '"version":1', ":3: probe.features is not a key of version 1"),
         ('"format":"perfmodel-samples"', '"format":"other"', ":1: this is not a samples file"),
         ('"host_cpu"', '"host_cpus"', ":1: fingerprint.host_cpus .*Did you mean 'host_cpu'"),
         ("1e-05", "NaN", ":5: visit.seconds.0 is nan"),
@@ -181,8 +203,16 @@ def test_merged_or_joined_files_keep_their_processes_apart(path):
         ('"id":1', '"id":0', ":3: .*already describes probe 0"),
         ('"count":10', '"count":10,"count":11', ":2: the key 'count' appears twice"),
         ('"count":10', '"count":NaN', ":2: probe.axes.count"),
-        ('"read_bytes":8', '"read_bytes":-8', ":3: .*negative"),
-        ('"read_bytes":8', '"read_bytes":Infinity', ":3: probe.work.traffic.0.read_bytes is inf"),
+        ('"count":10', '"count":-10', ":2: probe.axes.count is negative"),
+        ("8.5", "-8.5", ":3: probe.features.0.body.0.traffic.0.1 is negative"),
+        ("8.5", "Infinity", ":3: probe.features.0.body.0.traffic.0.1 is inf"),
+        ('"groups":4', '"groups":1e30', ":3: probe.features.0.body.0.work.groups is negative or impossibly"),
+        ('"groups":4', '"groups":4.5', ":3: probe.features.0.body.0.work.groups is 4.5"),
+        ('"groups":4', '"gruops":4', ":3: probe.features.0.body.0.work.gruops .*Did you mean 'groups'"),
+        ('"buffers":2,', "", ":3: probe.features.0.body.0.buffers is missing"),
+        ('["exp"', '["epx"', ":3: probe.features.0.body.0.work.ops.0.0 is 'epx'.*Did you mean 'exp'"),
+        ('"kind":"launch"', '"kind":"lunch"', ":3: probe.features.0.body.0 .*'lunch'"),
+        ('"features":null', '"work":{}', ":2: probe.work is not a key of version 2"),
     ],
 )
 def test_a_bad_record_is_named_by_file_and_line(path, old, new, message):
