@@ -227,7 +227,7 @@ def _check_format(place: str, fields: object) -> None:
             f"{place}: the samples are in format version {version}, and this release reads up to version "
             f"{VERSION}. Upgrade perfmodel."
         )
-    if type(version) is not int or version < 1:
+    if version not in range(1, VERSION + 1):
         raise InputError(f"{place}: {repr(version)[:60]} is not a version of the samples format. {_REMEDY}")
 
 

@@ -156,10 +156,22 @@ BY_HAND = {
     "fused_stencils": ({"x": [10, 12]}, BLUR, {}, 3 * 120, 2 * 120 * 4),
     # With their halos, the tiles have 5, 6 and 3 rows, by 6, 7 and 3 columns.
     "tiled_stencil": ({"x": [10, 12]}, STENCIL, {"tile": [4, 5]}, 5 * 120, 4 * (14 * 16 + 120)),
-    "tiled_stencils": ({"x": [10, 12]}, BLUR, {"tile": [4], "fusion": "none"}, 168 + 120, 4 * (3 * 168 + 120)),
+    "tiled_stencils": (
+        {"x": [10, 12]},
+        BLUR,
+        {"tile": [4], "fusion": "none"},
+        168 + 120,
+        4 * (3 * 168 + 120),
+    ),
     # Each of 2 by 3 tiles reads its own rows of one operand, and its own columns of the other.
-    "tiled_product": ({"x": [7, 13], "u": [13, 19]}, "x @ u", {"tile": [4, 8]}, 26 * 133, 4 * (273 + 494 + 133)),
-}  # fmt: skip
+    "tiled_product": (
+        {"x": [7, 13], "u": [13, 19]},
+        "x @ u",
+        {"tile": [4, 8]},
+        26 * 133,
+        4 * (273 + 494 + 133),
+    ),
+}
 
 
 @pytest.mark.parametrize("target", [CPU, GPU], ids=TARGETS)

@@ -1,4 +1,4 @@
-"""Reuse distances by brute force: a Plan is unrolled, and each word that it touches goes through an LRU stack."""
+"""Reuse distances by brute force: each word that an unrolled Plan touches goes through an LRU stack."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,7 +11,7 @@ WORD = 4
 
 
 def distances(plan):
-    """By step's id, for each time that it runs in a second call and each access: the bytes since each word."""
+    """By step's id, for each of its runs in a second call and each access: the bytes since each word."""
     last, stack, clock = {}, [], count()
     for _ in range(2):
         found = defaultdict(list)

@@ -26,7 +26,7 @@ def test_the_levels_fit_a_small_device():
 
 
 def test_a_batch_issues_what_its_axes_say(session, monkeypatch):
-    from microbench.opencl import batches
+    from microbench.factors import batches
 
     batch = Batch(groups=3, group_size=2, switching=1, wait_list=1, flush=1, count=12, wait_every=4)
     routine = batches.Batches(session, batch)
@@ -51,7 +51,7 @@ def test_a_batch_issues_what_its_axes_say(session, monkeypatch):
 
 
 def test_every_cold_kernel_is_new(session, monkeypatch):
-    from microbench.opencl import batches
+    from microbench.factors import batches
 
     routine, launched = batches.ColdKernels(session, "first_launch"), []
     monkeypatch.setattr(routine, "_round_trip_s", lambda kernel: launched.append(kernel.function_name) or 1)
@@ -70,7 +70,7 @@ def test_a_device_without_out_of_order_queues_gives_the_reason():
 
 @pytest.mark.parametrize(("caller", "launches"), [("pyopencl", True), ("ctypes", True), ("refused", False)])
 def test_the_call_through_ctypes_reaches_the_same_driver(session, caller, launches):
-    from microbench.opencl import anatomy
+    from microbench.factors import anatomy
 
     routine, cl = anatomy.EnqueueCalls(session, caller), anatomy.cl
     source = "__kernel void tally(__global int *total) { total[0] += 1; }"

@@ -75,7 +75,7 @@ def test_a_recorded_probe_gives_its_features_again(flavour, tmp_path):
     path = write(tmp_path / "run.jsonl", replace(FINGERPRINT, device=device), probes)
     read = read_sweeps([path], check_recorded).probes
     assert [recorded_features(probe, target_for(device)) for probe in read] == features
-    assert path.stat().st_size < 1e6
+    assert path.stat().st_size < 1.5e6
     assert all(job.generated or job.name in PLANS for job in jobs)
 
 

@@ -1,5 +1,6 @@
 """Working sets, against tallies done by hand and against an LRU stack; and what features may depend on."""
 
+import cProfile
 from dataclasses import replace
 from math import log2
 from statistics import fmean
@@ -120,6 +121,18 @@ def test_loops_in_chunks_are_near_an_lru_stack(tile, monkeypatch):
 @pytest.mark.parametrize("pages", [1, 2, 4])
 def test_two_streams_in_one_host_array_are_near_an_lru_stack(pages):
     assert factor_from_lru(transfer.stream(256, 32, pages, 2, "pinned", spins=1, groups=1, items=1)) < 1.1
+
+
+@pytest.mark.parametrize("grows", ["stages", "pages"])
+def test_four_times_the_stages_or_pages_take_at_most_five_times_the_calls(grows):
+    def calls(stages=2, pages=2):
+        means = {f"s{n + 1}": f"s{n} - mean(s{n})" for n in range(stages)}
+        plan = lower(inline({"s0": [999, 999]}, means, tile=[8, 8], transfer="tile", pages=pages), CPU).plan
+        with cProfile.Profile() as profile:
+            features_of(plan)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(**{grows: 80}) < 5 * calls(**{grows: 20})
 
 
 def without_caches(plan):

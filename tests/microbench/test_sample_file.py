@@ -64,7 +64,10 @@ def test_every_kind_of_feature_is_read_back(tmp_path):
 def test_whole_numbers_in_features_may_have_a_point(path):
     clean = read_sweeps([path])
     path.write_text(
-        path.read_text().replace('"groups":4', '"groups":4.0').replace("[0,false,8", "[0,false,8e0")
+        path.read_text()
+        .replace('"version":2', '"version":2.0')
+        .replace('"groups":4', '"groups":4.0')
+        .replace("[0,false,8", "[0,false,8e0")
     )
     assert read_sweeps([path]) == clean
 

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from microbench.base.errors import CheckError, DeviceError, InputError
+from microbench.features import LaunchFeatures
 from microbench.job import Device
 from microbench.measure.sweep import measure, run_once
-from microbench.features import LaunchFeatures
 from microbench.samples.reading import read_sweeps
 from tests.microbench.scripted_device import INFO, job, logged, reject, report_state, scripted_device
 
