@@ -25,7 +25,7 @@ class OpCount(NamedTuple):
 
     kind: OpKind
     dtype: OpType
-    count: float
+    count: float  # type: ignore[assignment]
 
 
 class Access(NamedTuple):
