@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import isclose
+from math import inf, isclose
 
 from microbench.base.errors import InputError, show
 from microbench.base.files import did_you_mean
@@ -140,7 +140,7 @@ def by_name(what_if: WhatIfs, known: Sequence[str] = NAMES) -> dict[str, str | f
 
 def _solved(costs: Costs, spec: Spec, prefixes: tuple[str, ...], wanted_s: float) -> Costs:
     # Most specs are in proportion to their costs.
-    scaled = _scaled(costs, prefixes, max(_LEAST_FACTOR, wanted_s / (spec.time_s(costs) or _LEAST_S)))
+    scaled = _scaled(costs, prefixes, max(_LEAST_FACTOR, wanted_s / (spec.time_s(costs) or inf)))
     if isclose(spec.time_s(scaled), wanted_s, rel_tol=1e-6):
         return scaled
     factor = least(lambda by: spec.time_s(_scaled(costs, prefixes, by)) >= wanted_s, _LEAST_FACTOR, 1e9)
