@@ -21,7 +21,6 @@ WhatIfs = Mapping[str, str | float]
 
 _LEAST_FACTOR = 1e-9
 """Stands for a factor of 0, since a model's costs are positive."""
-_LEAST_S = 1e-9
 _NOTABLE = 0.01
 
 _COPIES = ("transfer.to_device.", "transfer.to_host.")
@@ -116,7 +115,7 @@ def _read_s(name: str, spec: Spec, given: str | float, before_s: float) -> float
             "Give a factor such as 2x, or add a model of its device with -m."
         )
     example = _SCALED[name][0] * (spec.unit != "x")
-    return spec.flipped(read_value(name, given, spec.unit, example, spec.flipped(before_s) or _LEAST_S))
+    return spec.flipped(read_value(name, given, spec.unit, example, spec.flipped(before_s)))
 
 
 def by_name(what_if: WhatIfs, known: Sequence[str] = NAMES) -> dict[str, str | float]:

@@ -60,9 +60,10 @@ def test_a_model_of_version_1_opens_whole_and_predicts():
 @pytest.mark.parametrize("name", READERS)
 def test_a_newer_version_is_refused_by_its_number_whatever_new_keys_it_has(name, tmp_path):
     text = (FIXTURES / name).read_text("utf-8")
-    text = re.sub(r'"version": ?1', '"novelty":0,"version":7', text, count=1)
+    text = re.sub(r'"version": ?[12]', '"novelty":0,"version":7', text, count=1)
     (path := tmp_path / name).write_text(text.replace("version = 1", "novelty = 0\nversion = 7"), "utf-8")
-    with pytest.raises(InputError, match=f"{name}.*version 7.* 1.*Upgrade perfmodel"):
+    newest = 1 if name.startswith(("config", "recording")) else 2
+    with pytest.raises(InputError, match=f"{name}.*version 7.* {newest}.*Upgrade perfmodel"):
         READERS[name](path)
 
 
