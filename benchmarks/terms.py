@@ -21,11 +21,7 @@ NEEDED = {
     *("transfer.enqueue", "memory.read", "memory.write", "memory.read_alone", "memory.write_alone"),
 }
 """Without these there is no model to speak of."""
-NEUTRAL = {
-    **dict.fromkeys(("compute.latency_adds", "compute.pipes_add", "memory.streams_add"), 1),
-    **dict.fromkeys(("memory.column_slowdown", "memory.repeated", "overlap.kernel_share"), 1),
-    "memory.compute_adds": 0.01,
-}
+NEUTRAL = {"compute.pipes_add": 1, "memory.compute_adds": 0.01}
 """The value that switches a term off, where that is not 0."""
 
 

@@ -52,28 +52,23 @@ class Traffic(NamedTuple):
 
 
 class Queueing(NamedTuple):
-    """A command is `overlapped` once several queues are in use. It `switches` from copies to launches or back."""
+    """A command is `overlapped` once several queues are in use."""
 
     queue: int = 0
     after: tuple[Slot, ...] = ()
     signal: Slot | None = None
     overlapped: bool = False
-    switches: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchFeatures:
-    """`turns` is how often the loops around it run it."""
-
     name: str
     work: Work
     traffic: tuple[Traffic, ...]
     buffers: int
     scalars: int
     sets_arguments: bool = False
-    turns: int = 1
     queueing: Queueing = Queueing()
-    other_kernel: bool = False
     kind: Literal["launch"] = "launch"
 
 
@@ -99,8 +94,6 @@ class WaitFeatures:
 
     queues: tuple[int, ...] = (0,)
     idle: bool = False
-    last: str = ""
-    arguments: int = 0
     kind: Literal["wait"] = "wait"
 
 
@@ -143,7 +136,7 @@ def features_of(plan: Plan) -> tuple[Features, ...]:
     if lifted and len(lifted) == len(plan.commands):
         # It may have millions of steps, and none depends on what came before.
         return lifted
-    return HostFeatures("start"), *_History(plan).block(plan.commands, ())
+    return HostFeatures("start"), *_History(plan).block(plan.commands, outermost=True)
 
 
 def _measured(step: Measured) -> StepFeatures:
@@ -168,29 +161,28 @@ class _History:
         self.untouched: set[str] = set()
         self.users: dict[str, int] = {}
         self.awake = False
-        self.last: Launch | Copy | None = None
+        self.busy = False
         self.queues: set[int] = set()
-        self.kernel = ""
         # Only the caches remember the call before.
         for step, _ in plan.steps():
             self._note(step)
-        self.last, self.queues, self.kernel = None, set(), ""
+        self.busy, self.queues = False, set()
 
-    def block(self, commands: Sequence[Command], counts: tuple[int, ...]) -> Iterator[Features]:
+    def block(self, commands: Sequence[Command], outermost: bool) -> Iterator[Features]:
         for command in commands:
             if isinstance(command, Range):
-                yield from self.block(command.body, counts)
+                yield from self.block(command.body, outermost)
                 continue
             steps = [step for step, inner in walk([command]) if all(inner)]
-            if not counts:
+            if outermost:
                 yield from self._firsts(steps)
             if not isinstance(command, Repeat):
-                yield from self._step(command, prod(counts))
+                yield from self._step(command)
                 self._note(command)
             elif steps:
                 for step in steps if command.count > 1 else ():
                     self._note(step)
-                yield LoopFeatures(command.count, tuple(self.block(command.body, (*counts, command.count))))
+                yield LoopFeatures(command.count, tuple(self.block(command.body, outermost=False)))
 
     def _firsts(self, steps: Sequence[Step]) -> Iterator[Features]:
         """What happens once, and so before the loop that brings it about."""
@@ -208,7 +200,6 @@ class _History:
 
     def _note(self, step: Step) -> None:
         if isinstance(step, Launch):
-            self.kernel = step.kernel.name
             for access in step.work.accesses:
                 if access.argument is not None and isinstance(
                     arg := step.args[access.argument], Buffer | Ring
@@ -217,27 +208,19 @@ class _History:
         elif isinstance(step, Copy):
             self.users |= dict.fromkeys(_names(step.buffer), 0)
         if isinstance(step, Launch | Copy):
-            self.last = None if isinstance(step, Copy) and step.blocking else step
+            self.busy = not (isinstance(step, Copy) and step.blocking)
             self.queues.add(step.queue)
         elif isinstance(step, Wait):
-            self.last = None
+            self.busy = False
 
-    def _step(self, step: Step, turns: int) -> Iterator[Features]:
+    def _step(self, step: Step) -> Iterator[Features]:
         reuses = next(self.reuses)
         match step:
             case Launch():
                 buffers = sum(isinstance(arg, Buffer | Ring) for arg in step.args)
                 arguments = buffers, len(step.args) - buffers, step.sets_arguments
                 traffic = tuple(_traffic(step, reuses))
-                yield LaunchFeatures(
-                    step.kernel.name,
-                    step.work,
-                    traffic,
-                    *arguments,
-                    turns,
-                    self._queueing(step),
-                    self.kernel != step.kernel.name,
-                )
+                yield LaunchFeatures(step.kernel.name, step.work, traffic, *arguments, self._queueing(step))
             case Copy():
                 sets = [round(max(reuse.parts)[1]) for reuse in reuses]
                 yield CopyFeatures(
@@ -252,13 +235,7 @@ class _History:
                     self._queueing(step),
                 )
             case Wait():
-                last = self.last
-                yield WaitFeatures(
-                    step.queues,
-                    self.last is None and len(self.queues) < 2,
-                    "copy" if isinstance(last, Copy) else "spread" if last and last.work.groups > 1 else "",
-                    len(last.args) if isinstance(last, Launch) else 0,
-                )
+                yield WaitFeatures(step.queues, not self.busy and len(self.queues) < 2)
             case Flush():
                 yield HostFeatures("flush")
             case Allocate(buffer):
@@ -272,8 +249,7 @@ class _History:
                 yield _measured(step)
 
     def _queueing(self, step: Launch | Copy) -> Queueing:
-        switches = self.last is not None and type(self.last) is not type(step)
-        return Queueing(step.queue, step.after, step.signal, bool(step.queue or self.queues - {0}), switches)
+        return Queueing(step.queue, step.after, step.signal, bool(step.queue or self.queues - {0}))
 
     def _bound_arguments(self) -> int:
         bound: dict[object, int] = {}

@@ -72,7 +72,7 @@ def migrate(axes: Axes, old: OldWork, device: DeviceInfo) -> tuple[Axes, tuple[F
         for t in old.traffic
     )
     count, work = axis("count"), _work(old, traffic, group_items(device))
-    launch = LaunchFeatures("probe", work, traffic, axis("buffers"), axis("scalars"), turns=count)
+    launch = LaunchFeatures("probe", work, traffic, axis("buffers"), axis("scalars"))
     body: tuple[Features, ...] = (LoopFeatures(count, (launch,)),)
     if "nbytes" in axes:
         body = copy("to_device", "up_host", "up_buffer"), *body, copy("to_host", "down_buffer", "down_host")

@@ -180,8 +180,6 @@ def _scaled(figures: Mapping[str, float], typical: Costs, cpu: bool) -> Iterator
         curve = name.partition("@")[0]
         if curve in ("memory.read", "memory.write") and "memory" in figures:
             yield name, value / typical.rate(curve, LARGE_BYTES) / figures["memory"]
-        elif name == "memory.streams_add" and "memory" in figures:
-            yield name, 1
         elif name.startswith(("op.", "loop.", "latency.") if cpu else "op.") and name != "latency.spin":
             dtype = name.rpartition(".")[2]
             typed = dtype in ("float32", "float64", "int32")

@@ -97,8 +97,6 @@ def _knots(probes: Sequence[ProbeSamples]) -> dict[str, list[int]]:
                     1 << round(log(working_set, 2))
                 )
     knots["transfer.after_kernel"] = {128 * KIB, MIB, 4 * MIB, 32 * MIB}
-    knots["transfer.after_kernel_alone"] = {32 * KIB, 256 * KIB}
-    knots["memory.repeated"] = {MIB, 4 * MIB, 16 * MIB, 64 * MIB}
     knots["memory.packing_wait"] = {MIB, 8 * MIB, 32 * MIB}
     knots["memory.per_row"] = {MIB, 8 * MIB, 32 * MIB}
     return {name: sorted(sizes) for name, sizes in knots.items()}

@@ -86,7 +86,7 @@ class Linearised(NamedTuple):
 
 
 class Problem:
-    """Its unknowns are the logarithms of the costs over their assumed values. `fixed` costs are not fitted."""
+    """Its unknowns are the logarithms of the costs over their assumed values. `fixed` costs stay."""
 
     def __init__(
         self,

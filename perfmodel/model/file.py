@@ -96,15 +96,15 @@ def _check_target(target: Target, written: Collection[str]) -> None:
 
 def _check_costs(model: Model) -> None:
     assumed = assumed_costs(model.fingerprint.device)
-    constants = [name for name in assumed.values if "@" not in name]
-    curves, unit = list(assumed.knots), unit_of
+    units = {name: unit_of(name) for name in (*assumed.values, *assumed.knots) if "@" not in name}
+    curves = set(assumed.knots)
     if model.version == 1:
-        old = [*version_1.RENAMED, *version_1.DROPPED]
-        constants += [name for name in old if version_1.RENAMED.get(name) not in CURVES]
-        curves += [name for name in old if version_1.RENAMED.get(name) in CURVES]
-        unit = version_1.old_unit
+        units = version_1.known_units(assumed)
+        curves = {
+            name for name in units if version_1.RENAMED.get(name, name) in CURVES
+        } | version_1.DROPPED_CURVES
     for table, known in (
-        ("costs", constants),
+        ("costs", units.keys() - curves),
         ("curves", curves),
         ("held_from_bytes", assumed.knots),
         ("quality", CAUSES),
@@ -113,12 +113,12 @@ def _check_costs(model: Model) -> None:
             if name not in known:
                 raise Misfit((table, name), f"is not a name that a model has.{did_you_mean(name, known)}")
     for name, coefficient in model.coefficients():
-        if coefficient.unit != unit(name):
-            curve, _, size = name.partition("@")
+        curve, _, size = name.partition("@")
+        if coefficient.unit != units[curve]:
             point = ("curves", curve, "points", model.curves[curve].at_bytes.index(int(size))) if size else ()
             raise Misfit(
                 (*(point or ("costs", name)), "unit"),
-                f"is {coefficient.unit[:60]!r}, and this cost must be given in {unit(name)!r}.",
+                f"is {coefficient.unit[:60]!r}, and this cost must be given in {units[curve]!r}.",
             )
 
 

@@ -26,63 +26,46 @@ class Term(NamedTuple):
 
 
 CONSTANTS: dict[str, Term] = {
-    "launch.enqueue": Term("s", 2.5 * US, 4 * US),
-    "launch.enqueue_argument": Term("s", 0.07 * US, 0.03 * US),
+    "launch.enqueue": Term("s", 2 * US, 4 * US),
     "launch.set_argument": Term("s", 0.3 * US, 0.3 * US),
     "launch.latency": Term("s", 10 * US, 4 * US),
-    "launch.gap": Term("s", 3 * US, 1.5 * US),
+    "launch.gap": Term("s", 2.5 * US, 1.5 * US),
     "launch.per_buffer": Term("s", 0.1 * US, 0.01 * US),
     "launch.per_scalar": Term("s", 0.1 * US, 0.01 * US),
     "launch.per_group": Term("s", 3 * NS, 1 * NS),
-    "launch.switch": Term("s", 0.2 * US, 0.2 * US),
-    "launch.prologue": Term("s", 0.1 * US, 0.5 * US),
+    "launch.first_access": Term("s", 0.1 * US, 0.5 * US),
     "launch.wake_threads": Term("s", 6 * US, None),
     "launch.threads_sleep_after": Term("s", 15 * US, None),
     "sync.call": Term("s", 20 * US, 2 * US),
-    "sync.call_argument": Term("s", 0.2 * US, 0.01 * US),
     "sync.wake": Term("s", 7 * US, 4 * US),
-    "sync.wake_copy": Term("s", 3 * US, 0.5 * US),
-    "sync.wake_spread": Term("s", 3 * US, 0.01 * US),
     "sync.nothing_queued": Term("s", 0.3 * US, 1 * US),
     "sync.flush": Term("s", 0.2 * US, 0.5 * US),
     "sync.first_command": Term("s", 8 * US, 1 * US),
     "sync.empty_call": Term("s", 0.2 * US, 0.2 * US),
     "transfer.enqueue": Term("s", 2.5 * US, 4 * US),
     "transfer.latency": Term("s", 10 * US, 6 * US),
-    "transfer.row": Term("s", 5 * NS, 5 * NS),
-    "transfer.rectangle": Term("s", 0.3 * US, 2 * US),
     "transfer.between_queues": Term("s", 3 * US, 5 * US),
     "transfer.per_event": Term("s", 1 * US, 1 * US),
-    "transfer.switch": Term("s", 0.3 * US, 2 * US),
     "overlap.copy_share": Term("1", 0.5, 0.05),
-    "overlap.link_share": Term("1", 0.3, 0.55),
-    "overlap.kernel_share": Term("1", 1, 1),
-    "overlap.per_command": Term("s", 2 * US, 0.1 * US),
+    "overlap.link_share": Term("1", None, 0.55),
     "compute.resident_groups": Term("groups/unit", None, 4),
     "compute.look_ahead": Term("s", 15 * NS, None),
-    "compute.latency_adds": Term("1", 0.6, 0.3),
     "compute.pipes_add": Term("1", 0.6, 0.6),
     "compute.scalar_penalty": Term("1", 7, None),
-    "memory.column_slowdown": Term("1", 1.3, None),
     "memory.compute_adds": Term("1", 0.5, 0.3),
-    "memory.streams_add": Term("1", 0.8, None),
     "latency.barrier": Term("s", None, 30 * NS),
 }
 
 LOOP_EVENTS_NS: dict[LoopEvent, float] = {
-    "row_start": 2,
     "vector_step": 0.3,
-    "scalar_step": 0.5,
     "fold_lanes": 4,
     "shared_row": 100,
-    "band_step": 1,
     "running_result": 1,
     "pack_left": 0.1,
-    "pack_right": 0.15,
     "pack_edge": 1,
     "product_panel": 15,
 }
-"""Nanoseconds on one CPU core. A GPU has no such costs."""
+"""Nanoseconds on one CPU core. A GPU has no such costs, and the other events cost too little to tell."""
 
 OPERATIONS_NS: dict[str, float] = {
     "load": 0.02,
@@ -183,13 +166,11 @@ CURVES: dict[str, CurveTerm] = {
     "memory.write": CurveTerm("s/B", _rising(0.012, 0.05, 0.002), smooth=True),
     "memory.read_alone": CurveTerm("s/B", _rising(0.015, 0.06, 0.05), smooth=True),
     "memory.write_alone": CurveTerm("s/B", _rising(0.02, 0.1, 0.05), smooth=True),
-    "memory.repeated": CurveTerm("1", lambda size, cpu: 1.0, smooth=True, on_gpu=False),
-    "memory.packing_wait": CurveTerm("s", _rising(0.01, 0.15, 0), smooth=True, on_gpu=False),
+    "memory.packing_wait": CurveTerm("s", _rising(0.08, 0.22, 0), smooth=True, on_gpu=False),
     "memory.per_row": CurveTerm("s", _rising(5, 40, 0), smooth=True, on_gpu=False),
     "transfer.cold_read": CurveTerm("s/B", _rising(0.005, 0.05, 0.001), smooth=True),
     "transfer.cold_write": CurveTerm("s/B", _rising(0.005, 0.05, 0.001), smooth=True),
     "transfer.after_kernel": CurveTerm("s/B", _rising(0.01, 0.005, 0.0001), smooth=True),
-    "transfer.after_kernel_alone": CurveTerm("s/B", _rising(0.005, 0.005, 0.0001), smooth=True),
     "transfer.per_row": CurveTerm("s", _rising(5, 40, 1), smooth=True),
     "allocation.create": CurveTerm("s", _linear(2 * US, 0, 5 * US, 0.001), smooth=True),
     "allocation.release": CurveTerm("s", _linear(1 * US, 0, 5 * US, 0.001), smooth=True),
@@ -203,10 +184,8 @@ for _direction in ("to_device", "to_host"):
 
 
 def unit_of(name: str) -> str:
-    curve, at, _ = name.partition("@")
-    if at:
-        return CURVES[curve].unit
-    return CONSTANTS[name].unit if name in CONSTANTS else "s"
+    term = CURVES.get(name.partition("@")[0]) or CONSTANTS.get(name)
+    return term.unit if term else "s"
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from microbench.samples.version_1 import LOOP_EVENTS, SCALAR_LANES
 from perfmodel.model.costs import Costs
-from perfmodel.model.terms import US, unit_of
+from perfmodel.model.terms import CURVES, US, unit_of
 
 RENAMED = {
     "launch.gap_buffer": "launch.per_buffer",
@@ -14,69 +14,81 @@ RENAMED = {
     "launch.group": "launch.per_group",
     "launch.spread": "launch.wake_threads",
     "launch.spread_onset": "launch.threads_sleep_after",
+    "launch.prologue": "launch.first_access",
     "sync.idle": "sync.nothing_queued",
     "sync.first": "sync.first_command",
     "transfer.handoff": "transfer.between_queues",
     "transfer.event": "transfer.per_event",
     "transfer.device_share": "overlap.copy_share",
     "transfer.link_share": "overlap.link_share",
-    "transfer.kernel_share": "overlap.kernel_share",
-    "transfer.pool_command": "overlap.per_command",
     "transfer.handover": "transfer.after_kernel",
-    "transfer.handover_alone": "transfer.after_kernel_alone",
     "transfer.cold_row": "transfer.per_row",
     "compute.slots": "compute.resident_groups",
     "compute.window": "compute.look_ahead",
-    "compute.softness": "compute.latency_adds",
     "compute.pipes": "compute.pipes_add",
     "compute.scalar": "compute.scalar_penalty",
-    "memory.banded": "memory.column_slowdown",
     "memory.softness": "memory.compute_adds",
-    "memory.streams": "memory.streams_add",
-    "memory.settled": "memory.repeated",
     "memory.packed": "memory.packing_wait",
     "memory.run": "memory.per_row",
     "op.spin": "latency.spin",
     **{f"op.{old}": f"loop.{event}" for old, event in LOOP_EVENTS.items()},
 }
 DROPPED = {
-    **dict.fromkeys(("launch.brief", "launch.rouse", "launch.contention", "launch.sustained"), "s"),
-    **dict.fromkeys(("launch.gap_deep", "launch.gap_busy", "compute.interrupted_onset"), "s"),
-    "compute.interrupted": "1",
+    "s": (
+        *("launch.brief", "launch.rouse", "launch.contention", "launch.sustained", "launch.switch"),
+        *("launch.gap_deep", "launch.gap_busy", "launch.enqueue_argument", "compute.interrupted_onset"),
+        *("sync.call_argument", "sync.wake_copy", "sync.wake_spread"),
+        *("transfer.switch", "transfer.row", "transfer.rectangle", "transfer.pool_command"),
+    ),
+    "1": (
+        *("transfer.kernel_share", "compute.interrupted", "compute.softness"),
+        *("memory.banded", "memory.streams", "memory.settled"),
+    ),
+    "s/B": ("transfer.handover_alone",),
 }
-"""With their units."""
+"""By their units."""
+DROPPED_CURVES = {"memory.settled", "transfer.handover_alone"}
 _SHORT_KERNEL_S = 5 * US
 """Terms that varied with a kernel's length are folded in at this one, where overheads matter most."""
+_ARGUMENTS = 4
+_STREAMS = ("memory.read", "memory.write", "memory.read_alone", "memory.write_alone")
 
 
-def old_unit(name: str) -> str:
-    curve, at, size = name.partition("@")
-    return DROPPED.get(name) or unit_of(RENAMED.get(curve, curve) + at + size)
+def known_units(assumed: Costs) -> dict[str, str]:
+    """Of each constant and each curve that a version 1 model may have."""
+    units = {name: unit_of(name) for name in (*assumed.values, *CURVES) if "@" not in name}
+    units |= {old: unit_of(new) for old, new in RENAMED.items()}
+    return units | {name: unit for unit, names in DROPPED.items() for name in names}
 
 
 def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, float]:
     """By the old names, each value that has a successor on this kind of device."""
 
-    def of(name: str) -> float:
-        return old.get(name, 0)
+    def of(name: str, otherwise: float = 0) -> float:
+        return old.get(name, otherwise)
 
     brief = of("launch.brief") / (of("launch.brief") + _SHORT_KERNEL_S)
     added = {
-        "launch.enqueue": brief * (of("launch.rouse") / 2 + 2 * of("launch.contention")),
+        "launch.enqueue": _ARGUMENTS * of("launch.enqueue_argument")
+        + brief * (of("launch.rouse") / 8 + 2 * of("launch.contention")),
         "launch.gap": (1 - brief) * of("launch.gap_busy") + brief * of("launch.sustained") / 2,
+        "sync.call": _ARGUMENTS * of("sync.call_argument"),
+        "sync.wake": of("sync.wake_copy") / 2,
+        "memory.packed": of("op.pack"),
     }
-    slots = 1 if assumed.on_cpu else old.get("compute.slots", assumed["compute.resident_groups"])
+    # Latencies were spread over the whole device. Times that now add up overlapped by a fitted amount.
+    units = assumed.compute_units * (1 if assumed.on_cpu else of("compute.slots", 4))
+    factors = {
+        "op.spin": units,
+        "latency": units * (2 ** of("compute.softness", 1) - 1) if assumed.on_cpu else 1,
+        **dict.fromkeys(_STREAMS, 2 ** (of("memory.streams", 1) - 1)),
+    }
     values = {}
     for name, value in old.items():
-        curve = name.partition("@")[0]
-        if RENAMED.get(curve, curve) not in (assumed.knots if "@" in name else assumed.values):
-            continue
-        if name == "compute.scalar":
-            value = max(0.01, SCALAR_LANES * value - 1)
-        elif name == "op.spin" or name.startswith("latency."):
-            # Latencies were spread over the whole device, and on a GPU were all but hidden.
-            value *= assumed.compute_units * slots
-        if name.startswith(("op.", "latency.", "memory.read", "memory.write")):
-            value *= 1 + of("compute.interrupted") / 2
-        values[name] = value + added.get(name, 0)
+        term, group = name.partition("@")[0], name.partition(".")[0]
+        if RENAMED.get(term, term) in (assumed.knots if "@" in name else assumed.values):
+            value = value * factors.get(term, factors.get(group, 1)) + added.get(term, 0)
+            if group in ("op", "latency") or term in _STREAMS:
+                value *= 1 + of("compute.interrupted") / 2
+            values[name] = max(0.01, SCALAR_LANES * value - 1) if name == "compute.scalar" else value
     return values

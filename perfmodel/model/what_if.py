@@ -29,7 +29,7 @@ _HOST_SIDE = (
     *("launch.enqueue", "launch.set_argument", "sync."),
     *("transfer.enqueue", "transfer.per_event", "allocation.", HOST_SCALE),
 )
-_DRIVER_THREADS = ("launch.", "transfer.latency", "transfer.between_queues", "transfer.switch", "overlap.")
+_DRIVER_THREADS = ("launch.", "transfer.latency", "transfer.between_queues")
 """Host code too, where the device is the CPU."""
 _HOST = "host_speed"
 _SCALED = {

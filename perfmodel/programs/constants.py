@@ -11,7 +11,7 @@ from typing import Literal
 
 from microbench.plan import Plan, Slot, TracedCall
 from perfmodel.model.costs import Costs
-from perfmodel.model.prices.measured import COPY_FIXED, COPY_SCALE, EARLY_SHARE, enqueue_s
+from perfmodel.model.prices.measured import COPY_FIXED, COPY_SCALE, EARLY_SHARE
 from perfmodel.model.specs import SPECS, Spec
 from perfmodel.model.terms import CONSTANTS, KIB
 from perfmodel.programs.lift import Lifted
@@ -44,7 +44,7 @@ class Constant:
 
 def constants_of(costs: Costs, fitted: Sequence[Constant] = ()) -> tuple[Constant, ...]:
     """`fitted` are those that the costs were made from, if they are not a model's."""
-    call_s = enqueue_s(costs)
+    call_s = costs["launch.enqueue"]
     found = {
         "enqueue": call_s,
         "latency": costs["launch.latency"] - call_s * costs.values.get(EARLY_SHARE, 0),

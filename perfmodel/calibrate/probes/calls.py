@@ -39,7 +39,7 @@ def call_jobs(family: str, target: Target, most_bytes: int = 4 * _MOST_ELEMENTS)
 
 
 def call_plan(axes: Axes, target: Target) -> Plan:
-    """Version 1 samples hold only the axes. The kernels do so little that any generator's cost much the same."""
+    """Version 1 samples hold only the axes. The kernels are so slight that any generator's will do."""
     shape = {"shape": [axes["rows"], axes["columns"]], "fill": [0.8, 1.25]}
     schedule = {key: axes[key] for key in ("transfer", "pages", "host_memory", "sync", "scalars", "contract")}
     config: dict[str, Any] = {

@@ -19,10 +19,11 @@ def price_copy(copy: CopyFeatures, costs: Costs) -> Iterator[Leaf]:
     parts: Parts = (("transfer", copy_time(copy, costs)),)
     yield queued(copy.queueing, label, "transfer", costs["transfer.enqueue"], 0, parts, costs)
     if copy.queueing.overlapped:
-        yield claim(DEVICE, label, parts, costs["overlap.copy_share"], costs)
-        yield claim(LINK, label, parts, costs["overlap.link_share"], costs)
+        yield claim(DEVICE, label, parts, costs["overlap.copy_share"])
+        if not costs.on_cpu:
+            yield claim(LINK, label, parts, costs["overlap.link_share"])
     if copy.blocking or copy.nbytes >= costs.held_from_bytes.get(_curve(copy), inf):
-        yield price_wait(WaitFeatures((copy.queueing.queue,), last="copy"), costs)
+        yield price_wait(WaitFeatures((copy.queueing.queue,)), costs)
 
 
 def copy_time(copy: CopyFeatures, costs: Costs) -> float:
@@ -39,12 +40,10 @@ def copy_time(copy: CopyFeatures, costs: Costs) -> float:
             seconds += nbytes * cold
     if copy.rows > 1:
         working_set = max(copy.source_set_bytes, copy.target_set_bytes, 1)
-        seconds += costs["transfer.rectangle"] + copy.rows * (
-            costs["transfer.row"] + costs.rate("transfer.per_row", working_set)
-        )
-    if copy.kernel_groups:
+        seconds += copy.rows * costs.rate("transfer.per_row", working_set)
+    if copy.kernel_groups > 1:
         # The bytes lie in the caches of the cores that ran the kernel.
-        seconds += nbytes * costs.rate("transfer.after_kernel" + "_alone" * (copy.kernel_groups == 1), nbytes)
+        seconds += nbytes * costs.rate("transfer.after_kernel", nbytes)
     return seconds
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from microbench.features import LaunchFeatures
 from perfmodel.model.costs import Costs
-from perfmodel.model.prices.kernel import Busy, bound, chain_s, pipe_times_s, streams
+from perfmodel.model.prices.kernel import Busy, bound, chain_s, pipe_times_s, streaming_s
 
 SECTOR_ELEMENTS = 8
-"""Memory is fetched in sectors of about this many elements, however few of them the work-items want."""
 
 
 def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
@@ -21,15 +20,6 @@ def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
         issue_s = costs.smooth_max(issue_s, seconds / share, "compute.pipes_add")
     item_s = chain_s(work.chain, costs) + (work.barriers * costs["latency.barrier"] if work.barriers else 0)
     waiting_s = item_s * places / resident
-    compute_s = costs.smooth_max(issue_s, waiting_s, "compute.latency_adds")
-
-    together_s = alone_s = 0.0
-    for curve, part in streams(launch, units):
-        nbytes, size = part.nbytes * min(part.stride, SECTOR_ELEMENTS), max(part.working_set_bytes, 1)
-        if work.groups > 1:
-            together_s += nbytes * costs.rate(curve, size)
-        if work.groups < 4 * units:
-            alone_s += nbytes * waves / work.groups * costs.rate(f"{curve}_alone", size)
-    memory_s = costs.larger(together_s, alone_s)
-    seconds = costs.smooth_max(compute_s, memory_s, "memory.compute_adds")
+    memory_s = streaming_s(launch, costs, SECTOR_ELEMENTS)
+    seconds = costs.smooth_max(costs.larger(issue_s, waiting_s), memory_s, "memory.compute_adds")
     return Busy(seconds, bound(memory_s, issue_s, waiting_s), share)

@@ -17,28 +17,24 @@ Parts = tuple[tuple[Cause, float], ...]
 def queued(
     queueing: Queueing, label: str, cause: Cause, host_s: float, gap_s: float, parts: Parts, costs: Costs
 ) -> Enqueue:
-    queue, after, signal, _, switches = queueing
+    queue, after, signal, _ = queueing
     if after:
         host_s += len(after) * costs["transfer.per_event"]
         gap_s += costs["transfer.between_queues"]
-    elif switches:
-        gap_s += costs["transfer.switch"]
     return Enqueue(label, cause, host_s, costs[f"{cause}.latency"], gap_s, parts, queue, queue, after, signal)
 
 
-def claim(engine: int, label: str, parts: Parts, share: float, costs: Costs) -> Enqueue:
+def claim(engine: int, label: str, parts: Parts, share: float) -> Enqueue:
     """A command's claim on what the queues share. However well they overlap, the claims add up."""
-    gap_s = costs["overlap.per_command"] if engine == DEVICE else 0
     claimed = tuple((cause, share * part_s) for cause, part_s in parts)
-    return Enqueue(label, parts[0][0], 0, 0, gap_s, claimed, engine, engine)
+    return Enqueue(label, parts[0][0], 0, 0, 0, claimed, engine, engine)
 
 
 def price_wait(wait: WaitFeatures, costs: Costs) -> Sync:
     if wait.idle:
         return Sync(wait.queues, costs["sync.nothing_queued"], 0)
     queues = (*wait.queues, *SHARED_ENGINES) if len(wait.queues) > 1 else wait.queues
-    call_s = costs["sync.call"] + wait.arguments * costs["sync.call_argument"]
-    return Sync(queues, call_s, costs["sync.wake"] + (costs[f"sync.wake_{wait.last}"] if wait.last else 0))
+    return Sync(queues, costs["sync.call"], costs["sync.wake"])
 
 
 def price_touch(touch: TouchFeatures, costs: Costs) -> Enqueue:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from microbench.features import LaunchFeatures, Traffic
+from microbench.features import LaunchFeatures
 from microbench.work import OpCount
 from perfmodel.model.costs import Costs
 
@@ -46,10 +46,23 @@ def chain_s(chain: Iterable[OpCount], costs: Costs) -> float:
     return sum(count * costs[f"latency.{kind}"] for kind, _, count in chain)
 
 
-def streams(launch: LaunchFeatures, groups_at_once: int) -> Iterator[tuple[str, Traffic]]:
-    """Each with its curve. A further pass comes back to the strips of the groups that run at once."""
+def streaming_s(launch: LaunchFeatures, costs: Costs, sector_elements: int = 1) -> float:
+    """At the device's bandwidth for each working set, or that of so many lone work-groups if it is less.
+
+    Memory is fetched in sectors of `sector_elements`, however few of them the work-items want.
+    """
+    groups, units = launch.work.groups, costs.compute_units
+    streams = []
     for part in launch.traffic:
-        yield "memory.write" if part.writes else "memory.read", part
+        nbytes = part.nbytes * min(part.stride, sector_elements)
+        streams.append(("memory.write" if part.writes else "memory.read", nbytes, part.working_set_bytes))
         if part.passes > 1:
-            strips = part.nbytes * min(1, groups_at_once / launch.work.groups)
-            yield "memory.read", Traffic(False, (part.passes - 1) * part.nbytes, strips)
+            # A further pass comes back to the strips of the groups that run at once.
+            streams.append(("memory.read", (part.passes - 1) * nbytes, nbytes * min(1, units / groups)))
+
+    def total_s(suffix: str) -> float:
+        return sum(nbytes * costs.rate(curve + suffix, max(size, 1)) for curve, nbytes, size in streams)
+
+    is_uneven = groups == 1 or (groups < 4 * units and groups % units)
+    alone_s = total_s("_alone") * (-(-groups // units) / groups) if is_uneven else 0
+    return costs.larger(total_s("") if groups > 1 else 0, alone_s)

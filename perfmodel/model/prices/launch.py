@@ -25,7 +25,7 @@ def price_launch(launch: LaunchFeatures, costs: Costs) -> Iterator[Enqueue]:
     parts: Parts = (("launch", fixed_s), ("memory" if busy.bound == "memory" else "compute", busy.seconds))
     yield queued(launch.queueing, launch.name, "launch", host_s, costs["launch.gap"], parts, costs)
     if launch.queueing.overlapped:
-        yield claim(DEVICE, launch.name, parts, busy.share * costs["overlap.kernel_share"], costs)
+        yield claim(DEVICE, launch.name, parts, busy.share)
 
 
 def bound_of(launch: LaunchFeatures, costs: Costs) -> tuple[Bound, float]:
@@ -38,16 +38,13 @@ def bound_of(launch: LaunchFeatures, costs: Costs) -> tuple[Bound, float]:
 
 def _overheads_s(launch: LaunchFeatures, busy_s: float, costs: Costs) -> tuple[float, float]:
     """On the host, and on the device."""
-    arguments, groups = launch.buffers + launch.scalars, launch.work.groups
-    host_s = costs["launch.enqueue"] + arguments * costs["launch.enqueue_argument"]
+    host_s, groups = costs["launch.enqueue"], launch.work.groups
     if launch.sets_arguments:
-        host_s += arguments * costs["launch.set_argument"]
+        host_s += (launch.buffers + launch.scalars) * costs["launch.set_argument"]
     fixed_s = groups * costs["launch.per_group"]
     fixed_s += launch.buffers * costs["launch.per_buffer"] + launch.scalars * costs["launch.per_scalar"]
     if launch.traffic:
-        fixed_s += costs["launch.prologue"]
-    if launch.other_kernel:
-        fixed_s += costs["launch.switch"]
+        fixed_s += costs["launch.first_access"]
     if costs.on_cpu and groups > 1:
         # Threads fall asleep during a long kernel, and the next launch has to wake them.
         fixed_s += costs["launch.wake_threads"] * (busy_s / (busy_s + costs["launch.threads_sleep_after"]))

@@ -19,7 +19,6 @@ COPY_FIXED = "measured.copy_fixed"
 EARLY_SHARE = "measured.early_share"
 """The share of an enqueue call that is still to come when its command can start."""
 
-_USUAL_ARGUMENTS = 3
 _EVENTS = -1
 """A queue of empty commands, each of which stands for the events that one wait is for."""
 
@@ -31,7 +30,7 @@ def price_host_time(work: HostTime, costs: Costs) -> HostWork:
 def price_call(call: TracedCall, costs: Costs) -> Iterator[Leaf]:
     """Its commands come first, in their order."""
     is_copy = bool(call.commands) and _has_curve(call.commands[0], costs)
-    call_s = (costs["transfer.enqueue"] if is_copy else enqueue_s(costs)) if call.enqueues else 0
+    call_s = costs["transfer.enqueue" if is_copy else "launch.enqueue"] if call.enqueues else 0
     rest_s = call_s * costs.values.get(EARLY_SHARE, 0) if call.commands else call_s
     host_s = call.stall_s + call_s - rest_s
     for command in call.commands:
@@ -46,10 +45,6 @@ def price_call(call: TracedCall, costs: Costs) -> Iterator[Leaf]:
         yield Sync(queues, 0, 0)
     elif call.waits:
         yield Sync(queues, costs["sync.call" if queues else "sync.nothing_queued"], costs["sync.wake"])
-
-
-def enqueue_s(costs: Costs) -> float:
-    return costs["launch.enqueue"] + _USUAL_ARGUMENTS * costs["launch.enqueue_argument"]
 
 
 def _has_curve(command: DeviceTime, costs: Costs) -> bool:
