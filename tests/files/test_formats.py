@@ -1,7 +1,9 @@
 """The fixtures are real files of each released format. Never change them: every release must open them."""
 
+import gzip
 import json
 import re
+from statistics import median
 
 import pytest
 
@@ -12,13 +14,17 @@ from microbench.samples.reading import read_sweeps
 from microbench.samples.records import ProbeSamples
 from perfmodel.calibrate.probes import ALL_FAMILIES, probe_jobs
 from perfmodel.calibrate.probes.recorded import check_recorded
+from perfmodel.model.file import save_model
 from perfmodel.pipeline.config import load_pipeline
+from perfmodel.pipeline.examples import example_paths
 from perfmodel.timeline.readers import read_trace
 from tests.files.mutate import FIXTURES, MODEL
 
 READERS = {
     "samples-v1.jsonl": lambda path: read_sweeps([path]),
+    "samples-v2.jsonl": lambda path: read_sweeps([path]),
     "model-v1.json": perfmodel.load_model,
+    "model-v2.json": perfmodel.load_model,
     "config-v1.toml": load_pipeline,
     "recording-v1.jsonl": read_trace,
     "export-v1.json": read_trace,
@@ -48,13 +54,53 @@ def test_every_probe_that_a_sweep_writes_today_is_known():
         )
 
 
-def test_a_model_of_version_1_opens_whole_and_predicts():
-    written, model = json.loads(MODEL.read_text()), perfmodel.load_model(MODEL)
-    read = model.model_dump(mode="json")
+FIRST_RELEASE_S = json.loads((FIXTURES / "first-release-predictions.json").read_text())
+"""What the first release predicted for each example, from three models that it wrote."""
+
+
+@pytest.mark.parametrize("name", FIRST_RELEASE_S)
+def test_a_model_of_version_1_loses_nothing_even_when_it_is_saved_again(name, tmp_path):
+    data = (FIXTURES / name).read_bytes()
+    written = json.loads(gzip.decompress(data) if name.endswith(".gz") else data)
+    save_model(perfmodel.load_model(FIXTURES / name), tmp_path / "again.json")
+    read = perfmodel.load_model(tmp_path / "again.json").model_dump(mode="json")
+    assert read["version"] == 2
+    for quality in read["quality"].values():
+        assert quality.pop("drift_known") == ("one process" not in " ".join(written["warnings"]))
+    assert {key: (read | read["version_1"] | {"version": 1})[key] for key in written} == written
+
+
+@pytest.mark.parametrize("name", FIRST_RELEASE_S)
+def test_a_model_of_version_1_predicts_what_it_did(name):
+    model = perfmodel.load_model(FIXTURES / name)
+    moves = [
+        abs(perfmodel.predict(example_paths()[example], model, advice=False).seconds / seconds - 1)
+        for example, seconds in FIRST_RELEASE_S[name].items()
+    ]
+    assert len(moves) == 8
+    assert median(moves) < 0.06
+    assert max(moves) < 0.3
+
+
+def test_files_of_version_2_open_whole():
+    written = json.loads((FIXTURES / "model-v2.json").read_text())
+    read = perfmodel.load_model(FIXTURES / "model-v2.json").model_dump(mode="json")
+    assert read.pop("baseline") == pytest.approx(written.pop("baseline"))
     assert {key: read[key] for key in written} == written
-    assert model.costs and model.curves and model.findings.factors
-    prediction = perfmodel.predict(FIXTURES / "config-v1.toml", model)
-    assert 1e-6 < prediction.seconds < 1
+
+    lines = [json.loads(line) for line in (FIXTURES / "samples-v2.jsonl").read_text().splitlines()]
+    sweep = read_sweeps([FIXTURES / "samples-v2.jsonl"], check_recorded)
+    assert sum(len(probe.visits) for probe in sweep.probes) == sum("visit" in line for line in lines)
+    assert sum(bool(probe.features) for probe in sweep.probes) == sum(
+        bool(line.get("probe", {}).get("features")) for line in lines
+    )
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_samples_of_each_version_still_fit(version):
+    model = perfmodel.fit(FIXTURES / f"samples-v{version}.jsonl")
+    assert {"launch", "memory"} <= model.quality.keys()
+    assert not any("converge" in warning for warning in model.warnings)
 
 
 @pytest.mark.parametrize("name", READERS)
