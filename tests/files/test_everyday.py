@@ -138,7 +138,7 @@ def test_a_slip_in_a_model_is_told_by_line_key_and_cause(tmp_path, old, new, mes
         ('"count":10,', '"cuont":10,', "the probe cannot have these axes.*'count'"),
         ('"count":10,', '"count":10,"buffers":1e9,', "the axis 'buffers' .*256 at most"),
         ('"caller":"ctypes"', '"caller":"ctype"', "the axis 'caller'.*Did you mean 'ctypes'"),
-        ('["load",', '["lode",', "the probe's axes or work have no cost.*lode"),
+        ('["load",', '["lode",', "the probe's work has an operation 'lode'"),
         ('"compute_units":2', '"compute_units":0', "fingerprint.device.compute_units must be"),
     ],
 )

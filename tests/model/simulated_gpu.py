@@ -1,4 +1,4 @@
-"""A discrete GPU with planted costs. It times a Plan event by event, and shares only counts with the product."""
+"""A discrete GPU with planted costs. It times a Plan event by event, and shares only its counts."""
 
 import math
 from collections import defaultdict, deque
