@@ -8,7 +8,6 @@ from perfmodel.model.model import Model
 from perfmodel.model.what_if import KERNEL_SPECS
 from perfmodel.programs.constants import Constant
 from perfmodel.programs.lift import Lifted
-from perfmodel.timeline.analysis.columns import call_columns, command_columns
 from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S, delays
 from perfmodel.timeline.timeline import Timeline
 
@@ -82,6 +81,6 @@ def misfit(timeline: Timeline, span_s: float, measured_s: float, model: Model | 
 
 def stalls(timeline: Timeline) -> tuple[int, float]:
     """The commands that left the device idle for long, and not for compiling, and the time lost."""
-    late_s, compiling = delays(call_columns(timeline.calls), command_columns(timeline.commands))
+    late_s, compiling = delays(timeline)
     held_s = late_s[1:][(late_s[1:] > LONGEST_LATENCY_S) & ~compiling[1:]]
     return len(held_s), float(held_s.sum())

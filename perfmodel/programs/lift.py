@@ -16,7 +16,6 @@ from typing import Literal
 from microbench.features import CopyFeatures, LaunchFeatures, Queueing
 from microbench.plan import Command, DeviceTime, HostTime, Plan, Ring, Slot, TracedCall
 from perfmodel.programs.window import QUEUE_FULL
-from perfmodel.timeline.analysis.columns import call_columns, command_columns
 from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S, PART_OF_A_LAUNCH, delays
 from perfmodel.timeline.timeline import Call, DeviceCommand, Kind, Timeline
 
@@ -41,7 +40,7 @@ def lift(timeline: Timeline, *, use_features: bool = False) -> Lifted:
     for place, command in enumerate(timeline.commands):
         if command.call is not None:
             owned[command.call].append(place)
-    late_s, compiling = delays(call_columns(timeline.calls), command_columns(timeline.commands))
+    late_s, compiling = delays(timeline)
     held_s = {int(place): float(late_s[place]) for place in compiling.nonzero()[0]}
     if timeline.commands and late_s[0] > LONGEST_LATENCY_S:
         held_s[0] = float(late_s[0])

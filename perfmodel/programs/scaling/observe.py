@@ -10,6 +10,7 @@ from math import prod
 
 import numpy as np
 
+from perfmodel.timeline.analysis.arrays import covered
 from perfmodel.timeline.timeline import DeviceCommand, Timeline, TimeSpan
 
 START, SET_UP, BETWEEN, EXIT = "start-up", "set-up", "between commands", "exit"
@@ -136,6 +137,5 @@ def _idle(timeline: Timeline, starved: list[tuple[float, float]]) -> dict[str, f
     edges = np.unique(np.concatenate(layers))
     owner = np.zeros(len(edges) - 1, int)
     for number, layer in enumerate(layers):
-        opened, closed = (np.searchsorted(np.sort(side), edges[:-1], "right") for side in layer.T)
-        owner[opened > closed] = number
+        owner[covered(edges, *layer.T)] = number
     return dict(zip(causes, np.bincount(owner, np.diff(edges), len(layers))[:-1].tolist(), strict=True))

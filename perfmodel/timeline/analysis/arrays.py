@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,10 +27,33 @@ def groups(keys: NDArray[Any]) -> tuple[Ints, Ints]:
     return firsts, np.diff(firsts, append=len(keys))
 
 
-def medians(ordered: Floats, firsts: Ints, counts: Ints) -> Floats:
-    """Of groups whose values are each in order."""
-    middles: Floats = (ordered[firsts + (counts - 1) // 2] + ordered[firsts + counts // 2]) / 2
-    return middles
+class Durations(NamedTuple):
+    """An entry for each distinct key, in order of the keys."""
+
+    key: Ints
+    number: Ints
+    total: Floats
+    median: Floats
+    minimum: Floats
+    maximum: Floats
+
+
+def durations_by(keys: Ints, seconds: Floats) -> Durations:
+    order = np.lexsort((seconds, keys))
+    return sorted_durations(keys[order], seconds[order])
+
+
+def sorted_durations(keys: Ints, seconds: Floats) -> Durations:
+    """Of spans that are already in order of their key, and then of their length."""
+    firsts, counts = groups(keys)
+    totals, lasts = np.add.reduceat(seconds, firsts), firsts + counts - 1
+    medians = (seconds[firsts + (counts - 1) // 2] + seconds[firsts + counts // 2]) / 2
+    return Durations(keys[firsts], counts, totals, medians, seconds[firsts], seconds[lasts])
+
+
+def rows_of(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+    """With Python's own numbers."""
+    return zip(*(column.tolist() for column in columns), strict=True)
 
 
 def spread(firsts: Ints, counts: Ints) -> Ints:
@@ -42,6 +65,13 @@ def spread(firsts: Ints, counts: Ints) -> Ints:
 def reached(ends: Floats, before: float) -> Floats:
     """For each of some intervals in order of their start, the latest end of those before it."""
     return np.maximum.accumulate(np.concatenate(([before], ends)))[:-1]
+
+
+def covered(edges: Floats, starts: Floats, ends: Floats) -> Mask:
+    """Whether any interval covers each stretch between two edges. Each of their ends in range is an edge."""
+    opened, closed = (np.searchsorted(edges, np.clip(at, edges[0], edges[-1])) for at in (starts, ends))
+    change = np.bincount(opened, minlength=len(edges)) - np.bincount(closed, minlength=len(edges))
+    return np.cumsum(change)[:-1] > 0
 
 
 def union_s(starts: Floats, ends: Floats) -> float:

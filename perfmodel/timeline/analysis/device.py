@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from perfmodel.timeline.analysis.arrays import Mask, coded, groups, medians
+from perfmodel.timeline.analysis.arrays import Mask, coded, durations_by, rows_of
 from perfmodel.timeline.analysis.columns import Calls, Commands, runs_kernels
 
-_NUMBERED_FUSION = re.compile(r"(?<=fusion)(?:[._](?:\d+|clone))+$")
+NUMBERED_FUSION = re.compile(r"(?<=fusion)(?:[._](?:\d+|clone))+$")
 
 FUSION_NUMBERS = (
     "XLA's number after a fusion's name only keeps names unique, in order of creation. It is no count, size "
@@ -46,12 +46,8 @@ class TransferUse:
     waiting: float
 
 
-def has_numbered_fusions(commands: Commands) -> bool:
-    return any(map(_NUMBERED_FUSION.search, commands.names))
-
-
 def without_fusion_numbers(commands: Commands) -> Commands:
-    names, places = coded(_NUMBERED_FUSION.sub("", name) for name in commands.names)
+    names, places = coded(NUMBERED_FUSION.sub("", name) for name in commands.names)
     return replace(commands, names=names, name=places[commands.name])
 
 
@@ -60,22 +56,10 @@ def kernel_uses(commands: Commands, ungrouped: Commands, most: int | None) -> tu
     launches = commands.are("launch")
     name, seconds = commands.name[launches], commands.seconds[launches]
     members = np.bincount(name[np.unique(ungrouped.name[launches], return_index=True)[1]])
-    order = np.lexsort((seconds, name))
-    name, seconds = name[order], seconds[order]
-    firsts, counts = groups(name)
-    totals = np.add.reduceat(seconds, firsts)
-    kept = np.argsort(-totals, kind="stable")[:most]
-    extremes = seconds[firsts], seconds[firsts + counts - 1]
-    columns = (
-        name[firsts],
-        counts,
-        totals,
-        medians(seconds, firsts, counts),
-        *extremes,
-        members[name[firsts]],
-    )
-    rows = zip(*(column[kept].tolist() for column in columns), strict=True)
-    return [KernelUse(commands.names[number], *cells) for number, *cells in rows], len(firsts) - len(kept)
+    each = durations_by(name, seconds)
+    kept = np.argsort(-each.total, kind="stable")[:most]
+    rows = rows_of(*(column[kept] for column in (*each, members[each.key])))
+    return [KernelUse(commands.names[number], *cells) for number, *cells in rows], len(each.key) - len(kept)
 
 
 def transfer_uses(calls: Calls, commands: Commands) -> dict[str, TransferUse]:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, groups, medians, reached, spread
+from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, durations_by, groups, reached, spread
 from perfmodel.timeline.analysis.columns import Commands
 from perfmodel.timeline.analysis.split import HOST, LAUNCH, SYNC, Split
 
@@ -81,8 +81,7 @@ def _spare_s(seconds: Floats, pattern: Pattern, runs: int) -> float:
 def _short(commands: Commands) -> Mask:
     """A kernel that is usually short stays so when it is a little late, or noise would cut up every run."""
     seconds = commands.seconds
-    order = np.lexsort((seconds, commands.variant))
-    usual_s = medians(seconds[order], *groups(commands.variant[order]))[commands.variant]
+    usual_s = durations_by(commands.variant, seconds).median[commands.variant]
     return commands.are("launch") & (seconds < SHORT_S * np.where(usual_s < SHORT_S, _JITTER, 1))
 
 

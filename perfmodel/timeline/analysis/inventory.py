@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfmodel.timeline.analysis.arrays import Ints, groups, medians
+from perfmodel.timeline.analysis.arrays import Ints, rows_of, sorted_durations
 from perfmodel.timeline.analysis.columns import Calls
 
 
@@ -46,15 +46,11 @@ class Stocktaker:
         owner, rank = np.divmod(
             np.sort(owners.astype(np.int64) * len(calls) + self._rank[places]), len(calls)
         )
-        firsts, counts = groups(owner * len(calls.names) + self._name[rank])
-        seconds = self._seconds[rank]
-        totals, middles = np.add.reduceat(seconds, firsts), medians(seconds, firsts, counts)
-        codes = self._return_codes(rank, counts)
-        order = np.argsort(-totals, kind="stable")
-        columns = (owner[firsts], self._name[rank[firsts]], counts, totals, middles)
-        for row, who, name, count, total_s, median_s in zip(
-            order.tolist(), *(column[order].tolist() for column in columns), strict=True
-        ):
+        each = sorted_durations(owner * len(calls.names) + self._name[rank], self._seconds[rank])
+        codes = self._return_codes(rank, each.number)
+        order = np.argsort(-each.total, kind="stable")
+        columns = (*np.divmod(each.key, len(calls.names)), each.number, each.total, each.median)
+        for row, who, name, count, total_s, median_s in rows_of(order, *(one[order] for one in columns)):
             found[who][calls.names[name]] = ApiUse(count, total_s, median_s, codes[row])
         return found
 
@@ -62,7 +58,7 @@ class Stocktaker:
         statuses = self._calls.statuses
         codes: list[dict[int, int]] = [{} for _ in counts]
         keys = np.repeat(np.arange(len(counts)), counts) * len(statuses) + self._status[rank]
-        for key, count in zip(*(part.tolist() for part in np.unique(keys, return_counts=True)), strict=True):
+        for key, count in rows_of(*np.unique(keys, return_counts=True)):
             if (status := statuses[key % len(statuses)]) is not None:
                 codes[key // len(statuses)][status] = count
         return codes

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfmodel.timeline.analysis.arrays import Floats, Ints, groups
+from perfmodel.timeline.analysis.arrays import Floats, Ints, groups, rows_of
 from perfmodel.timeline.analysis.columns import Calls
 from perfmodel.timeline.timeline import NamedRange
 
@@ -38,9 +38,7 @@ class Nesting:
         owners = np.full(len(self.call_order), -1, np.int32)
         order = np.argsort(np.array(self.depths, int)[self.node], kind="stable")
         order = order[self.last[order] > self.first[order]]
-        for node, first, last in zip(
-            *(a[order].tolist() for a in (self.node, self.first, self.last)), strict=True
-        ):
+        for node, first, last in rows_of(self.node[order], self.first[order], self.last[order]):
             owners[first:last] = node
         return owners
 

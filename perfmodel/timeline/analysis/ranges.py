@@ -9,8 +9,17 @@ import numpy as np
 
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
-from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, disjoint, groups, medians, spread
-from perfmodel.timeline.analysis.columns import Calls, Commands
+from perfmodel.timeline.analysis.arrays import (
+    Floats,
+    Ints,
+    Mask,
+    disjoint,
+    durations_by,
+    groups,
+    rows_of,
+    spread,
+)
+from perfmodel.timeline.analysis.columns import Commands
 from perfmodel.timeline.analysis.inventory import Inventory, Stocktaker
 from perfmodel.timeline.analysis.nesting import Nesting
 from perfmodel.timeline.analysis.split import CAUSES, Split, bound_of
@@ -59,36 +68,24 @@ class RangeUse:
     calls: tuple[RangeCall, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class RangeReport:
-    """Each range is followed by those inside it, in order of first use."""
+def range_uses(
+    nesting: Nesting, commands: Commands, split: Split, stock: Stocktaker, only: str | None, everything: bool
+) -> tuple[list[RangeUse], Inventory, dict[str, int]]:
+    """The ranges, the calls that are in none, and counts of what was left out.
 
-    ranges: tuple[RangeUse, ...]
-    outside: Inventory
-    omitted: dict[str, int]
-
-
-def range_report(
-    nesting: Nesting,
-    calls: Calls,
-    commands: Commands,
-    split: Split,
-    stock: Stocktaker,
-    *,
-    only: str | None = None,
-    everything: bool = False,
-) -> RangeReport:
-    """`only` keeps the ranges with that text in their name, and those around and inside them."""
+    Each range is followed by those inside it, in order of first use. `only` keeps the ranges with that text
+    in their name, and those around and inside them.
+    """
     node, nodes = nesting.node, len(nesting.names)
     wanted = np.ones(nodes, bool) if only is None else _matching(nesting, only)
     if not nodes:
-        return RangeReport((), stock.whole(), {})
+        return [], stock.whole(), {}
     breakdowns = _by_node(node, split.table(*disjoint(node, nesting.start, nesting.end)), nodes)
     ranked = _longest_first(nesting, breakdowns.sum(axis=1))
     kept = ranked[wanted[ranked]][: None if everything else MOST_RANGES]
 
     first, last = disjoint(node, nesting.first, nesting.last)
-    launched = _launched_so_far(nesting, calls, commands)
+    launched = _launched_so_far(nesting, commands)
     kernels = _by_node(node, launched[last] - launched[first], nodes)
     inclusive = _inclusive(nesting, kept, first, last, stock, everything)
     owners = nesting.deepest_owners()
@@ -96,10 +93,7 @@ def range_report(
     own = stock.by_owner(owners[counted] + 1, nesting.call_order[counted])
     rows = _rows(nesting, kept, launched, everything)
 
-    seconds = nesting.end - nesting.start
-    seconds = seconds[np.lexsort((seconds, node))]
-    firsts, counts = groups(np.sort(node))
-    middles = medians(seconds, firsts, counts)
+    each = durations_by(node, nesting.end - nesting.start)
     places = {number: place for place, number in enumerate(_tree_order(nesting, kept))}
     ranges = []
     for number in places:
@@ -109,11 +103,11 @@ def range_report(
                 name=nesting.names[number],
                 parent=places.get(nesting.parents[number]),
                 depth=nesting.depths[number],
-                count=int(counts[number]),
+                count=int(each.number[number]),
                 seconds=sum(breakdown.values()),
-                median=float(middles[number]),
-                minimum=float(seconds[firsts[number]]),
-                maximum=float(seconds[firsts[number] + counts[number] - 1]),
+                median=float(each.median[number]),
+                minimum=float(each.minimum[number]),
+                maximum=float(each.maximum[number]),
                 bound=bound_of(breakdown),
                 breakdown=breakdown,
                 kernel_count=round(kernels[number, 0]),
@@ -125,10 +119,10 @@ def range_report(
         )
     omitted = {
         "ranges": int(wanted.sum()) - len(kept),
-        "range_calls": int(counts[wanted].sum()) - sum(map(len, rows.values())),
+        "range_calls": int(each.number[wanted].sum()) - sum(map(len, rows.values())),
         "range_inventories": len(kept) - len(inclusive),
     }
-    return RangeReport(tuple(ranges), own[0], omitted)
+    return ranges, own[0], omitted
 
 
 def _matching(nesting: Nesting, text: str) -> Mask:
@@ -172,11 +166,11 @@ def _tree_order(nesting: Nesting, kept: Ints) -> list[int]:
     return order
 
 
-def _launched_so_far(nesting: Nesting, calls: Calls, commands: Commands) -> Floats:
+def _launched_so_far(nesting: Nesting, commands: Commands) -> Floats:
     """The running count and time of kernels, along the calls in `call_order`."""
     known = commands.are("launch") & (commands.call >= 0)
     each = np.stack((np.ones(known.sum()), commands.seconds[known]), axis=-1)
-    by_call = _by_node(commands.call[known], each, len(calls))[nesting.call_order]
+    by_call = _by_node(commands.call[known], each, len(nesting.call_order))[nesting.call_order]
     return np.concatenate((np.zeros((1, 2)), np.cumsum(by_call, axis=0)))
 
 
@@ -215,6 +209,6 @@ def _rows(nesting: Nesting, kept: Ints, launched: Floats, everything: bool) -> d
     start, count = nesting.start[order], np.rint(kernels[:, 0]).astype(int)
     columns = (start, nesting.end[order] - start, nesting.thread[order], last - first, count, kernels[:, 1])
     rows = defaultdict(list)
-    for number, *cells in zip(nesting.node[order].tolist(), *(c.tolist() for c in columns), strict=True):
+    for number, *cells in rows_of(nesting.node[order], *columns):
         rows[number].append(RangeCall(*cells))
     return rows

@@ -9,9 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, groups, reached
-from perfmodel.timeline.analysis.columns import Calls, Commands, Spans, runs_kernels
+from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, covered, groups, reached
+from perfmodel.timeline.analysis.columns import (
+    Calls,
+    Commands,
+    call_columns,
+    command_columns,
+    runs_kernels,
+)
 from perfmodel.timeline.causes import IN_A_TRACE
+from perfmodel.timeline.timeline import Timeline
 
 CAUSES = tuple(dict.fromkeys(IN_A_TRACE.values()))
 LAUNCH, SYNC, TRANSFER, KERNELS, ALLOCATION, COMPILATION, HOST = range(len(CAUSES))
@@ -24,8 +31,6 @@ ROUND_TRIP_S = 10e-6
 """A blocking copy that the device does within this costs its round trip, not its bytes."""
 _UNUSUAL = 20
 PART_OF_A_LAUNCH = re.compile(r"SetKernelArg|set_args|^clFlush$")
-
-Intervals = tuple[Floats, Floats]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,30 +71,26 @@ def split_time(calls: Calls, commands: Commands, end_s: float, *, warm: bool = F
     stamps = ([0, end_s], calls.start, calls.end, commands.start, commands.end, due[stalled], latest)
     edges = np.unique(np.clip(np.concatenate(stamps), 0, end_s))
 
-    def covered(starts: Floats, ends: Floats) -> Mask:
-        opened, closed = (np.searchsorted(edges, np.clip(at, 0, end_s)) for at in (starts, ends))
-        change = np.bincount(opened, minlength=len(edges)) - np.bincount(closed, minlength=len(edges))
-        return np.cumsum(change)[:-1] > 0
-
     # Each layer paints over the ones before it.
     causes = np.full(len(edges) - 1, HOST, np.int8)
-    for cause, intervals in _host_layers(calls, own_end):
-        causes[covered(*intervals)] = cause
+    for cause, these, until in _host_layers(calls, own_end):
+        causes[covered(edges, calls.start[these], until[these])] = cause
     queued_as = _cause_of_latency(calls, commands, own_end)
     for cause in (SYNC, TRANSFER, LAUNCH):
-        causes[covered(latest[queued_as == cause], commands.start[queued_as == cause])] = cause
+        causes[covered(edges, latest[queued_as == cause], commands.start[queued_as == cause])] = cause
     if stalled.any():
         # A host that is outside the API may not have submitted the launch yet.
-        causes[covered(due[stalled], commands.start[stalled]) & (causes != HOST)] = COMPILATION
-    for cause, intervals in _device_layers(calls, commands):
-        causes[covered(*intervals)] = cause
+        causes[covered(edges, due[stalled], commands.start[stalled]) & (causes != HOST)] = COMPILATION
+    for cause, these in _device_layers(calls, commands):
+        causes[covered(edges, commands.start[these], commands.end[these])] = cause
 
     changes, _ = groups(causes)
     return Split(np.append(edges[changes], end_s), causes[changes], int(stalled.sum()))
 
 
-def delays(calls: Calls, commands: Commands) -> tuple[Floats, Mask]:
+def delays(timeline: Timeline) -> tuple[Floats, Mask]:
     """How long each command left the device idle after its call began, and whether that was compiling."""
+    calls, commands = call_columns(timeline.calls), command_columns(timeline.commands)
     due = _due(calls, commands)
     return commands.start - due, _stalled(commands, due)
 
@@ -122,15 +123,14 @@ def _own_ends(calls: Calls, commands: Commands) -> Floats:
     return np.where(calls.are("wait"), calls.start, own_end)
 
 
-def _host_layers(calls: Calls, own_end: Floats) -> Iterator[tuple[int, Intervals]]:
-    yield SYNC, _where(calls, calls.are("wait") | calls.blocking)
-    copies = calls.are("copy", "map")
-    yield TRANSFER, (calls.start[copies], own_end[copies])
+def _host_layers(calls: Calls, own_end: Floats) -> Iterator[tuple[int, Mask, Floats]]:
+    """A cause, its calls, and until when it holds in each call."""
     prepares = np.array([bool(PART_OF_A_LAUNCH.search(name)) for name in calls.names], bool)[calls.name]
-    launches = calls.are("launch") | prepares
-    yield LAUNCH, (calls.start[launches], own_end[launches])
-    yield ALLOCATION, _where(calls, calls.are("allocation"))
-    yield COMPILATION, _where(calls, calls.are("build"))
+    yield SYNC, calls.are("wait") | calls.blocking, calls.end
+    yield TRANSFER, calls.are("copy", "map"), own_end
+    yield LAUNCH, calls.are("launch") | prepares, own_end
+    yield ALLOCATION, calls.are("allocation"), calls.end
+    yield COMPILATION, calls.are("build"), calls.end
 
 
 def _cause_of_latency(calls: Calls, commands: Commands, own_end: Floats) -> Ints:
@@ -140,13 +140,9 @@ def _cause_of_latency(calls: Calls, commands: Commands, own_end: Floats) -> Ints
     )
 
 
-def _device_layers(calls: Calls, commands: Commands) -> Iterator[tuple[int, Intervals]]:
-    yield SYNC, _where(commands, commands.are("wait"))
-    yield COMPILATION, _where(commands, commands.are("build"))
-    yield ALLOCATION, _where(commands, commands.are("allocation"))
-    yield TRANSFER, _where(commands, commands.are("copy", "map", "other"))
-    yield KERNELS, _where(commands, runs_kernels(calls, commands))
-
-
-def _where(spans: Spans, chosen: Mask) -> Intervals:
-    return spans.start[chosen], spans.end[chosen]
+def _device_layers(calls: Calls, commands: Commands) -> Iterator[tuple[int, Mask]]:
+    yield SYNC, commands.are("wait")
+    yield COMPILATION, commands.are("build")
+    yield ALLOCATION, commands.are("allocation")
+    yield TRANSFER, commands.are("copy", "map", "other")
+    yield KERNELS, runs_kernels(calls, commands)

@@ -11,9 +11,9 @@ from perfmodel.timeline.analysis.arrays import Floats, union_s
 from perfmodel.timeline.analysis.columns import Calls, Commands, call_columns, command_columns
 from perfmodel.timeline.analysis.device import (
     FUSION_NUMBERS,
+    NUMBERED_FUSION,
     KernelUse,
     TransferUse,
-    has_numbered_fusions,
     kernel_uses,
     transfer_uses,
     without_fusion_numbers,
@@ -21,7 +21,7 @@ from perfmodel.timeline.analysis.device import (
 from perfmodel.timeline.analysis.fusion import FusionCandidate, fusion_candidates
 from perfmodel.timeline.analysis.inventory import Inventory, Stocktaker
 from perfmodel.timeline.analysis.nesting import nest
-from perfmodel.timeline.analysis.ranges import RangeUse, range_report
+from perfmodel.timeline.analysis.ranges import RangeUse, range_uses
 from perfmodel.timeline.analysis.split import CAUSES, Split, bound_of, split_time
 from perfmodel.timeline.timeline import Timeline
 
@@ -97,13 +97,11 @@ def analyze(
     calls, ungrouped = call_columns(timeline.calls), command_columns(timeline.commands)
     commands = without_fusion_numbers(ungrouped) if group_fusions else ungrouped
     split = split_time(calls, commands, timeline.end_s, warm=warm)
-    stock = Stocktaker(calls)
-    ranges = range_report(
-        nest(timeline.ranges, calls), calls, commands, split, stock, only=only_range, everything=everything
-    )
+    stock, nesting = Stocktaker(calls), nest(timeline.ranges, calls)
+    ranges, outside, more_ranges = range_uses(nesting, commands, split, stock, only_range, everything)
     kernels, more_kernels = kernel_uses(commands, ungrouped, None if everything else MOST_KERNELS)
     candidates, more_candidates = fusion_candidates(commands, split, None if everything else MOST_CANDIDATES)
-    omitted = {"kernels": more_kernels, "fusion_candidates": more_candidates, **ranges.omitted}
+    omitted = {"kernels": more_kernels, "fusion_candidates": more_candidates, **more_ranges}
 
     breakdown = split.between(0, timeline.end_s)
     first_s, last_s = (float(commands.start[0]), float(commands.end.max())) if len(commands) else (0.0, 0.0)
@@ -130,8 +128,8 @@ def analyze(
         fusion_candidates=tuple(candidates),
         transfers=transfer_uses(calls, commands),
         api=stock.whole(),
-        api_outside_ranges=ranges.outside,
-        ranges=ranges.ranges,
+        api_outside_ranges=outside,
+        ranges=tuple(ranges),
         over_time=split.table(slices[:-1], slices[1:]),
     )
 
@@ -176,5 +174,6 @@ def _notes(calls: Calls, commands: Commands, split: Split) -> Iterator[str]:
             "since drivers compile or load a kernel then."
         )
     # XLA has no OpenCL back end, and a pipeline's own kernels have such names.
-    if has_numbered_fusions(commands) and not any(name.startswith("clEnqueue") for name in calls.names):
+    is_opencl = any(name.startswith("clEnqueue") for name in calls.names)
+    if not is_opencl and any(map(NUMBERED_FUSION.search, commands.names)):
         yield FUSION_NUMBERS
