@@ -24,7 +24,7 @@ from perfmodel.programs.lift import Lifted, lift
 from perfmodel.programs.window import replayed_timeline
 from perfmodel.simulate.priced import Enqueue
 from perfmodel.simulate.simulator import unroll
-from perfmodel.timeline.analysis.columns import call_columns, command_columns
+from perfmodel.timeline.analysis.columns import Calls, Commands
 from perfmodel.timeline.analysis.split import split_time
 from perfmodel.timeline.causes import IN_A_TRACE
 from perfmodel.timeline.export import write_trace
@@ -167,7 +167,7 @@ def held_out(timeline: Timeline, lifted: Lifted, first: int | None = None) -> tu
 
 def _simulated(timeline: Timeline, lifted: Lifted, costs: Costs) -> tuple[Timeline, dict[str, float]]:
     simulated = replayed_timeline(lifted.plans, costs, timeline)
-    split = split_time(call_columns(simulated.calls), command_columns(simulated.commands), simulated.end_s)
+    split = split_time(Calls(simulated.calls), Commands(simulated.commands), simulated.end_s)
     spent = split.between(0, simulated.end_s)
     return simulated, {str(cause): spent[name] for cause, name in IN_A_TRACE.items()} | {"memory": 0.0}
 

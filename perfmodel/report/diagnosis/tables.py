@@ -13,8 +13,8 @@ from perfmodel.report.page import Row, bar
 from perfmodel.report.units import amount, change, counted, duration, percent, size
 
 if TYPE_CHECKING:
-    from perfmodel.timeline.analysis.device import TransferUse
-    from perfmodel.timeline.analysis.inventory import ApiUse, Inventory
+    from perfmodel.timeline.analysis.ranges import ApiUse, Inventory
+    from perfmodel.timeline.analysis.summary import TransferUse
     from perfmodel.workflows.diagnose import Diagnosis
 
 _PHASES = ("output allocation", "workspace", "solve", "teardown")

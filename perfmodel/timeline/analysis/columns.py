@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, get_args
 
@@ -11,20 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, coded
-from perfmodel.timeline.timeline import Call, CopyDirection, DeviceCommand, Kind, TimeSpan
+from perfmodel.timeline.timeline import Call, DeviceCommand, Kind, TimeSpan
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-@dataclass(frozen=True, slots=True)
 class Spans:
     """`name` holds places in `names`, and `kind` places in KINDS."""
 
-    names: tuple[str, ...]
-    name: Ints
-    kind: Ints
-    start: Floats
-    end: Floats
+    def __init__(self, spans: Sequence[TimeSpan]) -> None:
+        kinds = {kind: number for number, kind in enumerate(KINDS)}
+        self.names, self.name = coded(span.name for span in spans)
+        self.kind: Ints = np.fromiter((kinds[span.kind] for span in spans), np.int8)
+        self.start: Floats = _column(spans, "start_s", np.float64)
+        self.end: Floats = _column(spans, "end_s", np.float64)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -37,67 +36,38 @@ class Spans:
         return np.array([kind in kinds for kind in KINDS])[self.kind]
 
 
-@dataclass(frozen=True, slots=True)
 class Calls(Spans):
-    thread: Ints
-    blocking: Mask
-    statuses: tuple[int | None, ...]
-    status: Ints
+    def __init__(self, calls: Sequence[Call]) -> None:
+        super().__init__(calls)
+        self.thread: Ints = _column(calls, "thread", np.int64)
+        self.blocking: Mask = _column(calls, "blocking", np.bool_)
+        self.statuses, self.status = coded(call.status for call in calls)
 
 
-@dataclass(frozen=True, slots=True)
 class Commands(Spans):
     """In order of their start. `call` is -1 and `size` NaN where they are not known. Launches with one
     `variant` need no new compiling."""
 
-    queue: Ints
-    call: Ints
-    size: Floats
-    directions: tuple[CopyDirection | None, ...]
-    direction: Ints
-    variant: Ints
+    def __init__(self, commands: Sequence[DeviceCommand]) -> None:
+        commands = sorted(commands, key=attrgetter("start_s"))
+        super().__init__(commands)
+        self.queue: Ints = _column(commands, "queue", np.int64)
+        self.call = np.fromiter((-1 if c.call is None else c.call for c in commands), np.int64)
+        self.size = np.fromiter((np.nan if c.size_bytes is None else c.size_bytes for c in commands), float)
+        self.directions, self.direction = coded(c.direction for c in commands)
+        # Without a local size, the driver picks one to suit the grid.
+        variants = ((c.name, c.shape and (c.shape.local_size or c.shape.global_size)) for c in commands)
+        _, self.variant = coded(variants)
 
     def of_call(self, values: NDArray[Any], missing: float) -> NDArray[Any]:
         """For each command, its call's entry in `values`."""
         return np.append(values, np.array(missing, values.dtype))[self.call]
 
 
-def call_columns(calls: Sequence[Call]) -> Calls:
-    return Calls(
-        *_spans(calls),
-        _column(calls, "thread", np.int64),
-        _column(calls, "blocking", np.bool_),
-        *coded(map(attrgetter("status"), calls)),
-    )
-
-
-def command_columns(commands: Sequence[DeviceCommand]) -> Commands:
-    commands = sorted(commands, key=attrgetter("start_s"))
-    return Commands(
-        *_spans(commands),
-        _column(commands, "queue", np.int64),
-        np.fromiter((-1 if c.call is None else c.call for c in commands), np.int64),
-        np.fromiter((np.nan if c.size_bytes is None else c.size_bytes for c in commands), np.float64),
-        *coded(map(attrgetter("direction"), commands)),
-        # Without a local size, the driver picks one to suit the grid.
-        coded((c.name, c.shape and (c.shape.local_size or c.shape.global_size)) for c in commands)[1],
-    )
-
-
 def runs_kernels(calls: Calls, commands: Commands) -> Mask:
     """A graph may be traced as one command, with its kernels unlisted."""
     launched: Mask = commands.of_call(calls.are("launch"), False)
     return commands.are("launch") | (commands.are("other") & launched)
-
-
-def _spans(spans: Sequence[TimeSpan]) -> tuple[tuple[str, ...], Ints, Ints, Floats, Floats]:
-    kinds = {kind: number for number, kind in enumerate(KINDS)}
-    return (
-        *coded(map(attrgetter("name"), spans)),
-        np.fromiter((kinds[span.kind] for span in spans), np.int8),
-        _column(spans, "start_s", np.float64),
-        _column(spans, "end_s", np.float64),
-    )
 
 
 def _column(spans: Sequence[TimeSpan], field: str, dtype: type[np.generic]) -> NDArray[Any]:

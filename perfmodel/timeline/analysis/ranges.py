@@ -1,8 +1,9 @@
-"""The tree of named ranges: each one's times, causes and API inventory, and a row for each of its calls."""
+"""The tree of named ranges: how they nest, and each one's times, causes, calls and inventory of API calls."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,18 +18,135 @@ from perfmodel.timeline.analysis.arrays import (
     durations_by,
     groups,
     rows_of,
+    sorted_durations,
     spread,
 )
-from perfmodel.timeline.analysis.columns import Commands
-from perfmodel.timeline.analysis.inventory import Inventory, Stocktaker
-from perfmodel.timeline.analysis.nesting import Nesting
-from perfmodel.timeline.analysis.split import CAUSES, Split, bound_of
+from perfmodel.timeline.analysis.columns import Calls, Commands
+from perfmodel.timeline.analysis.split import TRACE_CAUSES, Split, bound_of
+from perfmodel.timeline.timeline import NamedRange
+
+_ROUNDING_S = 1.5e-9  # an end is often a start plus a length, each rounded to a nanosecond
 
 MOST_RANGES = 20_000
 MOST_CALLS = 50_000
 MOST_INVENTORY_ROWS = 100_000
 _MOST_PAIRS = 30_000_000  # of a range and an API call inside it
 _PAIRS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class ApiUse:
+    """`seconds` is the time inside the calls, any waiting included. `return_codes` counts the known ones."""
+
+    calls: int
+    seconds: float
+    median: float
+    return_codes: dict[int, int]
+
+
+Inventory = dict[str, ApiUse]
+
+
+class Stocktaker:
+    """Takes the inventories of any number of sets of calls at once.
+
+    It ranks the calls by name and then by length, so that one sort of integers gives every median.
+    """
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        order = np.lexsort((calls.seconds, calls.name))
+        self._rank = np.empty(len(calls), np.int64)
+        self._rank[order] = np.arange(len(calls))
+        self._seconds, self._name, self._status = calls.seconds[order], calls.name[order], calls.status[order]
+
+    def whole(self) -> Inventory:
+        return self.by_owner(np.zeros(len(self._calls), np.int64), np.arange(len(self._calls)))[0]
+
+    def by_owner(self, owners: Ints, places: Ints) -> dict[int, Inventory]:
+        """Call `places[i]` counts for `owners[i]`. Each inventory has its most costly name first."""
+        found: dict[int, Inventory] = defaultdict(dict)
+        if not len(places):
+            return found
+        calls = self._calls
+        owner, rank = np.divmod(
+            np.sort(owners.astype(np.int64) * len(calls) + self._rank[places]), len(calls)
+        )
+        each = sorted_durations(owner * len(calls.names) + self._name[rank], self._seconds[rank])
+        codes = self._return_codes(rank, each.number)
+        order = np.argsort(-each.total, kind="stable")
+        columns = (*np.divmod(each.key, len(calls.names)), each.number, each.total, each.median)
+        for row, who, name, count, total_s, median_s in rows_of(order, *(one[order] for one in columns)):
+            found[who][calls.names[name]] = ApiUse(count, total_s, median_s, codes[row])
+        return found
+
+    def _return_codes(self, rank: Ints, counts: Ints) -> list[dict[int, int]]:
+        statuses = self._calls.statuses
+        codes: list[dict[int, int]] = [{} for _ in counts]
+        keys = np.repeat(np.arange(len(counts)), counts) * len(statuses) + self._status[rank]
+        for key, count in rows_of(*np.unique(keys, return_counts=True)):
+            if (status := statuses[key % len(statuses)]) is not None:
+                codes[key // len(statuses)][status] = count
+        return codes
+
+
+class Nesting:
+    """A node is a name under a parent node, or under -1. A parent comes before its children.
+
+    The arrays have an entry for each range. `call_order` sorts the calls by thread and time, so that those
+    of range `i` are `call_order[first[i]:last[i]]`.
+    """
+
+    def __init__(self, ranges: Sequence[NamedRange], calls: Calls) -> None:
+        """A range's parent is the innermost one of its thread that holds all of it."""
+        thread = np.fromiter((one.thread for one in ranges), np.int64)
+        start = np.fromiter((one.start_s for one in ranges), np.float64)
+        end = np.fromiter((one.end_s for one in ranges), np.float64)
+        order = np.lexsort((-end, start, thread))
+        self.thread, self.start, self.end = thread[order], start[order], end[order]
+        self.call_order, self.first, self.last = _calls_inside(self.thread, self.start, self.end, calls)
+
+        nodes: dict[tuple[int, str], int] = {}
+        self.depths: list[int] = []
+        self.node = np.empty(len(ranges), np.int64)
+        around: list[tuple[NamedRange, int]] = []
+        for place, one in enumerate(map(ranges.__getitem__, order)):
+            while around and not _holds(around[-1][0], one):
+                around.pop()
+            parent = around[-1][1] if around else -1
+            self.node[place] = number = nodes.setdefault((parent, one.name), len(nodes))
+            if number == len(self.depths):
+                self.depths.append(len(around))
+            around.append((one, number))
+        self.names, self.parents = [name for _, name in nodes], [parent for parent, _ in nodes]
+
+    def deepest_owners(self) -> Ints:
+        """The node of each call in `call_order`, or -1. Of two ranges equally deep, the later has it."""
+        owners = np.full(len(self.call_order), -1, np.int32)
+        order = np.argsort(np.array(self.depths, int)[self.node], kind="stable")
+        order = order[self.last[order] > self.first[order]]
+        for node, first, last in rows_of(self.node[order], self.first[order], self.last[order]):
+            owners[first:last] = node
+        return owners
+
+
+def _holds(outer: NamedRange, later: NamedRange) -> bool:
+    inside = later.end_s <= outer.end_s + _ROUNDING_S and later.start_s < outer.end_s
+    return inside and later.thread == outer.thread
+
+
+def _calls_inside(thread: Ints, start: Floats, end: Floats, calls: Calls) -> tuple[Ints, Ints, Ints]:
+    """A call lies where its middle does, which coarse stamps at its ends cannot change."""
+    middle = (calls.start + calls.end) / 2
+    order = np.lexsort((middle, calls.thread))
+    middle, threads = middle[order], calls.thread[order]
+    first, last = np.zeros(len(start), np.int64), np.zeros(len(start), np.int64)
+    for begin, count in zip(*groups(thread), strict=True):
+        low, high = np.searchsorted(threads, [thread[begin], thread[begin] + 1])
+        these = slice(begin, begin + count)
+        first[these] = low + np.searchsorted(middle[low:high], start[these])
+        last[these] = low + np.searchsorted(middle[low:high], end[these])
+    return order, first, last
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +215,7 @@ def range_uses(
     places = {number: place for place, number in enumerate(_tree_order(nesting, kept))}
     ranges = []
     for number in places:
-        breakdown = dict(zip(CAUSES, breakdowns[number].tolist(), strict=True))
+        breakdown = dict(zip(TRACE_CAUSES, breakdowns[number].tolist(), strict=True))
         ranges.append(
             RangeUse(
                 name=nesting.names[number],

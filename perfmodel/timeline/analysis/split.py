@@ -13,15 +13,13 @@ from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, covered, grou
 from perfmodel.timeline.analysis.columns import (
     Calls,
     Commands,
-    call_columns,
-    command_columns,
     runs_kernels,
 )
 from perfmodel.timeline.causes import IN_A_TRACE
 from perfmodel.timeline.timeline import Timeline
 
-CAUSES = tuple(dict.fromkeys(IN_A_TRACE.values()))
-LAUNCH, SYNC, TRANSFER, KERNELS, ALLOCATION, COMPILATION, HOST = range(len(CAUSES))
+TRACE_CAUSES = tuple(dict.fromkeys(IN_A_TRACE.values()))
+LAUNCH, SYNC, TRANSFER, KERNELS, ALLOCATION, COMPILATION, HOST = range(len(TRACE_CAUSES))
 
 LONGEST_LATENCY_S = 1e-3
 """A command that an idle device leaves waiting for longer is held up by something other than its launch."""
@@ -51,10 +49,10 @@ class Split:
 
     def table(self, starts: ArrayLike, ends: ArrayLike) -> Floats:
         """A row for each interval, and a column for each cause."""
-        return np.stack([self.spent(cause, starts, ends) for cause in range(len(CAUSES))], axis=-1)
+        return np.stack([self.spent(cause, starts, ends) for cause in range(len(TRACE_CAUSES))], axis=-1)
 
     def between(self, start_s: float, end_s: float) -> dict[str, float]:
-        return dict(zip(CAUSES, self.table([start_s], [end_s])[0].tolist(), strict=True))
+        return dict(zip(TRACE_CAUSES, self.table([start_s], [end_s])[0].tolist(), strict=True))
 
 
 def bound_of(breakdown: dict[str, float]) -> str:
@@ -90,7 +88,7 @@ def split_time(calls: Calls, commands: Commands, end_s: float, *, warm: bool = F
 
 def delays(timeline: Timeline) -> tuple[Floats, Mask]:
     """How long each command left the device idle after its call began, and whether that was compiling."""
-    calls, commands = call_columns(timeline.calls), command_columns(timeline.commands)
+    calls, commands = Calls(timeline.calls), Commands(timeline.commands)
     due = _due(calls, commands)
     return commands.start - due, _stalled(commands, due)
 

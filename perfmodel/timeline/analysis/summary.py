@@ -1,34 +1,60 @@
-"""Puts the parts of a Timeline's analysis together."""
+"""A Timeline's analysis as a whole, with its kernels by name and its transfers by direction."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from perfmodel.timeline.analysis.arrays import Floats, union_s
-from perfmodel.timeline.analysis.columns import Calls, Commands, call_columns, command_columns
-from perfmodel.timeline.analysis.device import (
-    FUSION_NUMBERS,
-    NUMBERED_FUSION,
-    KernelUse,
-    TransferUse,
-    kernel_uses,
-    transfer_uses,
-    without_fusion_numbers,
-)
+from perfmodel.timeline.analysis.arrays import Floats, Mask, coded, durations_by, rows_of, union_s
+from perfmodel.timeline.analysis.columns import Calls, Commands, runs_kernels
 from perfmodel.timeline.analysis.fusion import FusionCandidate, fusion_candidates
-from perfmodel.timeline.analysis.inventory import Inventory, Stocktaker
-from perfmodel.timeline.analysis.nesting import nest
-from perfmodel.timeline.analysis.ranges import RangeUse, range_uses
-from perfmodel.timeline.analysis.split import CAUSES, Split, bound_of, split_time
+from perfmodel.timeline.analysis.ranges import Inventory, Nesting, RangeUse, Stocktaker, range_uses
+from perfmodel.timeline.analysis.split import TRACE_CAUSES, Split, bound_of, split_time
 from perfmodel.timeline.timeline import Timeline
 
 MOST_KERNELS = 20_000
 MOST_CANDIDATES = 1_000
 _SLICES = 160
 _FEWEST_FOR_STEADY = 10
+
+_NUMBERED_FUSION = re.compile(r"(?<=fusion)(?:[._](?:\d+|clone))+$")
+
+_FUSION_NUMBERS = (
+    "XLA's number after a fusion's name only keeps names unique, in order of creation. It is no count, size "
+    "or rank, and it changes with the program. Fusions that differ only in it may be quite different code."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class KernelUse:
+    """`members` counts the names that were grouped under this one."""
+
+    name: str
+    launches: int
+    seconds: float
+    median: float
+    minimum: float
+    maximum: float
+    members: int
+
+
+@dataclass(frozen=True, slots=True)
+class TransferUse:
+    """`seconds` is the device's own, and `bandwidth` is from that alone, over the copies of known size.
+
+    `blocking` counts the calls that waited, and `waiting` is their time beyond their own copy's.
+    """
+
+    count: int
+    bytes: int | None
+    seconds: float
+    bandwidth: float | None
+    blocking: int
+    waiting: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +120,12 @@ def analyze(
     warm: bool = False,
 ) -> Analysis:
     """`everything` lifts the limits on lists. `warm` says that the Timeline has no start-up in it."""
-    calls, ungrouped = call_columns(timeline.calls), command_columns(timeline.commands)
-    commands = without_fusion_numbers(ungrouped) if group_fusions else ungrouped
+    calls, ungrouped = Calls(timeline.calls), Commands(timeline.commands)
+    commands = _without_fusion_numbers(ungrouped) if group_fusions else ungrouped
     split = split_time(calls, commands, timeline.end_s, warm=warm)
-    stock, nesting = Stocktaker(calls), nest(timeline.ranges, calls)
+    stock, nesting = Stocktaker(calls), Nesting(timeline.ranges, calls)
     ranges, outside, more_ranges = range_uses(nesting, commands, split, stock, only_range, everything)
-    kernels, more_kernels = kernel_uses(commands, ungrouped, None if everything else MOST_KERNELS)
+    kernels, more_kernels = _kernel_uses(commands, ungrouped, None if everything else MOST_KERNELS)
     candidates, more_candidates = fusion_candidates(commands, split, None if everything else MOST_CANDIDATES)
     omitted = {"kernels": more_kernels, "fusion_candidates": more_candidates, **more_ranges}
 
@@ -126,7 +152,7 @@ def analyze(
         omitted={what: count for what, count in omitted.items() if count},
         kernels=tuple(kernels),
         fusion_candidates=tuple(candidates),
-        transfers=transfer_uses(calls, commands),
+        transfers=_transfer_uses(calls, commands),
         api=stock.whole(),
         api_outside_ranges=outside,
         ranges=tuple(ranges),
@@ -147,7 +173,7 @@ def _steady(commands: Commands, split: Split, end_s: float) -> Steady | None:
 
 def _costliest_calls(calls: Calls, split: Split) -> dict[str, Costliest]:
     found = {}
-    for number, cause in enumerate(CAUSES):
+    for number, cause in enumerate(TRACE_CAUSES):
         if cause != "kernels" and len(calls):
             each_s = split.spent(number, calls.start, calls.end)
             name = int(np.bincount(calls.name, each_s).argmax())
@@ -175,5 +201,54 @@ def _notes(calls: Calls, commands: Commands, split: Split) -> Iterator[str]:
         )
     # XLA has no OpenCL back end, and a pipeline's own kernels have such names.
     is_opencl = any(name.startswith("clEnqueue") for name in calls.names)
-    if not is_opencl and any(map(NUMBERED_FUSION.search, commands.names)):
-        yield FUSION_NUMBERS
+    if not is_opencl and any(map(_NUMBERED_FUSION.search, commands.names)):
+        yield _FUSION_NUMBERS
+
+
+def _without_fusion_numbers(commands: Commands) -> Commands:
+    grouped = copy(commands)
+    grouped.names, places = coded(_NUMBERED_FUSION.sub("", name) for name in commands.names)
+    grouped.name = places[commands.name]
+    return grouped
+
+
+def _kernel_uses(commands: Commands, ungrouped: Commands, most: int | None) -> tuple[list[KernelUse], int]:
+    """The `most` kernels that took longest, and the number of the others."""
+    launches = commands.are("launch")
+    name, seconds = commands.name[launches], commands.seconds[launches]
+    members = np.bincount(name[np.unique(ungrouped.name[launches], return_index=True)[1]])
+    each = durations_by(name, seconds)
+    kept = np.argsort(-each.total, kind="stable")[:most]
+    rows = rows_of(*(column[kept] for column in (*each, members[each.key])))
+    return [KernelUse(commands.names[number], *cells) for number, *cells in rows], len(each.key) - len(kept)
+
+
+def _transfer_uses(calls: Calls, commands: Commands) -> dict[str, TransferUse]:
+    """By direction. Maps and other commands stand apart, as they may move nothing."""
+    chosen: dict[str, Mask] = {
+        direction or "copy": commands.are("copy") & (commands.direction == number)
+        for number, direction in enumerate(commands.directions)
+    }
+    chosen |= {"map": commands.are("map"), "other": commands.are("other") & ~runs_kernels(calls, commands)}
+    found = {
+        name: _transfer_use(calls, commands, these, moves=name not in ("map", "other"))
+        for name, these in chosen.items()
+        if these.any()
+    }
+    return dict(sorted(found.items(), key=lambda pair: -pair[1].seconds))
+
+
+def _transfer_use(calls: Calls, commands: Commands, these: Mask, *, moves: bool) -> TransferUse:
+    seconds, sized = commands.seconds, these & ~np.isnan(commands.size)
+    nbytes, sized_s = int(commands.size[sized].sum()), float(seconds[sized].sum())
+    blocked = these & commands.of_call(calls.blocking, False)
+    callers, caller = np.unique(commands.call[blocked], return_inverse=True)
+    copying_s = np.bincount(caller, seconds[blocked], len(callers))
+    return TransferUse(
+        count=int(these.sum()),
+        bytes=nbytes if sized.any() else None,
+        seconds=float(seconds[these].sum()),
+        bandwidth=nbytes / sized_s if moves and sized_s else None,
+        blocking=len(callers),
+        waiting=float(np.maximum(0, calls.seconds[callers] - copying_s).sum()),
+    )
