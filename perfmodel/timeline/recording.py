@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, detect_encoding, did_you_mean, open_binary, write_atomic
-from perfmodel.timeline.readers.limits import check_count
+from perfmodel.timeline.readers import check_count
 from perfmodel.timeline.timeline import Call, CopyDirection, DeviceCommand, Kind, LaunchShape, Timeline
 
 FORMAT: Final = "perfmodel-recording"

@@ -7,8 +7,9 @@ import sqlite3
 import pytest
 
 from microbench.base.errors import InputError
+from perfmodel.timeline import readers
 from perfmodel.timeline.export import write_trace
-from perfmodel.timeline.readers import events, is_trace, limits, read_trace
+from perfmodel.timeline.readers import events, is_trace, read_trace
 from perfmodel.timeline.timeline import Call, DeviceCommand, Timeline
 from tests.timeline import damage, profilers
 from tests.timeline.profilers import WRITERS, loop
@@ -95,16 +96,16 @@ def test_two_traces_joined_are_refused(tmp_path):
 def test_past_a_limit_a_trace_is_refused(tmp_path, monkeypatch):
     with (huge := tmp_path / "huge").open("wb") as file:
         file.write(b"[{" + b" " * 5000)
-        file.truncate(limits.MAX_BYTES + 1)
+        file.truncate(readers.MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 4 GiB"):
         read_trace(huge)
     (endless := tmp_path / "endless").write_bytes(gzip.compress(b'[{"name": "' + b"a" * (20 << 20), 1))
     with pytest.raises(InputError, match="limit of 16 MiB"):
         read_trace(endless)
-    monkeypatch.setattr(limits, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(readers, "MAX_BYTES", 1 << 20)
     with pytest.raises(InputError, match="GiB, uncompressed"):
         read_trace(endless)
-    monkeypatch.setattr(limits, "MAX_EVENTS", 20)
+    monkeypatch.setattr(readers, "MAX_EVENTS", 20)
     for tool in ("nsight", "kineto"):
         with pytest.raises(InputError, match="limit of 20 events"):
             read_trace(WRITERS[tool](tmp_path / tool, OPS))

@@ -1,4 +1,4 @@
-"""Reads a profiler's file or a recording as a Timeline, telling the format by the content.
+"""Reads a profiler's file or a recording as a Timeline, telling the format by the content, within limits.
 
 `predict` asks of every pipeline whether it is a trace, so the readers are imported only when one is read.
 """
@@ -28,6 +28,14 @@ EVENTS_START = re.compile(r'\A\s*\[(?=\s*(?:[{\]]|\Z))|\A\s*\{.*?"traceEvents"\s
 
 _Container = Literal["chrome", "sqlite", "recording", "nsys-rep"]
 
+MAX_BYTES = 4 << 30
+"""After decompression."""
+MAX_EVENTS = 10_000_000
+MAX_EVENT_CHARACTERS = 16 << 20
+
+_GZIP_MOST_RATIO = 1032
+_SHORTEN = "Trace a shorter part of the run."
+
 
 def is_trace(path: StrPath) -> bool:
     """Whether the file starts as a trace does. An unreadable one does not, and a pipe is left unread."""
@@ -41,8 +49,22 @@ def read_trace(path: StrPath) -> Timeline:
     with suppress(OSError):
         if Path(path).is_fifo() or Path(path).is_char_device():
             raise InputError(f"{path}: a trace cannot be read from a pipe or a device. Save it to a file.")
+    match _container(path):
+        case "chrome":
+            from perfmodel.timeline.readers.chrome import read_chrome as read
+        case "sqlite":
+            from perfmodel.timeline.readers.nsight import read_nsight as read
+        case "recording":
+            from perfmodel.timeline.recording import read_recording as read
+        case "nsys-rep":
+            raise InputError(
+                f"{path}: this is Nsight Systems' own format. Convert it with `nsys export --type sqlite`."
+            )
+        case None:
+            raise InputError(f"{path}: this is not a trace that perfmodel reads. Give {FORMATS}.")
+    _check_size(path)
     with collector_paused():
-        return _read(path, _container(path))
+        return read(path)
 
 
 @contextmanager
@@ -55,29 +77,6 @@ def collector_paused() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-def _read(path: StrPath, container: _Container | None) -> Timeline:
-    match container:
-        case "chrome":
-            from perfmodel.timeline.readers.chrome import read_chrome
-
-            return read_chrome(path)
-        case "sqlite":
-            from perfmodel.timeline.readers.nsight import read_nsight
-
-            return read_nsight(path)
-        case "recording":
-            from perfmodel.timeline.readers.limits import check_size
-            from perfmodel.timeline.recording import read_recording
-
-            check_size(path)
-            return read_recording(path)
-        case "nsys-rep":
-            raise InputError(
-                f"{path}: this is Nsight Systems' own format. Convert it with `nsys export --type sqlite`."
-            )
-    raise InputError(f"{path}: this is not a trace that perfmodel reads. Give {FORMATS}.")
 
 
 def _container(path: StrPath) -> _Container | None:
@@ -105,3 +104,24 @@ def _opening(head: bytes, text: str) -> _Container | None:
     from perfmodel.timeline.recording import is_recording
 
     return "recording" if is_recording(head) else None
+
+
+def _check_size(path: StrPath) -> None:
+    """A compressed file that might be too large is measured first, which is far quicker than parsing it."""
+    with open_binary(path, "trace") as stream:
+        size = Path(path).stat().st_size
+        if not hasattr(stream, "raw") and size <= MAX_BYTES < size * _GZIP_MOST_RATIO:
+            size = 0
+            with suppress(EOFError):
+                while size <= MAX_BYTES and (chunk := stream.read(1 << 22)):
+                    size += len(chunk)
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{path}: the trace is larger than the limit of {MAX_BYTES / 2**30:g} GiB, uncompressed. "
+            f"{_SHORTEN}"
+        )
+
+
+def check_count(path: StrPath, events: int) -> None:
+    if events > MAX_EVENTS:
+        raise InputError(f"{path}: the trace has more than the limit of {MAX_EVENTS:,} events. {_SHORTEN}")

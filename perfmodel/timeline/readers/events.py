@@ -17,7 +17,7 @@ from typing import Any
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, detect_encoding
-from perfmodel.timeline.readers import EVENTS_START, HEAD_BYTES, limits
+from perfmodel.timeline.readers import EVENTS_START, HEAD_BYTES, MAX_EVENT_CHARACTERS, check_count
 
 Event = dict[str, Any]
 
@@ -94,10 +94,10 @@ class Events:
             return True
         if not (error.msg.startswith("Unterminated") or _CUT_TOKEN.match(text, error.pos)):
             raise self._damaged(error.pos, error.msg.removesuffix(" at").lower())
-        if len(text) - position > limits.MAX_EVENT_CHARACTERS:
-            most = limits.MAX_EVENT_CHARACTERS >> 20
+        if len(text) - position > MAX_EVENT_CHARACTERS:
+            most = MAX_EVENT_CHARACTERS >> 20
             raise self._damaged(position, f"an event is longer than the limit of {most} MiB")
-        limits.check_count(self._path, self.count)
+        check_count(self._path, self.count)
         if self._more(position):
             return True
         self.cut_short, self.lost_event = True, bool(self._text.strip())

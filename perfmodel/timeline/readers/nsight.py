@@ -13,7 +13,7 @@ from typing import Any
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, open_binary
-from perfmodel.timeline.readers import cuda, limits
+from perfmodel.timeline.readers import check_count, cuda
 from perfmodel.timeline.readers.draft import Draft, DraftCall, DraftCommand, grid_shape
 from perfmodel.timeline.timeline import CopyDirection, Timeline
 
@@ -39,7 +39,6 @@ _SERIAL = re.compile(r", (?:op_id|seq) = \d+")
 
 
 def read_nsight(path: StrPath) -> Timeline:
-    limits.check_size(path)
     try:
         with ExitStack() as stack:
             # An immutable database is read without locks or journals, so its folder may be read-only.
@@ -82,9 +81,7 @@ class _Export:
                 f"{path}: this database has no CUDA or NVTX events. "
                 "Profile with `nsys profile --trace=cuda,nvtx`, then run `nsys export --type sqlite`."
             )
-        limits.check_count(
-            path, sum(database.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in used)
-        )
+        check_count(path, sum(database.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in used))
         self.strings: dict[int | None, str] = dict(self._rows("StringIds", "id", texts=("value",)))
         self.pinned: set[Hashable] = set()
 

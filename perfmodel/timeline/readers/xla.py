@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from sys import intern
-from typing import NamedTuple
 
 from perfmodel.timeline.readers import cuda
 from perfmodel.timeline.readers.draft import Draft, DraftCall, DraftCommand, grid_shape
@@ -17,19 +16,9 @@ from perfmodel.timeline.timeline import LaunchShape, Timeline
 MOST_EXPORTED = 1_000_000
 _MARKERS = ("end: ", "ThreadpoolListener::")
 _CONTROL_FLOW = re.compile(r"(?:while|call|conditional|cond)(?:[._].*)?")
+_COPIES = ("Memcpy", "Memset")
+_SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,19})")
 _API = re.compile(r"(?:cu|cuda|hip)[A-Z]\w*")
-
-
-class _Seen(NamedTuple):
-    """An event, kept until the names of all the tracks are known."""
-
-    name: str
-    start: int | None
-    end: int | None
-    is_op: bool
-    link: str | None
-    size_bytes: int | None
-    shape: LaunchShape | None
 
 
 def recognises(event: Event) -> bool:
@@ -41,7 +30,7 @@ def recognises(event: Event) -> bool:
 
 def read(events: Iterable[Event]) -> Timeline:
     draft = Draft("XLA")
-    tracks: dict[tuple[str, str], list[_Seen]] = defaultdict(list)
+    tracks: dict[tuple[str, str], list[DraftCommand]] = defaultdict(list)
     names: dict[Hashable, str] = {}
     exported = 0
     for event in events:
@@ -69,18 +58,15 @@ def read(events: Iterable[Event]) -> Timeline:
     return draft.timeline()
 
 
-def _seen(event: Event, name: str, args: Event) -> _Seen:
-    size = re.search(
-        r"\b(?:size|num_bytes):(\d{1,19})", text(args.get("memcpy_details") or args.get("memset_details"))
-    )
-    return _Seen(
-        intern(name),
-        *times(event),
-        "hlo_op" in args,
-        text(args.get("correlation_id")) or None,
-        int(size[1]) if size else None,
-        _shape(text(args.get("kernel_details"))),
-    )
+def _seen(event: Event, name: str, args: Event) -> DraftCommand:
+    """Any event may be a command, until the names of all the tracks are known. Only an op has a kind yet."""
+    link = text(args.get("correlation_id")) or None
+    seen = DraftCommand(intern(name), *times(event), 0, "launch" if "hlo_op" in args else "other", link)
+    size = _SIZE.search(text(args.get("memcpy_details") or args.get("memset_details")))
+    if size and name.startswith(_COPIES):
+        seen.size_bytes = int(size[1])
+    seen.shape = _shape(text(args.get("kernel_details")))
+    return seen
 
 
 @lru_cache(maxsize=4096)
@@ -88,25 +74,23 @@ def _shape(details: str) -> LaunchShape | None:
     grid, block = (
         re.search(rf"\b{key}:(\d{{1,19}}),(\d{{1,19}}),(\d{{1,19}})", details) for key in ("grid", "block")
     )
-    return (
-        grid_shape(tuple(map(int, grid.groups())), tuple(map(int, block.groups())))
-        if grid and block
-        else None
-    )
+    if not (grid and block):
+        return None
+    return grid_shape(tuple(map(int, grid.groups())), tuple(map(int, block.groups())))
 
 
-def _add_host(draft: Draft, lane: tuple[str, str], seen: list[_Seen]) -> None:
+def _add_host(draft: Draft, lane: tuple[str, str], seen: list[DraftCommand]) -> None:
     """On a CPU the ops themselves run on host threads, each of which then counts as a queue too."""
-    _add_ops(draft, lane, [one for one in seen if one.is_op and one.link is None])
+    _add_ops(draft, lane, [one for one in seen if one.kind == "launch" and one.link is None])
     for one in seen:
         if one.link is not None or _API.fullmatch(one.name):
             kind = cuda.call_kind(one.name)
             draft.calls.append(DraftCall(one.name, one.start, one.end, draft.threads[lane], kind, one.link))
-        elif not one.is_op:
+        elif one.kind != "launch":
             draft.add_range(one.name, one.start, one.end, lane)
 
 
-def _add_ops(draft: Draft, lane: tuple[str, str], ops: list[_Seen]) -> None:
+def _add_ops(draft: Draft, lane: tuple[str, str], ops: list[DraftCommand]) -> None:
     """An op that holds others, as a loop does, is a range, so that its time is not counted twice."""
     ops.sort(key=lambda op: (op.start or 0, -(op.end or 0)))
     for op, following in zip(ops, [*ops[1:], None], strict=False):
@@ -114,13 +98,10 @@ def _add_ops(draft: Draft, lane: tuple[str, str], ops: list[_Seen]) -> None:
         if op.link is None and (holds or _CONTROL_FLOW.fullmatch(op.name)):
             draft.add_range(op.name, op.start, op.end, lane)
             continue
-        command = DraftCommand(
-            op.name, op.start, op.end, draft.queues[lane], "launch", op.link, shape=op.shape
-        )
-        if op.name.startswith(("Memcpy", "Memset")):
-            command.kind, command.direction = "copy", cuda.copy_direction(op.name)
-            command.size_bytes = op.size_bytes
-        draft.commands.append(command)
+        op.track, op.kind = draft.queues[lane], "launch"
+        if op.name.startswith(_COPIES):
+            op.kind, op.direction = "copy", cuda.copy_direction(op.name)
+        draft.commands.append(op)
 
 
 def _settle(draft: Draft) -> None:
