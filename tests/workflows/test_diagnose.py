@@ -113,7 +113,7 @@ def test_the_instruments_own_time_is_no_verdict(all_four, capsys):
 
 
 def test_streamed_tiles_use_several_queues_and_a_long_call_is_repeated_less(device, monkeypatch):
-    monkeypatch.setattr("perfmodel.workflows.diagnosing.contracts.MOST_COMMANDS", 1)
+    monkeypatch.setattr("perfmodel.workflows.diagnose.MOST_COMMANDS", 1)
     pipeline = pipeline_from_dict(CHAIN, schedule={"transfer": "tile", "pages": 2})
     result = perfmodel.diagnose(pipeline, device=device)
     assert [k.launches for k in result.kernels] == [4, 4]

@@ -9,8 +9,7 @@ from perfmodel.report.names import short
 from perfmodel.report.units import change, counted, duration, percent, size
 
 if TYPE_CHECKING:
-    from perfmodel.workflows.diagnose import Diagnosis
-    from perfmodel.workflows.diagnosing.contracts import ContractRun
+    from perfmodel.workflows.diagnose import ContractRun, Diagnosis
 
 _MEANINGS = {
     "launch": "launching kernels while the device is idle",
