@@ -21,8 +21,7 @@ from child import PERFMODEL, run
 from shuffled import samples_s
 
 from perfmodel.report.units import duration, size
-from perfmodel.timeline.recorder.running import run_command
-from perfmodel.timeline.recorder.session import Recorder, recorder
+from perfmodel.timeline.recorder.session import Recorder, recorder, run_command
 from perfmodel.timeline.recording import read_recording
 
 LOOPS = {

@@ -17,9 +17,8 @@ from microbench.features import CopyFeatures, LaunchFeatures, Queueing
 from microbench.plan import Command, DeviceTime, HostTime, Plan, Ring, Slot, TracedCall
 from perfmodel.programs.window import QUEUE_FULL
 from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S, PART_OF_A_LAUNCH, delays
-from perfmodel.timeline.timeline import Call, DeviceCommand, Kind, Timeline
+from perfmodel.timeline.timeline import ENQUEUES, Call, DeviceCommand, Kind, Timeline
 
-_ENQUEUES = ("launch", "copy", "map")
 _UNORDERED = Queueing()
 
 
@@ -150,7 +149,7 @@ class _Host:
     def _acts(self, place: int) -> bool:
         call = self.calls[place]
         is_known = self.use_features and call.features is not None
-        return place in self.owned or call.kind == "wait" or call.kind in _ENQUEUES or is_known
+        return place in self.owned or call.kind == "wait" or call.kind in ENQUEUES or is_known
 
     def _work(self, end_s: float) -> None:
         """The host's time up to `end_s`. Short calls of one name are added up, to keep the Plan small."""
@@ -236,7 +235,7 @@ class _Host:
         stall_s = 0.0
         if commands and commands[0].place in self.held_s and not call.blocking:
             stall_s = max(0.0, min(call.end_s, self.commands[commands[0].place].start_s) - call.start_s)
-        enqueues = call.kind in _ENQUEUES or (bool(commands) and call.kind != "allocation")
+        enqueues = call.kind in ENQUEUES or (bool(commands) and call.kind != "allocation")
         issued = place, commands, enqueues, stall_s, call.features if self.use_features else None
         if not waits:
             return TracedCall(*issued)

@@ -143,10 +143,6 @@ def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < _LARGEST
 
 
-def _are_texts(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
-
-
 def _fault(text: str, error: Exception) -> str:
     if f'"{FORMAT}"' in text:
         return "a second recording starts here, and recordings cannot be joined."
@@ -267,7 +263,7 @@ class _Collector:
         *sizes, scalars = lists
         if number != len(self._shapes):
             raise _BadValue(f"shape {len(self._shapes)} should come next")
-        if not (isinstance(name, str) and all(map(_is_count, chain(*sizes))) and _are_texts(scalars)):
+        if not (isinstance(name, str) and all(map(_is_count, chain(*sizes))) and isinstance(scalars, list)):
             raise ValueError
         share = self._shared.setdefault
         global_size, local_size, buffer_bytes = (share(own, own) for own in map(tuple, sizes))

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from microbench.features import StepFeatures
 
 Kind = Literal["launch", "copy", "map", "wait", "allocation", "build", "other"]
+ENQUEUES: tuple[Kind, ...] = ("launch", "copy", "map")
 CopyDirection = Literal["to_device", "to_host", "on_device"]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
-from perfmodel.timeline.recorder.session import recorder, why_no_launches
+from perfmodel.timeline.recorder.session import recorder
 from perfmodel.timeline.recording import write_recording
 from perfmodel.workflows.outputs import check_output
 
@@ -42,7 +42,7 @@ def record(
         write_recording(output, header, assembly.lines())
     if not assembly.launches:
         kept = f"Its copies are in {output}." if assembly.commands else "Nothing was written."
-        error = InputError(f"{words[0]} launched no kernel: {why_no_launches(ended, assembly)} {kept}")
+        error = InputError(f"{words[0]} launched no kernel: {assembly.why_no_launches()} {kept}")
         error.exit_status = ended.exit_status or error.exit_status
         raise error
     warnings = list(header.notes)

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import isfinite
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from perfmodel.programs.scaling.forecast import ScalePart, ScalePrediction, forecast
 from perfmodel.programs.scaling.laws import typical
-from perfmodel.programs.scaling.runs import ProgramCommand, Runs, run_rounds
+from perfmodel.programs.scaling.observe import Runs, run_rounds
 from perfmodel.workflows.arguments import ModelLike, OnWarning, Warnings, as_model
 from perfmodel.workflows.record import command_words
 
@@ -74,8 +73,8 @@ def scale(
     if len(sizes) == LEAST_SIZES:
         warn("Three sizes leave little to tell one formula from another. Five are better.")
 
-    program = ProgramCommand(words, parameter, os.environ if env is None else env)
-    runs = run_rounds(program, sizes, repeat, seed, on_progress or (lambda done, total: None), warn)
+    environment = os.environ if env is None else env
+    runs = run_rounds(words, environment, parameter, sizes, repeat, seed, on_progress, warn)
     predictions, parts, launches = forecast(runs, parameter, targets, loaded, seed, warn)
     measured = [_sample(runs, size) for size in sizes]
     if loaded:
@@ -94,11 +93,7 @@ def scale(
 
 def _checked(option: str, values: Sequence[float]) -> list[float]:
     for value in values:
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, Real)
-            or not (0 < value < 1e30 and isfinite(value))
-        ):
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < 1e30:
             raise InputError(f"{option}: {value!r} is not a size. Give numbers above 0 and below 1e30.")
     return [int(value) if value == int(value) else float(value) for value in values]
 
@@ -133,13 +128,12 @@ def _check_plan(
 
 def _sample(runs: Runs, size: float) -> ScaleSample:
     recorded = runs.recorded[size]
-    launches = [sum(own.count for key, own in run.groups.items() if key[0] == "kernel") for run in recorded]
     return ScaleSample(
         at=size,
         seconds=typical(runs.plain[size]),
         samples=tuple(runs.plain[size]),
         recorded_samples=tuple(run.seconds for run in recorded),
-        launches=round(typical(launches)),
+        launches=round(typical([run.launches for run in recorded])),
         peak_device_bytes=round(typical([run.peak_bytes for run in recorded])),
     )
 

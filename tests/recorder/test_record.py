@@ -14,7 +14,7 @@ import pytest
 
 import perfmodel
 from perfmodel.timeline.recorder.build import layer_library
-from perfmodel.timeline.recorder.running import with_layer
+from perfmodel.timeline.recorder.session import with_layer
 from perfmodel.timeline.recording import read_recording
 from perfmodel.timeline.timeline import LaunchShape
 from tests.cli import command as cli

@@ -9,8 +9,7 @@ import pytest
 
 import perfmodel
 from perfmodel.programs.scaling.forecast import forecast
-from perfmodel.programs.scaling.observe import observe
-from perfmodel.programs.scaling.runs import Runs
+from perfmodel.programs.scaling.observe import Runs, observe
 from perfmodel.timeline.timeline import Call, DeviceCommand, LaunchShape, Timeline
 from tests.cli import command as cli
 

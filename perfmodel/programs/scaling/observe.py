@@ -1,17 +1,26 @@
-"""Reduces a recorded run to its counts, its sizes and an exclusive split of its wall time."""
+"""Runs a command at each size, and reduces each recorded run to its counts, sizes and split of time."""
 
 from __future__ import annotations
 
+import signal
+import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from math import prod
+from random import Random
+from typing import IO
 
 import numpy as np
 
+from microbench.base.errors import InputError
+from microbench.base.processes import log_tail
 from perfmodel.timeline.analysis.arrays import covered
-from perfmodel.timeline.timeline import DeviceCommand, Timeline, TimeSpan
+from perfmodel.timeline.recorder.assemble import Assembly, Ended
+from perfmodel.timeline.recorder.session import recorder, run_command
+from perfmodel.timeline.recording import timeline_of
+from perfmodel.timeline.timeline import ENQUEUES, DeviceCommand, Timeline, TimeSpan
 
 START, SET_UP, BETWEEN, EXIT = "start-up", "set-up", "between commands", "exit"
 LAUNCH, FEEDING, ALLOCATION, BUILD = "launch and sync", "waiting for the next launch", "allocation", "builds"
@@ -25,6 +34,9 @@ _RECURRING = 8
 
 GroupKey = tuple[str, str]
 """The kind of a group of commands, "kernel" or "transfer", and its name."""
+
+_TAIL_BYTES = 2000
+_TAIL_LINES = 8
 
 
 @dataclass(slots=True)
@@ -59,6 +71,10 @@ class Observation:
     calls: int
     allocated_bytes: int
     peak_bytes: int
+
+    @property
+    def launches(self) -> float:
+        return sum(totals.count for (kind, _), totals in self.groups.items() if kind == "kernel")
 
 
 def observe(timeline: Timeline) -> Observation:
@@ -122,7 +138,7 @@ def _idle(timeline: Timeline, starved: list[tuple[float, float]]) -> dict[str, f
         return [(span.start_s, span.end_s) for span in own if not kinds or span.kind in kinds]
 
     calls, end_s = timeline.calls, timeline.end_s
-    enqueuing = spans(calls, "launch", "copy", "map")
+    enqueuing = spans(calls, *ENQUEUES)
     causes = {
         BETWEEN: [(0.0, end_s)],
         SET_UP: [(0.0, enqueuing[0][0])],
@@ -139,3 +155,81 @@ def _idle(timeline: Timeline, starved: list[tuple[float, float]]) -> dict[str, f
     for number, layer in enumerate(layers):
         owner[covered(edges, *layer.T)] = number
     return dict(zip(causes, np.bincount(owner, np.diff(edges), len(layers))[:-1].tolist(), strict=True))
+
+
+@dataclass(slots=True)
+class Runs:
+    """By size. `plain` has the wall times of the runs without the recorder."""
+
+    recorded: dict[float, list[Observation]] = field(default_factory=dict)
+    plain: dict[float, list[float]] = field(default_factory=dict)
+    devices: dict[str, None] = field(default_factory=dict)
+
+
+def run_rounds(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    parameter: str,
+    sizes: Sequence[float],
+    repeat: int,
+    seed: int,
+    on_progress: Callable[[int, int], None] | None,
+    warn: Callable[[str], None],
+) -> Runs:
+    """Each size is run once beforehand, since a driver compiles a kernel again for some new geometries."""
+    runs, random = Runs(), Random(seed)
+    order = [(size, True) for size in sizes]
+    for _ in range(repeat):
+        order += random.sample([(size, way) for size in sizes for way in (True, False)], 2 * len(sizes))
+    with recorder() as active:
+        for done, (size, recording) in enumerate(order, 1):
+            words = [word.replace(f"{{{parameter}}}", str(size)) for word in command]
+            place = f"At {parameter}={size}, {words[0]}"
+            with tempfile.TemporaryFile(dir=active.scratch) as log:
+                if recording:
+                    ended, assembly = active.run(words, environment, log)
+                    _check(ended, place, log)
+                    observation = observe(_timeline(assembly, place, warn))
+                    runs.devices.update(assembly.devices)
+                    if done > len(sizes):
+                        runs.recorded.setdefault(size, []).append(observation)
+                else:
+                    ended = run_command(words, environment, log)
+                    _check(ended, place, log)
+                    runs.plain.setdefault(size, []).append(ended.seconds)
+            if on_progress:
+                on_progress(done, len(order))
+    return runs
+
+
+def _timeline(assembly: Assembly, place: str, warn: Callable[[str], None]) -> Timeline:
+    if not assembly.launches:
+        raise InputError(f"{place} launched no kernel: {assembly.why_no_launches()}")
+    header = assembly.header()
+    timeline = timeline_of(header, assembly.lines())
+    if not any(command.kind == "launch" for command in timeline.commands):
+        raise InputError(
+            f"{place} gave no device times for its launches. Check that it waits for them "
+            "before it exits, and that the device supports profiling."
+        )
+    for note in header.notes:
+        warn(note)
+    if 100 * (timeline.unmatched + timeline.bad_stamps) > assembly.commands:
+        warn("Over 1% of the commands have no device times. Their time is taken for the host's.")
+    return timeline
+
+
+def _check(ended: Ended, place: str, log: IO[bytes]) -> None:
+    if ended.relayed == signal.SIGINT:
+        raise KeyboardInterrupt
+    if ended.relayed in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        error = InputError(f"Stopped by {signal.Signals(ended.relayed).name}. Nothing was predicted.")
+        error.exit_status = 128 + ended.relayed
+        raise error
+    if ended.returncode:
+        lines = log_tail(log, _TAIL_BYTES).strip().splitlines()[-_TAIL_LINES:]
+        said = "".join(f"\n  {line}" for line in lines)
+        raise InputError(
+            f"{place} {ended.how}. It must succeed at every size, with nothing on its standard input."
+            + f" Its output ended:{said}" * bool(said)
+        )

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from microbench.features import StepFeatures
 from perfmodel.timeline.timeline import (
+    ENQUEUES,
     Call,
     CopyDirection,
     DeviceCommand,
@@ -201,7 +202,7 @@ class Draft:
         if not self.expects_links:
             return
         links.discard(None)
-        lone = sum(call.kind in ("launch", "copy", "map") and call.link not in links for call in calls)
+        lone = sum(call.kind in ENQUEUES and call.link not in links for call in calls)
         self.note_unmatched(orphans, "Device commands with no record of the call that enqueued them")
         self.note_unmatched(lone, "Launch or copy calls with no record of a device command")
         if early:

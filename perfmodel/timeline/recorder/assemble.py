@@ -1,20 +1,50 @@
-"""Turns the processes' logs of handles and raw stamps into one recording."""
+"""Reads the log that the layer keeps for each process, and turns its handles and stamps into one recording.
+
+The log's layout is in spool.h.
+"""
 
 from __future__ import annotations
 
+import re
+import signal
 import struct
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from perfmodel.timeline.clocks import Stamps, align
-from perfmodel.timeline.recorder.functions import functions
-from perfmodel.timeline.recorder.running import Ended
-from perfmodel.timeline.recorder.spool import CUT_SHORT, EVENTS, KERNEL_NAME, SECOND_LOADER, STAMPS, Spool
 from perfmodel.timeline.recording import BAD, FAILED, FORMAT, UNFINISHED, VERSION, Line, RecordingHeader
+from perfmodel.timeline.timeline import ENQUEUES, CopyDirection, Kind
+
+STAMPS, KERNEL_NAME, EVENTS = 1000, 1001, 1002
+CUT_SHORT, SECOND_LOADER = 1, 2
+
+_HEADER_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 18
+_HEADER = struct.Struct("=3Q")
+_RECORD = struct.Struct("=HHiII5q")
+
+_ROW = re.compile(r"^(?:CUSTOM|CALL|CREATE|COMMAND)\((\d+), (\w+), (\w+),", re.MULTILINE)
+_ROLES: dict[str, tuple[Kind, CopyDirection | None]] = {
+    "launch": ("launch", None),
+    "to_device": ("copy", "to_device"),
+    "to_host": ("copy", "to_host"),
+    "on_device": ("copy", "on_device"),
+    "copy": ("copy", None),
+    "map": ("map", None),
+    "wait": ("wait", None),
+    "build": ("build", None),
+    "allocate": ("allocation", None),
+    "release": ("allocation", None),
+}
 
 _SLOT, _THREAD, _QUEUE, _START, _END, _STATUS, _BYTES, _BLOCKING, _SHAPE = range(9)
 _CALL_FIELDS, _STAMP_FIELDS = 9, 6
@@ -24,6 +54,79 @@ _BATCH = 1 << 14
 
 RecordedArgument = tuple[int, int] | bytes | None
 """A buffer's handle and size, a scalar's bytes, or local memory."""
+
+
+class Ended(NamedTuple):
+    """Times are on the layer's clock. `relayed` is the last signal that this process got meanwhile."""
+
+    start_ns: int
+    end_ns: int
+    returncode: int
+    relayed: int | None
+
+    @property
+    def seconds(self) -> float:
+        return (self.end_ns - self.start_ns) * 1e-9
+
+    @property
+    def exit_status(self) -> int:
+        """As a shell reports it."""
+        return self.returncode if self.returncode >= 0 else 128 - self.returncode
+
+    @property
+    def how(self) -> str:
+        if self.returncode >= 0:
+            return f"exited with status {self.returncode}"
+        with suppress(ValueError):
+            return f"was ended by {signal.Signals(-self.returncode).name}"
+        return f"was ended by signal {-self.returncode}"
+
+
+class Spool(NamedTuple):
+    path: Path
+    id: int
+    parent: int
+    flags: int
+
+    def records(self) -> Iterator[tuple[tuple[int, ...], bytes]]:
+        """Each record's fields and its payload. A process that is still running may add more meanwhile."""
+        unpack, fixed = _RECORD.unpack_from, _RECORD.size
+        with self.path.open("rb") as stream:
+            stream.seek(_HEADER_BYTES)
+            # A chunk's end is final only if there was already a later one when it was read.
+            for _ in range((self.path.stat().st_size - _HEADER_BYTES) // _CHUNK_BYTES):
+                chunk, place = stream.read(_CHUNK_BYTES), 0
+                while place + fixed <= len(chunk) and (size := (fields := unpack(chunk, place))[0]):
+                    yield fields, chunk[place + fixed : place + size]
+                    place += (size + 7) & ~7
+
+
+def spools_in(folder: Path) -> list[Spool]:
+    """Oldest first, so a process comes before those that were forked from it."""
+    spools = []
+    for path in sorted(folder.glob("*.spool")):
+        with path.open("rb") as stream:
+            header = stream.read(_HEADER.size)
+        fields = _HEADER.unpack(header) if len(header) == _HEADER.size else (0, 0, CUT_SHORT)
+        spools.append(Spool(path, *fields))
+    return spools
+
+
+class Function(NamedTuple):
+    name: str
+    role: str
+    kind: Kind
+    direction: CopyDirection | None
+
+
+@cache
+def functions() -> dict[int, Function]:
+    """By slot in the dispatch table. They are read from the table that the layer is compiled from."""
+    table = files("perfmodel.timeline.recorder").joinpath("functions.h").read_text("utf-8")
+    return {
+        int(slot): Function(name, role, *_ROLES.get(role, ("other", None)))
+        for slot, name, role in _ROW.findall(table)
+    }
 
 
 @dataclass(slots=True)
@@ -59,7 +162,7 @@ class Assembly:
         """For a call that was given events, the calls that made them."""
         self._threads = 0
         self.devices: dict[str, None] = {}
-        self.processes = len(spools)
+        self._processes = len(spools)
         known: dict[int, _Process] = {}
         for spool in spools:
             parent = known.get(spool.parent, _Process())
@@ -70,7 +173,7 @@ class Assembly:
         self._calls = np.frombuffer(self._rows, np.int64).reshape(-1, _CALL_FIELDS)
         self._ran = self._device_times()
 
-        enqueuing = [slot for slot, function in functions().items() if function.enqueues]
+        enqueuing = [slot for slot, function in functions().items() if function.kind in ENQUEUES]
         commands = np.isin(self._calls[:, _SLOT], enqueuing) & (self._calls[:, _STATUS] == 0)
         self.calls = len(self._calls)
         self.commands = int(commands.sum())
@@ -78,11 +181,29 @@ class Assembly:
         self.bad_stamps = int((self._ran[commands, 0] == -3).sum())
         self.unmatched = int((self._ran[commands, 0] < 0).sum()) - self.bad_stamps
 
-    def refused_launches(self) -> Counter[int]:
-        """By error code."""
+    def why_no_launches(self) -> str:
+        """The cause and the remedy."""
         launching = [slot for slot, function in functions().items() if function.role == "launch"]
         statuses = self._calls[np.isin(self._calls[:, _SLOT], launching), _STATUS]
-        return Counter(statuses[statuses != 0].tolist())
+        if refused := Counter(statuses[statuses != 0].tolist()):
+            code, count = refused.most_common(1)[0]
+            return f"the driver refused its launches ({count:,} with error {code}). Correct the program."
+        if self._ended.returncode:
+            return f"it {self._ended.how} before the first. Check that it runs by itself."
+        if notes := self.header().notes:
+            return f"none was recorded, at least. {' '.join(notes)}"
+        if not self._processes:
+            return (
+                "it never loaded the recorder. Either it does not use OpenCL, or it clears OPENCL_LAYERS "
+                "from the environment, or it calls a driver without a loader that takes layers (ocl-icd 2.3 "
+                "or later, or Khronos's from 2021; `ldd PROGRAM` shows which libOpenCL it uses)."
+            )
+        if not self.devices:
+            return "it loaded OpenCL but made no queue. Check that it finds a device, and is set to use it."
+        return (
+            f"it made {self.calls:,} other OpenCL calls. Check that these arguments make it run a kernel; "
+            "those in command buffers are not seen."
+        )
 
     def header(self) -> RecordingHeader:
         notes = []
@@ -124,7 +245,7 @@ class Assembly:
                 call = [function.name, thread, queue, start - zero, end - start, status, nbytes or None]
                 given = self._after.get(index)
                 after = [sorted({int(places[own]) for own in given})] if given else []
-                if status or not function.enqueues:
+                if status or function.kind not in ENQUEUES:
                     yield "call", call + after
                     continue
                 if shape >= 0 and shape not in numbers:
