@@ -29,10 +29,9 @@ from statistics import median
 from child import PERFMODEL, run
 
 import perfmodel
-from perfmodel.programs.caveats import stalls
 from perfmodel.programs.lift import lift
 from perfmodel.timeline.readers import read_trace
-from perfmodel.workflows.replay import held_out
+from perfmodel.workflows.replay import held_out, stalls
 
 PROGRAMS = Path(__file__).parent / "waiting"
 CASES = (

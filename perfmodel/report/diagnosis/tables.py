@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 from typing import TYPE_CHECKING
 
 from perfmodel.report.diagnosis.words import DIRECTIONS, real_bound
@@ -13,12 +13,15 @@ from perfmodel.report.page import Row, bar
 from perfmodel.report.units import amount, change, counted, duration, percent, size
 
 if TYPE_CHECKING:
-    from perfmodel.timeline.analysis.ranges import ApiUse, Inventory
+    from perfmodel.timeline.analysis.ranges import ApiUse, Inventory, RangeUse
     from perfmodel.timeline.analysis.summary import TransferUse
     from perfmodel.workflows.diagnose import Diagnosis
 
 _PHASES = ("output allocation", "workspace", "solve", "teardown")
 _SMALL_BYTES = 4096
+
+_DEEPEST_INDENT = 12
+_HOW = "(--range TEXT picks some, --all lists all)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,15 @@ class Room:
 
     def scaled(self, factor: float) -> int | None:
         return None if self.rows is None else round(factor * self.rows)
+
+
+def evidence(result: Diagnosis, room: Room) -> list[Table]:
+    return [
+        _kernel_table(result, room),
+        _fusion_table(result, room),
+        _transfer_table(result),
+        _api_table(result, room),
+    ]
 
 
 def cause_table(result: Diagnosis) -> Table:
@@ -94,7 +106,7 @@ def _kernel_names(result: Diagnosis, room: Room) -> dict[str, str]:
     return room.names([*(kernel.name for kernel in result.kernels[: room.rows]), *fused])
 
 
-def kernel_table(result: Diagnosis, room: Room) -> Table:
+def _kernel_table(result: Diagnosis, room: Room) -> Table:
     shown, names = result.kernels[: room.rows], _kernel_names(result, room)
     rows = [
         (
@@ -109,10 +121,10 @@ def kernel_table(result: Diagnosis, room: Room) -> Table:
     more = len(result.kernels) - len(shown) + result.omitted.get("kernels", 0)
     rest_s = max(0.0, result.kernel_seconds - sum(k.seconds for k in shown))
     headings = ("kernel", ">launches", ">time", ">share", ">median", ">min", ">max")
-    return Table("Kernels", headings, rows, and_more(more, rest_s))
+    return Table("Kernels", headings, rows, _and_more(more, rest_s))
 
 
-def fusion_table(result: Diagnosis, room: Room) -> Table:
+def _fusion_table(result: Diagnosis, room: Room) -> Table:
     shown, names = result.fusion_candidates[: room.scaled(0.5)], _kernel_names(result, room)
     rows = [
         (
@@ -133,7 +145,7 @@ def fusion_table(result: Diagnosis, room: Room) -> Table:
         caveat = (
             "`perfmodel plan` says why they are apart, and `perfmodel tune` searches for a better schedule."
         )
-    return Table("Fusion candidates", headings, rows, f"{and_more(more)}{'. ' * bool(more)}{caveat}")
+    return Table("Fusion candidates", headings, rows, f"{_and_more(more)}{'. ' * bool(more)}{caveat}")
 
 
 def _sequence(kernels: Sequence[str], room: Room) -> str:
@@ -150,7 +162,7 @@ def _sequence(kernels: Sequence[str], room: Room) -> str:
     return ",\n  ".join(parts)
 
 
-def transfer_table(result: Diagnosis) -> Table:
+def _transfer_table(result: Diagnosis) -> Table:
     rows = [
         (
             DIRECTIONS[name],
@@ -176,38 +188,148 @@ def _bandwidth(use: TransferUse) -> str:
     return "all latency" if (use.bytes or 0) < _SMALL_BYTES * use.count else amount(use.bandwidth, "B/s")
 
 
-def api_table(result: Diagnosis, room: Room) -> Table:
+def _api_table(result: Diagnosis, room: Room) -> Table:
     uses = list(result.api.items())
-    shown, coded = with_failures(result.api, room.rows), has_codes(result)
-    rows = [(room.name(name), *api_cells(use), *[codes(use)] * coded) for name, use in shown]
+    shown, coded = _with_failures(result.api, room.rows), _has_codes(result)
+    rows = [(room.name(name), *_api_cells(use), *[_codes(use)] * coded) for name, use in shown]
     rest_s = max(0.0, sum(use.seconds for _, use in uses) - sum(use.seconds for _, use in shown))
     headings = ("API call", ">calls", ">total", ">median", *["return codes"] * coded)
-    return Table("API calls", headings, rows, and_more(len(uses) - len(shown), rest_s))
+    return Table("API calls", headings, rows, _and_more(len(uses) - len(shown), rest_s))
 
 
-def with_failures(inventory: Inventory, most: int | None) -> list[tuple[str, ApiUse]]:
+def _with_failures(inventory: Inventory, most: int | None) -> list[tuple[str, ApiUse]]:
     """The costliest calls, and as many again of any that returned an error."""
     uses = list(inventory.items())
     shown = uses[:most]
     return shown + [pair for pair in uses[len(shown) :] if pair[1].return_codes.keys() - {0}][:most]
 
 
-def has_codes(result: Diagnosis) -> bool:
+def _has_codes(result: Diagnosis) -> bool:
     return any(use.return_codes for use in result.api.values())
 
 
-def api_cells(use: ApiUse | None) -> Row:
+def _api_cells(use: ApiUse | None) -> Row:
     return ("0", "-", "-") if use is None else (f"{use.calls:,}", duration(use.seconds), duration(use.median))
 
 
-def codes(use: ApiUse | None) -> str:
-    found = sorted(use.return_codes.items(), key=lambda pair: -pair[1]) if use else []
-    if use and len(found) == 1 and found[0][1] == use.calls:
+def _codes(use: ApiUse) -> str:
+    found = sorted(use.return_codes.items(), key=lambda pair: -pair[1])
+    if len(found) == 1 and found[0][1] == use.calls:
         return f"all {found[0][0]}"
     shown = ", ".join(f"{code} x{count:,}" for code, count in found[:4])
     return (f"{shown} and {counted(len(found) - 4, 'other')}" if len(found) > 4 else shown) or "-"
 
 
-def and_more(count: int, seconds: float | None = None) -> str:
+def _and_more(count: int, seconds: float | None = None) -> str:
     taking = "" if seconds is None else f", which take {duration(seconds)}"
     return f"and {count:,} more{taking} (--all lists them)" if count else ""
+
+
+def range_tables(result: Diagnosis, room: Room, *, only: str | None, every_call: bool) -> list[Table]:
+    """Unless `every_call` is asked for, only a pipeline's calls get their rows."""
+    ranges = result.ranges
+    picked = [n for n, one in enumerate(ranges) if only is None or only.casefold() in one.name.casefold()]
+    calls = _call_table(result, picked, room) if every_call else _pipeline_call_table(result, room)
+    return [_tree(result, room), _range_api_table(result, picked, room), calls]
+
+
+def _tree(result: Diagnosis, room: Room) -> Table:
+    ranges = result.ranges
+    lengths: list[float] = []
+    for one in ranges:
+        lengths.append(one.seconds if one.parent is None else min(one.seconds, lengths[one.parent]))
+    shown = sorted(sorted(range(len(ranges)), key=lambda n: -lengths[n])[: room.scaled(2)])
+    rows = [
+        (
+            _indent(one.depth) + _room_left(room, 2 * min(one.depth, _DEEPEST_INDENT) + 6).name(one.name),
+            f"{one.count:,}",
+            *map(duration, (one.seconds, one.median, one.minimum, one.maximum)),
+            f"{one.kernel_count:,}",
+            f"{one.bound} {percent(one.breakdown[one.bound] / one.seconds)}" if one.seconds else "-",
+            str(place),
+        )
+        for place, one in ((place, ranges[place]) for place in shown)
+    ]
+    more = len(ranges) - len(shown) + result.omitted.get("ranges", 0)
+    headings = ("range", ">count", ">total", ">median", ">min", ">max", ">kernels", "bound by", ">#")
+    return Table("Ranges", headings, rows, f"and {counted(more, 'shorter one')} {_HOW}" if more else "")
+
+
+def _indent(depth: int) -> str:
+    return "  " * depth if depth <= _DEEPEST_INDENT else f"{depth:>{2 * _DEEPEST_INDENT - 1}} "
+
+
+def _room_left(room: Room, taken: int) -> Room:
+    return room if room.letters is None else Room(room.rows, max(20, room.letters - taken))
+
+
+def _label(ranges: Sequence[RangeUse], place: int, room: Room) -> str:
+    """With its number and its parent's name, since one name can stand in many places."""
+    one = ranges[place]
+    if one.parent is None:
+        return f"#{place} {room.name(one.name)}"
+    half = room if room.letters is None else Room(room.rows, max(18, room.letters // 2 - 4))
+    return f"#{place} {half.name(ranges[one.parent].name)} > {half.name(one.name)}"
+
+
+def _range_api_table(result: Diagnosis, picked: Sequence[int], room: Room) -> Table:
+    ranges, coded = result.ranges, _has_codes(result)
+
+    def weight(place: int) -> tuple[float, float]:
+        own, every = ranges[place].own_api or {}, ranges[place].api or {}
+        return sum(use.seconds for use in own.values()), sum(use.seconds for use in every.values())
+
+    having = [place for place in picked if ranges[place].api]
+    shown = sorted(sorted(having, key=weight, reverse=True)[: room.scaled(0.5)])
+    rows: list[Row] = []
+    cut = 0
+    for place in shown:
+        every, own = ranges[place].api or {}, ranges[place].own_api or {}
+        uses = _with_failures(every, room.scaled(0.3))
+        cut += len(every) - len(uses)
+        rows.append((_label(ranges, place, room), *[""] * (6 + coded)))
+        rows += [
+            (f"  {room.name(name)}", *_api_cells(use), *_api_cells(own.get(name)), *[_codes(use)] * coded)
+            for name, use in uses
+        ]
+    headings = ("API call by range", ">calls", ">total", ">median", ">own calls", ">own total", ">own median")
+    left_out = [counted(len(having) - len(shown), "more range"), counted(cut, "cheaper call")]
+    remark = " and ".join(part for part in left_out if not part.startswith("0 "))
+    return Table(
+        "API calls by range",
+        (*headings, *["return codes"] * coded),
+        rows,
+        f"Own calls are in no deeper range.{remark and f' Left out: {remark} {_HOW}'}",
+    )
+
+
+def _call_table(result: Diagnosis, picked: Sequence[int], room: Room) -> Table:
+    ranges = result.ranges
+
+    def rows() -> Iterator[Row]:
+        for place in picked:
+            label = _label(ranges, place, room)
+            for number, call in enumerate(ranges[place].calls, 1):
+                counts = (f"{count:,}" for count in (call.thread, call.api_calls, call.kernel_count))
+                times = f"{call.start:.6f} s", duration(call.seconds)
+                yield label, f"{number:,}", *times, *counts, duration(call.kernel_seconds)
+
+    total = sum(ranges[place].count for place in picked)
+    shown = list(islice(rows(), room.scaled(4)))
+    headings = ("range", ">call", ">start", ">time", ">thread", ">API calls", ">kernels", ">kernel time")
+    more = total - len(shown)
+    return Table("Every call", headings, shown, f"and {more:,} more {_HOW}" if more else "")
+
+
+def _pipeline_call_table(result: Diagnosis, room: Room) -> Table:
+    if result.contract is None:
+        return Table("", (), ())
+    run = result.contracts[result.contract]
+    root = [n for n, one in enumerate(result.ranges) if one.parent is None and one.name == result.contract]
+    phases = [one for one in result.ranges if one.parent in root]
+    columns = [run.uninstrumented_samples, run.samples, *([c.seconds for c in p.calls] for p in phases)]
+    rows = [(f"{n:,}", *map(duration, times)) for n, times in enumerate(zip(*columns, strict=False), 1)]
+    shown = rows[: room.scaled(2)]
+    headings = (">round", ">uninstrumented", ">instrumented", *(f">{phase.name}" for phase in phases))
+    remark = _and_more(len(run.samples) - len(shown))
+    return Table(f"Every call, contract {result.contract}", headings, shown, remark, named=False)

@@ -4,17 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from perfmodel.report.diagnosis.ranges import range_tables
-from perfmodel.report.diagnosis.tables import (
-    Room,
-    Table,
-    api_table,
-    cause_table,
-    contract_table,
-    fusion_table,
-    kernel_table,
-    transfer_table,
-)
+from perfmodel.report.diagnosis.tables import Room, Table, cause_table, contract_table, evidence, range_tables
 from perfmodel.report.diagnosis.words import caveats, findings, provenance_lines, subtitle, verdict
 from perfmodel.report.page import Page
 from perfmodel.report.units import duration
@@ -45,15 +35,6 @@ def show_diagnosis(result: Diagnosis, *, only_range: str | None = None, everythi
         page.line(sentence, lead="Note: ")
     for what, value in provenance_lines(result):
         page.line(f"{what}: {value}", "dim")
-
-
-def evidence(result: Diagnosis, room: Room) -> list[Table]:
-    return [
-        kernel_table(result, room),
-        fusion_table(result, room),
-        transfer_table(result),
-        api_table(result, room),
-    ]
 
 
 def _show_table(page: Page, table: Table, everything: bool) -> None:

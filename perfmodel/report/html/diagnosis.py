@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from microbench.base.files import StrPath
-from perfmodel.report.diagnosis.ranges import range_tables
-from perfmodel.report.diagnosis.tables import Room, cause_table, contract_table
-from perfmodel.report.diagnosis.terminal import UNLIMITED, evidence
+from perfmodel.report.diagnosis.tables import Room, cause_table, contract_table, evidence, range_tables
+from perfmodel.report.diagnosis.terminal import UNLIMITED
 from perfmodel.report.diagnosis.words import (
     caveats,
     findings,
