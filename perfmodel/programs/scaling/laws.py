@@ -293,7 +293,8 @@ class Fitter:
             solve = np.linalg.pinv(design / norms) / norms[:, None]
             weights = solve @ observed
             bounded = [not (exact and column.leading == ONE) for column in columns]
-            # An exact quantity hides no term in its noise, and a steep one of no weight would swamp the draws.
+            # An exact quantity hides no term in its noise, and a steep one of no weight would swamp the
+            # draws.
             least = _CLEAR * np.linalg.norm(solve, axis=1, keepdims=True) * exact
             if (weights >= least)[bounded].all():
                 residuals.append(float(((design @ weights - observed) ** 2).sum()))

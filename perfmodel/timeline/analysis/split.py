@@ -10,11 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, covered, groups, reached
-from perfmodel.timeline.analysis.columns import (
-    Calls,
-    Commands,
-    runs_kernels,
-)
+from perfmodel.timeline.analysis.columns import Calls, Commands, runs_kernels
 from perfmodel.timeline.causes import IN_A_TRACE
 from perfmodel.timeline.timeline import Timeline
 

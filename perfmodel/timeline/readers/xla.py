@@ -86,7 +86,7 @@ def _add_host(draft: Draft, lane: tuple[str, str], seen: list[DraftCommand]) -> 
         if one.link is not None or _API.fullmatch(one.name):
             kind = cuda.call_kind(one.name)
             draft.calls.append(DraftCall(one.name, one.start, one.end, draft.threads[lane], kind, one.link))
-        elif one.kind != "launch":
+        elif one.kind == "other":
             draft.add_range(one.name, one.start, one.end, lane)
 
 

@@ -1,5 +1,5 @@
 /* The dispatch-table entries that the layer uses. Each row starts with the entry's slot, its name and its role,
- * which functions.py reads too. The file that includes this one says what a row expands to:
+ * which assemble.py reads too. The file that includes this one says what a row expands to:
  *
  *   USED    (slot, name, role, type, parameters)                              only called
  *   CUSTOM  (slot, name, role, type, parameters)                              its hook is written out in layer.c

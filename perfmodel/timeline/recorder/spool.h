@@ -1,4 +1,4 @@
-/* A process's log. It is a mapped file, so whatever was appended outlives a crash or SIGKILL. spool.py reads it.
+/* A process's log. It is a mapped file, so whatever was appended outlives a crash or SIGKILL. assemble.py reads it.
  *
  * The file is a header and then chunks of records. A record of size 0 ends its chunk. The caller holds `lock`.
  */
