@@ -1,18 +1,26 @@
 """Validates the examples and several seeds of random pipelines, all calibrated in the same rounds.
 
-    python benchmarks/accuracy.py --seeds 31 32 33 [--cases 60] [--budget SECONDS] [--json FILE]
+    python benchmarks/accuracy.py --seeds 31 32 33 [--cases 60] [--budget SECONDS] [--json FILE] [--beside CHECKOUT]
 
 Prints a row for each seed, for the examples and for each regime. Exits 1 if any misses a target.
+
+With --beside, the other checkout measures, fits and predicts. This one then fits the same samples and predicts
+the same measurements, so that the machine's noise is the same for both.
 """
 
 import argparse
+import subprocess
 import sys
+import tempfile
 from dataclasses import asdict
-from json import dumps
+from json import dumps, loads
 from pathlib import Path
+
+import numpy as np
 
 import perfmodel
 from microbench.opencl.devices import choose_device
+from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.workflows.scores import errors_by_regime, errors_of, noise_floor
 from perfmodel.workflows.validate import unseen_cases
@@ -35,13 +43,43 @@ def show(name, cases) -> bool:
     )
 
 
+def beside(checkout, seeds, count, budget_s) -> int:
+    """Exits 1 if the mean error here is higher by more than twice the standard error of the difference."""
+    pairs = []
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as scratch:
+            samples = Path(scratch, "samples.jsonl")
+            options = ["--cases", count, "--seed", seed, "--save-samples", samples, "--json"]
+            options += ["--budget", budget_s] * bool(budget_s)
+            command = [sys.executable, "-m", "perfmodel", "validate", *map(str, options)]
+            theirs = loads(subprocess.run(command, cwd=checkout, stdout=subprocess.PIPE, check=True).stdout)
+            model = perfmodel.fit(samples)
+        for case in theirs["cases"]:
+            own_s = perfmodel.predict(pipeline_from_dict(case["config"]), model, advice=False).seconds
+            pairs.append([own_s / case["measured"] - 1, case["predicted"] / case["measured"] - 1])
+    errors = np.abs(pairs)
+    for name, own in zip(("here", "beside"), errors.T, strict=True):
+        print(
+            f"{name}: median {np.median(own):.1%}, mean {own.mean():.1%}, 90th percentile {np.quantile(own, 0.9):.1%}"
+        )
+    rises = errors[:, 0] - errors[:, 1]
+    doubt = rises.std(ddof=1) / np.sqrt(len(rises))
+    print(
+        f"{len(rises)} cases on {theirs['device']}: the mean error moves by {rises.mean():+.2%} ± {doubt:.2%}"
+    )
+    return int(rises.mean() > 2 * doubt)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", required=True)
     parser.add_argument("--cases", type=int, default=60, help="for each seed")
     parser.add_argument("--budget", type=float, help="seconds")
     parser.add_argument("--json", type=Path, help="a file for every case's result")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT")
     arguments = parser.parse_args()
+    if arguments.beside:
+        return beside(arguments.beside, arguments.seeds, arguments.cases, arguments.budget)
 
     info = choose_device().info
     sets = {

@@ -1,4 +1,4 @@
-"""A model's JSON file: reading and checking it, migrating version 1, and writing it."""
+"""A model's JSON file: reading, checking and writing it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from microbench.base.files import did_you_mean, read_text, write_atomic
 from microbench.base.json_text import Misfit, dotted, line_of, parse_json, validate
 from microbench.samples.records import LARGEST, MOST_UNITS, check_fingerprint
 from perfmodel.model import version_1
-from perfmodel.model.costs import knot_name
-from perfmodel.model.model import Curve, Model, Version1
+from perfmodel.model.model import Model
 from perfmodel.model.terms import CURVES, assumed_costs, unit_of
 from perfmodel.target import Target
 from perfmodel.timeline.causes import CAUSES
@@ -52,30 +51,7 @@ def load_model(path: str | PathLike[str]) -> Model:
             f"{path}, line {line_of(text, error.steps)}: {dotted(error.steps) or 'the model'} {error} "
             "Correct it, or make the model again with `perfmodel fit`."
         ) from None
-    return (_migrated(model) if model.version == 1 else model).replaced(written_baseline=None)
-
-
-def _migrated(old: Model) -> Model:
-    renamed = version_1.RENAMED
-    values = {name: coefficient.value for name, coefficient in old.coefficients()}
-    values = version_1.migrated(values, assumed_costs(old.fingerprint.device))
-    curves = {}
-    for name, curve in old.curves.items():
-        knots = [knot_name(name, size) for size in curve.at_bytes]
-        if knots[0] in values:
-            points = tuple(point.at(values[knot]) for knot, point in zip(knots, curve.points, strict=True))
-            curves[renamed.get(name, name)] = Curve(at_bytes=curve.at_bytes, points=points)
-    # Only its warning tells a drift that was 0 from one that was not seen.
-    known = not any("from one process" in warning for warning in old.warnings)
-    return old.replaced(
-        version=VERSION,
-        costs={
-            renamed.get(name, name): own.at(values[name]) for name, own in old.costs.items() if name in values
-        },
-        curves=curves,
-        quality={name: own.model_copy(update={"drift_known": known}) for name, own in old.quality.items()},
-        version_1=Version1(costs=old.costs, curves=old.curves, baseline=old.written_baseline),
-    )
+    return model.migrated() if model.version == 1 else model.replaced(written_baseline=None)
 
 
 def _check_target(target: Target, written: Collection[str]) -> None:
@@ -100,9 +76,7 @@ def _check_costs(model: Model) -> None:
     curves = set(assumed.knots)
     if model.version == 1:
         units = version_1.known_units(assumed)
-        curves = {
-            name for name in units if version_1.RENAMED.get(name, name) in CURVES
-        } | version_1.DROPPED_CURVES
+        curves = {*CURVES, *version_1.OLD_CURVES}
     for table, known in (
         ("costs", units.keys() - curves),
         ("curves", curves),

@@ -1,4 +1,4 @@
-"""A fitted model of one device, and its JSON file."""
+"""A fitted model of one device."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
 
 from microbench.samples.records import Fingerprint
+from perfmodel.model import version_1
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.findings import Findings
 from perfmodel.model.specs import SPECS
@@ -121,6 +122,8 @@ class Model(_Part):
     @cached_property
     def table(self) -> Costs:
         """The values alone, with assumed ones for whatever is absent."""
+        if self.version == 1:
+            return self.migrated().table
         assumed = assumed_costs(self.fingerprint.device)
         values = assumed.values | {name: coefficient.value for name, coefficient in self.coefficients()}
         knots = assumed.knots | {name: curve.at_bytes for name, curve in self.curves.items()}
@@ -156,6 +159,31 @@ class Model(_Part):
             if name in changed
         }
         return self.replaced(costs=self.costs | costs, curves=self.curves | curves)
+
+    def migrated(self) -> Model:
+        """A version 1 model in today's terms."""
+        old = dict(self.coefficients())
+        values = version_1.migrated(
+            {n: own.value for n, own in old.items()}, assumed_costs(self.fingerprint.device)
+        )
+        moved, renamed = {name: old[name].at(value) for name, value in values.items()}, version_1.RENAMED
+        curves = {
+            renamed.get(name, name): Curve(at_bytes=curve.at_bytes, points=points)
+            for name, curve in self.curves.items()
+            if (points := tuple(moved[knot] for knot in moved if knot.startswith(f"{name}@")))
+        }
+        # Only its warning tells a drift that was 0 from one that was not seen.
+        known = not any("from one process" in warning for warning in self.warnings)
+        return self.replaced(
+            version=2,
+            costs={renamed.get(name, name): own for name, own in moved.items() if "@" not in name},
+            curves=curves,
+            quality={
+                name: own.model_copy(update={"drift_known": known}) for name, own in self.quality.items()
+            },
+            written_baseline=None,
+            version_1=Version1(costs=self.costs, curves=self.curves, baseline=self.written_baseline),
+        )
 
     def replaced(self, **fields: Any) -> Model:
         """`model_copy` would keep the cached table."""

@@ -47,7 +47,10 @@ DROPPED = {
     "s/B": ("transfer.handover_alone",),
 }
 """By their units."""
-DROPPED_CURVES = {"memory.settled", "transfer.handover_alone"}
+OLD_CURVES = (
+    *("memory.settled", "memory.packed", "memory.run"),
+    *("transfer.handover", "transfer.handover_alone", "transfer.cold_row"),
+)
 _SHORT_KERNEL_S = 5 * US
 """Terms that varied with a kernel's length are folded in at this one, where overheads matter most."""
 _ARGUMENTS = 4

@@ -50,7 +50,8 @@ def test_a_predictions_page_shows_its_numbers_and_names_as_text(tmp_path):
     assert page.loads_nothing()
     for words in (NAME, "_first", "\\udcff", duration(prediction.seconds), prediction.advice[0].options):
         assert words in page.text
-    breakdown, timeline = page.figures
+    breakdown, timeline, roofline = page.figures
+    assert {f"{NAME}\\x00", "Roofline"} <= set(roofline)
     assert {f"{NAME}\\x00", "sync", duration(prediction.breakdown["sync"])} <= set(breakdown)
     assert {"host", "device", "device idle", "The whole call"} <= set(timeline)
 
