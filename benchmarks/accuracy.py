@@ -1,11 +1,12 @@
 """Validates the examples and several seeds of random pipelines, all calibrated in the same rounds.
 
-    python benchmarks/accuracy.py --seeds 31 32 33 [--cases 60] [--budget SECONDS] [--json FILE] [--beside CHECKOUT]
+    python benchmarks/accuracy.py --seeds 31 32 33 [--cases 60] [--budget SECONDS] [--json FILE]
+                                  [--beside CHECKOUT]
 
 Prints a row for each seed, for the examples and for each regime. Exits 1 if any misses a target.
 
-With --beside, the other checkout measures, fits and predicts. This one then fits the same samples and predicts
-the same measurements, so that the machine's noise is the same for both.
+With --beside, the other checkout measures, fits and predicts. This one then fits the same samples and
+predicts the same measurements, so that the machine's noise is the same for both.
 """
 
 import argparse
@@ -59,9 +60,8 @@ def beside(checkout, seeds, count, budget_s) -> int:
             pairs.append([own_s / case["measured"] - 1, case["predicted"] / case["measured"] - 1])
     errors = np.abs(pairs)
     for name, own in zip(("here", "beside"), errors.T, strict=True):
-        print(
-            f"{name}: median {np.median(own):.1%}, mean {own.mean():.1%}, 90th percentile {np.quantile(own, 0.9):.1%}"
-        )
+        middle, high = np.quantile(own, [0.5, 0.9])
+        print(f"{name}: median {middle:.1%}, mean {own.mean():.1%}, 90th percentile {high:.1%}")
     rises = errors[:, 0] - errors[:, 1]
     doubt = rises.std(ddof=1) / np.sqrt(len(rises))
     print(

@@ -18,11 +18,11 @@ UNKNOWN = "OpenCL 1.2 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"
 class Record:
     """Numbers, wild pointers and a decoy come before the target triple and the CPU's name."""
 
-    def __init__(self, triple=TRIPLE):
+    def __init__(self, triple=TRIPLE, name=b"generic"):
         self.texts = (ctypes.c_char_p * 128)()
         self.words = (ctypes.c_uint64 * 128).from_buffer(self.texts)
         self.words[:4] = [0, 7, 2**64 - 1, 2**46]
-        self.texts[5], self.texts[40], self.texts[41] = b"generic", triple, b"generic"
+        self.texts[5], self.texts[40], self.texts[41] = name, triple, name
 
     def changed_by(self, driver="3.0-rc2", version=UNKNOWN):
         before = list(self.words)
@@ -49,8 +49,15 @@ def test_only_the_name_changes_and_it_follows_the_vector_flags(cpu, flags, chang
 
 def test_another_driver_a_known_cpu_or_another_layout_is_left_alone(cpu):
     assert not Record().changed_by(driver="3.1+debian")
-    assert not Record().changed_by(version=UNKNOWN.replace("generic", "znver3"))
+    assert not Record().changed_by(version=UNKNOWN.replace("generic", "icelake-server"))
     assert not Record(triple=TRIPLE + b"x32").changed_by()
+
+
+def test_a_zen_4_is_renamed_and_a_zen_3_is_not(cpu):
+    version = UNKNOWN.replace("generic", "znver3")
+    assert Record(name=b"znver3").changed_by(version=version) == {41: b"skylake-avx512"}
+    cpu.write_text("flags\t: sse2 avx avx2\n")
+    assert not Record(name=b"znver3").changed_by(version=version)
 
 
 def test_without_proc_nothing_changes(cpu):
