@@ -8,28 +8,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from microbench.base.errors import CheckError, DeviceError, InputError, PerfmodelError
-    from perfmodel.compiler.fuse.analyzer import FusionAnalyzer, FusionResult
-    from perfmodel.model.file import load_model
-    from perfmodel.model.model import Model
-    from perfmodel.pipeline.config import load_pipeline
-    from perfmodel.pipeline.graph import Pipeline
-    from perfmodel.workflows.compare import Comparison, compare
-    from perfmodel.workflows.demo import DemoResult, demo
-    from perfmodel.workflows.devices import DeviceReport, devices
-    from perfmodel.workflows.diagnose import Diagnosis, diagnose
-    from perfmodel.workflows.explain import Explanation, explain
-    from perfmodel.workflows.fit import fit
-    from perfmodel.workflows.plan import PlanReport, plan
-    from perfmodel.workflows.predict import Prediction, predict
-    from perfmodel.workflows.record import RecordResult, record
-    from perfmodel.workflows.replay import Replay, replay
-    from perfmodel.workflows.run import RunResult, run
-    from perfmodel.workflows.scale import ScaleResult, scale
-    from perfmodel.workflows.scores import Validation
-    from perfmodel.workflows.sweep import SweepResult, sweep
-    from perfmodel.workflows.tune import TuneResult, tune
-    from perfmodel.workflows.validate import validate
+    from microbench.base.errors import CheckError as CheckError
+    from microbench.base.errors import DeviceError as DeviceError
+    from microbench.base.errors import InputError as InputError
+    from microbench.base.errors import PerfmodelError as PerfmodelError
+    from perfmodel.compiler.fuse.analyzer import FusionAnalyzer as FusionAnalyzer
+    from perfmodel.compiler.fuse.analyzer import FusionResult as FusionResult
+    from perfmodel.model.file import load_model as load_model
+    from perfmodel.model.model import Model as Model
+    from perfmodel.pipeline.config import load_pipeline as load_pipeline
+    from perfmodel.pipeline.graph import Pipeline as Pipeline
+    from perfmodel.workflows.compare import Comparison as Comparison
+    from perfmodel.workflows.compare import compare as compare
+    from perfmodel.workflows.demo import DemoResult as DemoResult
+    from perfmodel.workflows.demo import demo as demo
+    from perfmodel.workflows.devices import DeviceReport as DeviceReport
+    from perfmodel.workflows.devices import devices as devices
+    from perfmodel.workflows.diagnose import Diagnosis as Diagnosis
+    from perfmodel.workflows.diagnose import diagnose as diagnose
+    from perfmodel.workflows.explain import Explanation as Explanation
+    from perfmodel.workflows.explain import explain as explain
+    from perfmodel.workflows.fit import fit as fit
+    from perfmodel.workflows.plan import PlanReport as PlanReport
+    from perfmodel.workflows.plan import plan as plan
+    from perfmodel.workflows.predict import Prediction as Prediction
+    from perfmodel.workflows.predict import predict as predict
+    from perfmodel.workflows.record import RecordResult as RecordResult
+    from perfmodel.workflows.record import record as record
+    from perfmodel.workflows.replay import Replay as Replay
+    from perfmodel.workflows.replay import replay as replay
+    from perfmodel.workflows.run import RunResult as RunResult
+    from perfmodel.workflows.run import run as run
+    from perfmodel.workflows.scale import ScaleResult as ScaleResult
+    from perfmodel.workflows.scale import scale as scale
+    from perfmodel.workflows.scores import Validation as Validation
+    from perfmodel.workflows.sweep import SweepResult as SweepResult
+    from perfmodel.workflows.sweep import sweep as sweep
+    from perfmodel.workflows.tune import TuneResult as TuneResult
+    from perfmodel.workflows.tune import tune as tune
+    from perfmodel.workflows.validate import validate as validate
 
 _HOMES = {
     "microbench.base.errors": ("CheckError", "DeviceError", "InputError", "PerfmodelError"),
@@ -56,50 +73,9 @@ _HOMES = {
     "perfmodel.workflows.validate": ("validate",),
 }
 
-__all__ = [
-    "CheckError",
-    "Comparison",
-    "DemoResult",
-    "DeviceError",
-    "DeviceReport",
-    "Diagnosis",
-    "Explanation",
-    "FusionAnalyzer",
-    "FusionResult",
-    "InputError",
-    "Model",
-    "PerfmodelError",
-    "Pipeline",
-    "PlanReport",
-    "Prediction",
-    "RecordResult",
-    "Replay",
-    "RunResult",
-    "ScaleResult",
-    "SweepResult",
-    "TuneResult",
-    "Validation",
-    "compare",
-    "demo",
-    "devices",
-    "diagnose",
-    "explain",
-    "fit",
-    "load_model",
-    "load_pipeline",
-    "plan",
-    "predict",
-    "record",
-    "replay",
-    "run",
-    "scale",
-    "sweep",
-    "tune",
-    "validate",
-]
-
 # Hidden from type checkers, which would otherwise accept any misspelt name.
 if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
         for module, names in _HOMES.items():
@@ -107,6 +83,5 @@ if not TYPE_CHECKING:
                 return getattr(import_module(module), name)
         raise AttributeError(f"module 'perfmodel' has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

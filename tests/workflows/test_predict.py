@@ -1,5 +1,7 @@
 """Predictions, through the public API."""
 
+import inspect
+import re
 from dataclasses import replace
 
 import pytest
@@ -12,7 +14,8 @@ EXAMPLES = example_paths()
 
 def test_every_public_name_can_be_imported_and_no_other():
     assert all(getattr(perfmodel, name).__name__ == name for name in perfmodel.__all__)
-    assert sorted(name for names in perfmodel._HOMES.values() for name in names) == perfmodel.__all__
+    typed = re.findall(r"import (\w+) as \1$", inspect.getsource(perfmodel), re.MULTILINE)
+    assert sorted(typed) == perfmodel.__all__
     assert not hasattr(perfmodel, "predcit")
 
 
