@@ -12,35 +12,25 @@ from typing import Annotated
 import typer
 
 from microbench.base.errors import InputError, PerfmodelError
-from perfmodel.cli import (
-    calibration,
-    comparing,
-    diagnosing,
-    explaining,
-    pipelines,
-    predicting,
-    recording,
-    tuning,
-    validation,
-)
-from perfmodel.cli.output import emit, status
-from perfmodel.cli.signals import interruptible
+from perfmodel.cli import calibration, pipelines, predicting, programs
+from perfmodel.cli.output import emit, interruptible
+from perfmodel.report.status import Status
 
 COMMANDS = (
-    validation.demo,
+    pipelines.demo,
     calibration.devices,
     calibration.sweep,
     calibration.fit,
     predicting.predict,
     pipelines.run,
     pipelines.plan,
-    validation.validate,
-    tuning.tune,
-    explaining.explain,
-    comparing.compare,
-    diagnosing.diagnose,
-    recording.record,
-    recording.scale,
+    pipelines.validate,
+    pipelines.tune,
+    calibration.explain,
+    calibration.compare,
+    programs.diagnose,
+    programs.record,
+    programs.scale,
 )
 
 app = typer.Typer(
@@ -91,12 +81,12 @@ def main() -> None:
     try:
         app(prog_name="perfmodel")
     except PerfmodelError as error:
-        status().error(str(error))
+        Status().error(str(error))
         sys.exit(error.exit_status)
     except MemoryError:
-        status().error("There is not enough memory. Use smaller sizes, or free some memory.")
+        Status().error("There is not enough memory. Use smaller sizes, or free some memory.")
         sys.exit(InputError.exit_status)
     except OSError as error:  # as when --install-completion meets a read-only home
         place = f"{error.filename}: " if error.filename else ""
-        status().error(f"{place}{error.strerror or error}. Check permissions, limits and free disk space.")
+        Status().error(f"{place}{error.strerror or error}. Check permissions, limits and free disk space.")
         sys.exit(InputError.exit_status)

@@ -1,14 +1,28 @@
-"""The commands that get to know a device: devices, sweep and fit."""
+"""The commands that get to know a device: devices, sweep, fit, explain and compare."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import perfmodel
-from microbench.base.errors import DeviceError, InputError
-from perfmodel.cli.options import DeviceOption, Json, Seed, Texts, budget_option, items, sizes_of
-from perfmodel.cli.output import emit, fail_for, measuring
-from perfmodel.report.calibration import model_document, show_devices, show_model, show_sweep
+from microbench.base.errors import CheckError, DeviceError, InputError
+from perfmodel.cli.options import (
+    DeviceOption,
+    Json,
+    Params,
+    ScheduleOption,
+    Seed,
+    Texts,
+    budget_option,
+    items,
+    load_pipelines,
+    sizes_of,
+)
+from perfmodel.cli.output import INTERRUPTED, emit, fail_for, measuring
+from perfmodel.report.calibration import model_document, show_devices, show_fleet, show_model, show_sweep
+from perfmodel.report.comparison import listed, show_comparison
+from perfmodel.report.explanation import show_explanation
+from perfmodel.report.status import Status
 
 
 def devices(as_json: Json = False) -> None:
@@ -54,51 +68,45 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Time probes on a device, and keep the samples."""
-    launches, buffers, copies = (
-        sizes_of("--counts", counts),
-        sizes_of("--sizes", sizes),
-        sizes_of("--volumes", volumes),
-    )
+    options: dict[str, Any] = {
+        "budget_s": budget,
+        "only": items(only),
+        "counts": sizes_of("--counts", counts),
+        "sizes": sizes_of("--sizes", sizes),
+        "volumes": sizes_of("--volumes", volumes),
+        "seed": seed,
+    }
     if cluster is not None:
-        from perfmodel.cli.fleet import sweep_fleet
-
         if resume or overwrite or device is not None:
             raise InputError(
                 "--cluster sweeps every device into a new file, so it takes no --device, --resume or "
                 "--overwrite. Remove them."
             )
-        sweep_fleet(
-            cluster,
-            output,
-            budget_s=budget,
-            families=items(only),
-            json=as_json,
-            counts=launches,
-            sizes=buffers,
-            volumes=copies,
-            seed=seed,
-        )
+        _sweep_fleet(cluster, output, options, as_json)
         return
-    with measuring(f"The finished samples are in {output}. Continue with --resume.") as (
-        on_progress,
-        on_warning,
-    ):
-        result = perfmodel.sweep(
-            output,
-            device=device,
-            budget_s=budget,
-            only=items(only),
-            counts=launches,
-            sizes=buffers,
-            volumes=copies,
-            seed=seed,
-            resume=resume,
-            overwrite=overwrite,
-            on_progress=on_progress,
-            on_warning=on_warning,
-        )
+    options |= {"device": device, "resume": resume, "overwrite": overwrite}
+    kept = f"The finished samples are in {output}. Continue with --resume."
+    with measuring(kept) as (on_progress, on_warning):
+        result = perfmodel.sweep(output, **options, on_progress=on_progress, on_warning=on_warning)
     emit(result, as_json, lambda: show_sweep(result))
     fail_for([failure for failure in result.failures if failure.kind == "wrong"], "Try another driver.")
+
+
+def _sweep_fleet(address: str, folder: str, options: dict[str, Any], as_json: bool) -> None:
+    import logging
+
+    from perfmodel.workflows.fleet.hosts import sweep_cluster
+
+    shown = Status()
+    logging.disable(logging.ERROR)  # Dask logs a traceback for each failure that is reported here in words
+    try:
+        result = sweep_cluster(address, folder, **options, on_step=shown.say, on_warning=shown.warn)
+    except KeyboardInterrupt:
+        shown.say(f"Interrupted. Finished sweeps are in {folder}; the others run out their budget.")
+        raise Exit(INTERRUPTED) from None
+    emit(result, as_json, lambda: show_fleet(result))
+    wrong = [failure for own in result.sweeps for failure in own.failures if failure.kind == "wrong"]
+    fail_for(wrong, "Try another driver.")
 
 
 def fit(
@@ -117,3 +125,53 @@ def fit(
     model = perfmodel.fit(samples, output, device=device, on_warning=warnings.append)
     document = model_document(model, output) | {"warnings": warnings}
     emit(document, as_json, lambda: show_model(model, output), warnings)
+
+
+def explain(
+    model: Annotated[str, Argument(metavar="MODEL", help="A model from `perfmodel fit`.")],
+    html: Annotated[
+        str | None, Option("--html", metavar="FILE", help="Also write a page with figures.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what a launch costs, and what affects that."""
+    from perfmodel.workflows.outputs import check_output
+
+    loaded = perfmodel.load_model(model)
+    explanation = perfmodel.explain(loaded)
+    if html is not None:
+        check_output(html, [model])
+        from perfmodel.report.html import write_explanation_page
+
+        write_explanation_page(explanation, loaded, html)
+    emit(explanation, as_json, lambda: show_explanation(explanation), explanation.warnings)
+
+
+def compare(
+    models: Annotated[
+        list[str], Argument(metavar="MODEL MODEL...", help="The others are compared with the first.")
+    ],
+    pipeline: Annotated[
+        str | None, Option("--pipeline", metavar="PIPELINE", help="Compare this pipeline's time too.")
+    ] = None,
+    params: Params = None,
+    schedule: ScheduleOption = None,
+    threshold: Annotated[
+        float, Option("--threshold", metavar="FRACTION", help="The least difference that matters.")
+    ] = 0.15,
+    fail_on_regression: Annotated[
+        bool, Option("--fail-on-regression", help="Exit with 1 if a model is really slower than the first.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Set models side by side, and say which differences are real."""
+    loaded = load_pipelines([] if pipeline is None else [pipeline], params, schedule)
+    result = perfmodel.compare(models, pipeline=loaded[0] if loaded else None, threshold=threshold)
+    emit(result, as_json, lambda: show_comparison(result), result.warnings)
+    if fail_on_regression and result.regressions:
+        slower = result.regressions[0].model
+        where = listed(own for own in result.regressions if own.model == slower)
+        raise CheckError(
+            f"{slower} is slower than {models[0]}: {where}. "
+            "Look for what changed, or make it the new first model if that was meant."
+        )

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from microbench.base.errors import InputError
 from microbench.base.units import parse_size
-from perfmodel.cli.output import status
+from perfmodel.report.status import Status
 
 if TYPE_CHECKING:
     from perfmodel.pipeline.graph import Pipeline
@@ -62,7 +62,7 @@ def latest(option: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.get(key, value) != value:
-            status().warn(f"{option}: {key!r} is given twice. The later value, {value!r}, is used.")
+            Status().warn(f"{option}: {key!r} is given twice. The later value, {value!r}, is used.")
         found[key] = value
     return found
 
@@ -72,12 +72,14 @@ def items(texts: Texts) -> list[str]:
     return [item.strip() for text in texts or () for item in text.strip("[] ").removesuffix(",").split(",")]
 
 
+def check_commas(option: str, text: str) -> None:
+    if re.search(r"\d,0\d", text):
+        raise InputError(f"{option}: a comma separates values, so {text!r} is unclear. Write 1024 or 1_024.")
+
+
 def sizes_of(option: str, texts: Texts) -> list[int]:
     for text in texts or ():
-        if re.search(r"\d,0\d", text):
-            raise InputError(
-                f"{option}: a comma separates values, so {text!r} is unclear. Write 1024 or 1_024."
-            )
+        check_commas(option, text)
     try:
         return [parse_size(item) for item in items(texts)]
     except InputError as error:

@@ -1,8 +1,9 @@
-"""The commands that take one pipeline: run and plan."""
+"""The commands that take pipelines: run, plan, tune, validate and demo."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import perfmodel
 from microbench.base.errors import InputError
@@ -14,12 +15,18 @@ from perfmodel.cli.options import (
     ScheduleOption,
     Seed,
     Texts,
+    budget_option,
     latest,
     load_pipelines,
     model_option,
 )
-from perfmodel.cli.output import emit, status
+from perfmodel.cli.output import emit, fail_for, measuring
 from perfmodel.report.pipelines import show_plan, show_run
+from perfmodel.report.status import Status
+from perfmodel.report.tuning import show_tuning
+from perfmodel.report.validation import show_demo, show_validation
+
+_LEFT_OUT = "The errors are those of the other pipelines."
 
 
 def run(
@@ -45,7 +52,7 @@ def run(
         seed=seed,
         repeat=repeat,
         trace=trace,
-        on_warning=status().warn,
+        on_warning=Status().warn,
     )
     emit(result, as_json, lambda: show_run(result))
 
@@ -70,3 +77,104 @@ def _named_file(text: str) -> tuple[str, str]:
     if not name.strip() or not path:
         raise InputError(f"--input: cannot read {text!r}. Write NAME=FILE.npy, as in img=photo.npy.")
     return composed(name.strip()), path
+
+
+def tune(
+    pipeline: PipelinePath,
+    model: Annotated[str, model_option("A model from `perfmodel fit`.")],
+    output: Annotated[
+        str | None,
+        Option("-o", "--output", metavar="TUNED.toml", help="Save the config with the chosen schedule."),
+    ] = None,
+    max_memory: Annotated[
+        str | None,
+        Option("--max-memory", metavar="SIZE", help="Device memory to stay within.  [default: all of it]"),
+    ] = None,
+    verify: Annotated[
+        int, Option("--verify", metavar="N", help="Measure the best N, and pick by the measurement.")
+    ] = 0,
+    budget: Annotated[float | None, budget_option("10, and 2 for each of N")] = None,
+    params: Params = None,
+    schedule: ScheduleOption = None,
+    device: DeviceOption = None,
+    as_json: Json = False,
+) -> None:
+    """Find the fastest schedule that fits, with no device."""
+    loaded = load_pipelines([pipeline], params, schedule)[0]
+    with measuring() if verify else nullcontext((None, Status().warn)) as (on_progress, on_warning):
+        result = perfmodel.tune(
+            loaded,
+            model,
+            max_memory=max_memory,
+            verify=verify,
+            device=device,
+            budget_s=budget,
+            output=output,
+            on_progress=on_progress,
+            on_warning=on_warning,
+        )
+    emit(result, as_json, lambda: show_tuning(result))
+
+
+def validate(
+    pipelines: Annotated[
+        Texts, Argument(metavar="[PIPELINE]...", help="Without any, random ones are drawn.")
+    ] = None,
+    model: Annotated[str | None, model_option("Judge this model, instead of calibrating one.")] = None,
+    params: Params = None,
+    schedule: ScheduleOption = None,
+    cases: Annotated[
+        int | None, Option("--cases", metavar="N", help="Random pipelines.  [default: 40, or 0 beside yours]")
+    ] = None,
+    seed: Seed = 0,
+    budget: Annotated[float | None, budget_option("90, or 20 with -m, plus 2 a pipeline")] = None,
+    save_model: Annotated[
+        str | None, Option("--save-model", metavar="FILE", help="Keep the calibrated model.")
+    ] = None,
+    save_samples: Annotated[
+        str | None, Option("--save-samples", metavar="FILE", help="Keep the probes' samples.")
+    ] = None,
+    html: Annotated[str | None, Option("--html", metavar="FILE", help="Write a page with figures.")] = None,
+    device: DeviceOption = None,
+    as_json: Json = False,
+) -> None:
+    """Measure pipelines, and compare them with their predictions."""
+    from perfmodel.workflows.outputs import check_output
+
+    if html is not None:
+        check_output(html, [model, save_model, save_samples, *(pipelines or ())])
+    kept = f"The finished samples are in {save_samples}." if save_samples else ""
+    with measuring(kept) as (on_progress, on_warning):
+        result = perfmodel.validate(
+            load_pipelines(pipelines or (), params, schedule),
+            model,
+            device=device,
+            cases=cases,
+            seed=seed,
+            budget_s=budget,
+            save_model=save_model,
+            save_samples=save_samples,
+            on_progress=on_progress,
+            on_warning=on_warning,
+        )
+    emit(result, as_json, lambda: show_validation(result))
+    if html is not None:
+        from perfmodel.report.html import write_validation_page
+
+        write_validation_page(result, html)
+    fail_for(result.failures, _LEFT_OUT)
+
+
+def demo(
+    out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the files.")] = "perfmodel-demo",
+    budget: Annotated[float | None, budget_option("83")] = None,
+    device: DeviceOption = None,
+    as_json: Json = False,
+) -> None:
+    """Calibrate, predict, measure and explain, in about two minutes."""
+    with measuring(f"The finished samples are in {out}.") as (on_progress, on_warning):
+        result = perfmodel.demo(
+            out, device=device, budget_s=budget, on_progress=on_progress, on_warning=on_warning
+        )
+    emit(result, as_json, lambda: show_demo(result))
+    fail_for(result.validation.failures, _LEFT_OUT)

@@ -1,6 +1,5 @@
 """The `predict` command, for a pipeline or a trace."""
 
-import re
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -8,7 +7,16 @@ from typer import Argument, Option
 import perfmodel
 from microbench.base.errors import InputError
 from microbench.base.files import open_binary, write_atomic
-from perfmodel.cli.options import Json, Params, ScheduleOption, Texts, latest, load_pipelines, model_option
+from perfmodel.cli.options import (
+    Json,
+    Params,
+    ScheduleOption,
+    Texts,
+    check_commas,
+    latest,
+    load_pipelines,
+    model_option,
+)
 from perfmodel.cli.output import emit
 from perfmodel.report.prediction import show_prediction, show_series
 from perfmodel.timeline.readers import is_trace
@@ -160,8 +168,7 @@ def _key_and_values(over: list[str]) -> tuple[str, list[Any]]:
     if len(over) > 1:
         raise InputError("--over varies one key at a time. Give it once, and set the others with -p or -s.")
     key, _, values = over[0].partition("=")
-    if re.search(r"\d,0\d", values):
-        raise InputError(f"--over: a comma separates values, so {values!r} is unclear. Write 1024 or 1_024.")
+    check_commas("--over", values)
     try:
         return parse_override(f"{key}=[{values}]" if values.strip() else key)
     except InputError:

@@ -1,4 +1,4 @@
-"""Terminal pages about a device: the list of devices, a sweep, and the model fitted to it."""
+"""Terminal pages about a device: the list of devices, a sweep of one or of a fleet, and a fitted model."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from perfmodel.report.units import amount, counted, duration, figures, percent, 
 if TYPE_CHECKING:
     from perfmodel.model.model import Coefficient, Curve, Model
     from perfmodel.workflows.devices import DeviceReport
+    from perfmodel.workflows.fleet.hosts import FleetResult
     from perfmodel.workflows.sweep import SweepResult
 
 _CURVE_POINTS = 4
@@ -55,6 +56,28 @@ def show_sweep(result: SweepResult) -> None:
     page.table(("probe", "outcome"), ((failure.name, failure.kind) for failure in result.failures))
     model = Path(result.output).with_suffix(".model.json")
     page.next_step(shlex.join(["perfmodel", "fit", result.output, "-o", str(model)]))
+
+
+def show_fleet(result: FleetResult) -> None:
+    page = Page()
+    missed = f", and {len(result.missed)} did not" * bool(result.missed)
+    page.line(
+        f" came back with {counted(result.samples, 'sample')}{missed}.",
+        lead=counted(len(result.sweeps), "sweep"),
+    )
+    page.table(
+        ("worker", "device", ">samples", "file"),
+        ((own.worker, own.device, f"{own.samples:,}", own.output) for own in result.sweeps),
+    )
+    page.table(
+        ("worker", "not swept", "why"),
+        ((m.worker, m.device or "any device", m.reason) for m in result.missed),
+    )
+    models = [own.model for own in result.sweeps if own.model]
+    if len(models) > 1:
+        page.next_step(shlex.join(["perfmodel", "compare", *models]))
+    elif models:
+        page.next_step(shlex.join(["perfmodel", "explain", *models]))
 
 
 def model_document(model: Model, output: str) -> dict[str, Any]:
