@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perfmodel.report.comparison import show_comparison
+from perfmodel.report.models import show_comparison
 from perfmodel.workflows.compare import compare
 
 ONE_THREAD = {"POCL_MAX_PTHREAD_COUNT": "1", "POCL_CPU_MAX_CU_COUNT": "1"}

@@ -30,7 +30,7 @@ from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Pipeline, Schedule
 from perfmodel.pipeline.schedule import schedule_to_dict
-from perfmodel.report.tuning import described
+from perfmodel.report.pipelines import described
 from perfmodel.target import Target, target_for
 from perfmodel.workflows.tune import tune
 

@@ -14,7 +14,7 @@ import typer
 from microbench.base.errors import InputError, PerfmodelError
 from perfmodel.cli import calibration, pipelines, predicting, programs
 from perfmodel.cli.output import emit, interruptible
-from perfmodel.report.status import Status
+from perfmodel.report.page import Status
 
 COMMANDS = (
     pipelines.demo,

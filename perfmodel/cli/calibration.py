@@ -20,9 +20,8 @@ from perfmodel.cli.options import (
 )
 from perfmodel.cli.output import INTERRUPTED, emit, fail_for, measuring
 from perfmodel.report.calibration import model_document, show_devices, show_fleet, show_model, show_sweep
-from perfmodel.report.comparison import listed, show_comparison
-from perfmodel.report.explanation import show_explanation
-from perfmodel.report.status import Status
+from perfmodel.report.models import listed, show_comparison, show_explanation
+from perfmodel.report.page import Status
 
 
 def devices(as_json: Json = False) -> None:

@@ -21,9 +21,8 @@ from perfmodel.cli.options import (
     model_option,
 )
 from perfmodel.cli.output import emit, fail_for, measuring
-from perfmodel.report.pipelines import show_plan, show_run
-from perfmodel.report.status import Status
-from perfmodel.report.tuning import show_tuning
+from perfmodel.report.page import Status
+from perfmodel.report.pipelines import show_plan, show_run, show_tuning
 from perfmodel.report.validation import show_demo, show_validation
 
 _LEFT_OUT = "The errors are those of the other pipelines."

@@ -128,7 +128,7 @@ def _predict_over(
         what_if=specs,
     )
     if plot is not None:
-        from perfmodel.report.figures.series import series_figure
+        from perfmodel.report.figures.prediction import series_figure
         from perfmodel.report.figures.style import image
 
         write_atomic(plot, image(series_figure(series), "png"))

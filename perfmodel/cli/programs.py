@@ -27,7 +27,7 @@ from perfmodel.cli.options import (
     model_option,
 )
 from perfmodel.cli.output import emit
-from perfmodel.report.status import Status
+from perfmodel.report.page import Status
 from perfmodel.report.units import counted, duration
 
 if TYPE_CHECKING:

@@ -1,17 +1,23 @@
-"""Terminal pages about one pipeline: its plan and its run."""
+"""Terminal pages about one pipeline: its plan, its run and its tuning."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import shlex
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from perfmodel.report.page import Page
-from perfmodel.report.units import counted, duration, size, span
+from perfmodel.report.units import change, counted, duration, percent, size, span
+from perfmodel.workflows.settings import schedule_options, schedule_setting
 
 if TYPE_CHECKING:
     from perfmodel.compiler.trace import TileTrace
     from perfmodel.workflows.plan import PlanReport
     from perfmodel.workflows.predict import Prediction
     from perfmodel.workflows.run import RunResult
+    from perfmodel.workflows.tune import Candidate, TuneResult
+
+_PLAIN = {"fusion": "auto", "tile": [], "transfer": "whole", "pages": 1, "scalars": "device", "sync": "end"}
 
 
 def show_plan(report: PlanReport) -> None:
@@ -104,3 +110,89 @@ def _show_tensors(page: Page, trace: TileTrace, known: str) -> None:
             if value.op != "const"
         ),
     )
+
+
+def show_tuning(result: TuneResult) -> None:
+    page, current, verified = Page(), result.current, result.measured is not None
+    measured = "" if result.measured is None else f", measured {duration(result.measured)}"
+    page.line(
+        f" on {result.device} (90% interval: {span(*result.interval)}){measured}",
+        lead=f"{result.name}: {duration(result.seconds)}",
+    )
+    page.line(_verdict(result))
+    rows = [
+        ["pick", duration(result.seconds), "", _time(result.measured), size(result.peak_device_bytes)],
+        *(_row(str(place), other, result) for place, other in enumerate(result.runners_up, 2)),
+        _row("current", current, result),
+    ]
+    schedules = [result.schedule, *(other.schedule for other in result.runners_up), current.schedule]
+    table = [["", ">predicted", ">vs pick", ">measured", ">memory", "schedule"]]
+    table += [[*row, described(schedule)] for row, schedule in zip(rows, schedules, strict=True)]
+    headings, *cells = (row if verified else row[:3] + row[4:] for row in table)
+    page.table(headings, cells)
+
+    tied = [other for other in (*result.runners_up, current) if other.tied and not _is_pick(other, result)]
+    if any(other.measured is not None for other in tied):
+        page.line(
+            "  ~ cannot be told apart from the pick: measured times differ by less than their noise", "dim"
+        )
+    if any(other.measured is None for other in tied):
+        advice = "" if verified else "; --verify N measures the best N"
+        page.line(
+            f"  ~ cannot be told apart from the pick: within the model's error of {percent(result.margin)}"
+            f"{advice}",
+            "dim",
+        )
+    page.line()
+    page.line(
+        f"Searched {counted(result.candidates, 'candidate')} in {duration(result.search_seconds)}; "
+        f"{result.fitting:,} fit in {size(result.max_memory)}."
+    )
+    if result.output:
+        page.line(f"Wrote {result.output}.")
+        page.next_step(f"perfmodel run {shlex.quote(result.output)}")
+    elif changed := [key for key in _PLAIN if result.schedule[key] != current.schedule[key]]:
+        options = schedule_options({key: result.schedule[key] for key in changed})
+        page.line(f"To use the pick, save it with -o, or add: {options}")
+
+
+def _verdict(result: TuneResult) -> str:
+    current = result.current
+    if _is_pick(current, result):
+        return "The current schedule is already the best that was found."
+    if not current.fits:
+        return f"The current schedule does not fit: it needs {size(current.peak_device_bytes)}."
+    if current.tied:
+        return f"The current schedule takes {duration(current.seconds)}, and cannot be told from the pick."
+    return f"The current schedule takes {duration(current.seconds)}, {_ratio(current, result):.2f}× as long."
+
+
+def _is_pick(candidate: Candidate, result: TuneResult) -> bool:
+    return candidate.schedule == result.schedule
+
+
+def _ratio(candidate: Candidate, result: TuneResult) -> float:
+    if candidate.measured and result.measured:
+        return candidate.measured / result.measured
+    return candidate.seconds / result.seconds if result.seconds else 1
+
+
+def _row(label: str, candidate: Candidate, result: TuneResult) -> list[str]:
+    against = "~ " * candidate.tied + change(_ratio(candidate, result))
+    return [
+        label,
+        duration(candidate.seconds),
+        "" if _is_pick(candidate, result) else against,
+        _time(candidate.measured),
+        size(candidate.peak_device_bytes),
+    ]
+
+
+def _time(seconds: float | None) -> str:
+    return "" if seconds is None else duration(seconds)
+
+
+def described(schedule: Mapping[str, Any]) -> str:
+    """The searched keys that are not at their defaults, as -s takes them."""
+    keys = [key for key, plain in _PLAIN.items() if schedule[key] != plain]
+    return " ".join(schedule_setting(key, schedule[key]) for key in keys) or "the defaults"

@@ -9,8 +9,7 @@ import perfmodel
 from microbench.probes import jobs_for
 from perfmodel.model.findings import Effect, Findings
 from perfmodel.pipeline.examples import example_paths
-from perfmodel.report.figures.curves import device_curves
-from perfmodel.report.figures.device import factor_figure
+from perfmodel.report.figures.device import device_curves, factor_figure
 from perfmodel.report.html import write_explanation_page, write_prediction_page
 from perfmodel.report.units import duration
 from tests.cli import command

@@ -8,8 +8,7 @@ import pytest
 
 from microbench.measure.sweep import Progress
 from perfmodel.report.document import to_json
-from perfmodel.report.page import Page
-from perfmodel.report.status import Status
+from perfmodel.report.page import Page, Status
 from perfmodel.report.units import change, counted, duration, size, span
 
 

@@ -12,7 +12,7 @@ from microbench.work import Access, Work
 from perfmodel.calibrate.factors import CHANGES
 from perfmodel.model.estimate import estimate
 from perfmodel.report.document import to_json
-from perfmodel.report.explanation import show_explanation
+from perfmodel.report.models import show_explanation
 from perfmodel.workflows.explain import explain
 
 MIB = 1 << 20

@@ -5,7 +5,6 @@ from __future__ import annotations
 import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
 
 from perfmodel.report.figures.style import COLOURS, GREY, canvas, label, log_ticks, time_tick
 from perfmodel.report.units import percent
@@ -74,4 +73,4 @@ def _draw_errors(axes: Axes, cases: list[CaseResult]) -> None:
     axes.set_yticks(rows, [label(case.name) for case in cases], fontsize="small")
     axes.set(xlabel=f"predicted / measured − 1 (shaded: ±{_BAND:.0%})", ylim=(len(cases) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=6)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda error, _: f"{error:+.0%}" if error else "0"))
+    axes.xaxis.set_major_formatter(lambda error, _: f"{error:+.0%}" if error else "0")

@@ -12,7 +12,6 @@ import seaborn
 from matplotlib import rc_context
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
 
 from perfmodel.report.units import time_unit
 from perfmodel.timeline.causes import PIPELINE_CAUSES
@@ -72,5 +71,5 @@ def log_ticks(axis: Axis, text: Callable[[float], str]) -> None:
         low, high = axis.get_view_interval()
         return text(value) if high < 30 * low and f"{value:.0e}"[0] in "25" else ""
 
-    axis.set_major_formatter(FuncFormatter(lambda value, _: text(value)))
-    axis.set_minor_formatter(FuncFormatter(minor))
+    axis.set_major_formatter(lambda value, _: text(value))
+    axis.set_minor_formatter(minor)

@@ -1,4 +1,7 @@
-"""The figure of `predict --over`: the time at each value, and beside it what the time is made of."""
+"""Figures of a prediction: its critical path by cause and by kernel, and its kernels under the two peaks.
+
+For `predict --over`: the time at each value, and beside it what the time is made of.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +10,85 @@ from collections.abc import Sequence
 import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
+from matplotlib.typing import ColorType
 
-from perfmodel.report.figures.style import COLOURS, GREY, canvas, label, log_ticks, time_tick
+from perfmodel.report.figures.style import COLOURS, GREY, PALETTE, canvas, label, log_ticks, time_tick
 from perfmodel.report.prediction import spec_text
+from perfmodel.report.units import amount, duration
 from perfmodel.workflows.over import Series
+from perfmodel.workflows.predict import Prediction
 from perfmodel.workflows.settings import setting_text
 
+_MOST_ROWS = 8
+_SLATE = "#64748b"
+_NAMED = 8
 _INK = "0.15"
 _WIDE = 20
 """The ratio of an axis's ends from which it is logarithmic."""
 _MOST_LABELS = 12
 _LEVEL_CHARACTERS = 50
+
+
+def breakdown_figure(prediction: Prediction) -> Figure:
+    causes = sorted(prediction.breakdown.items(), key=lambda pair: -pair[1])
+    causes = [(cause, part_s) for cause, part_s in causes if part_s > prediction.seconds / 2000]
+    kernels = sorted(((k.name, k.seconds) for k in prediction.kernels), key=lambda pair: -pair[1])
+    if len(kernels) > _MOST_ROWS:
+        rest = kernels[_MOST_ROWS - 1 :]
+        kernels[_MOST_ROWS - 1 :] = [(f"{len(rest):,} other kernels", sum(s for _, s in rest))]
+    rows = max(len(causes), len(kernels), 1)
+    with canvas(0.9 + 0.29 * rows) as figure:
+        panels = figure.subplots(1, 1 + (len(kernels) > 1), squeeze=False)[0]
+        _draw_bars(panels[0], causes, [COLOURS[cause] for cause, _ in causes], prediction.seconds)
+        panels[0].set(title="By cause", ylim=(rows - 0.5, -0.5))
+        for axes in panels[1:]:
+            _draw_bars(axes, kernels, [_SLATE] * len(kernels), prediction.seconds)
+            axes.set(title="By kernel, launching included", ylim=(rows - 0.5, -0.5))
+    return figure
+
+
+def _draw_bars(
+    axes: Axes, parts: Sequence[tuple[str, float]], colours: Sequence[ColorType], total_s: float
+) -> None:
+    rows, shares = list(range(len(parts))), [part_s / (total_s or 1) for _, part_s in parts]
+    if parts:
+        seaborn.barplot(
+            x=shares, y=rows, hue=rows, palette=list(colours), orient="y", saturation=1, legend=False, ax=axes
+        )
+    for row, (_, part_s) in enumerate(parts):
+        axes.text(shares[row] + 0.015, row, duration(part_s), va="center", fontsize="small")
+    axes.set_yticks(rows, [label(name) for name, _ in parts])
+    axes.set(xlim=(0, 1.18), xticks=(0, 0.25, 0.5, 0.75, 1), xlabel="share of the critical path")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+def roofline_figure(prediction: Prediction) -> Figure | None:
+    kernels = sorted((k for k in prediction.kernels if k.flops and k.bytes), key=lambda k: -k.seconds)
+    if not kernels:
+        return None
+    peak, bandwidth = prediction.specs["compute_rate"], prediction.specs["memory_bandwidth"]
+    intensities, rates = [k.flops / k.bytes for k in kernels], [k.flops_per_s for k in kernels]
+    corners = [
+        min(*intensities, peak / bandwidth) / 4,
+        peak / bandwidth,
+        max(*intensities, peak / bandwidth) * 4,
+    ]
+    with canvas(3.6) as figure:
+        axes = figure.subplots()
+        roof = f"{amount(bandwidth, 'B/s')}, {amount(peak, 'FLOP/s')}"
+        axes.plot(corners, [min(peak, at * bandwidth) for at in corners], color=GREY, label=roof)
+        bounds = [f"bound by {kernel.bound}" for kernel in kernels]
+        palette = {
+            f"bound by {cause}": colour for cause, colour in (COLOURS | {"latency": PALETTE[1]}).items()
+        }
+        seaborn.scatterplot(x=intensities, y=rates, hue=bounds, palette=palette, s=60, zorder=3, ax=axes)
+        for kernel, *point in zip(kernels[:_NAMED], intensities, rates, strict=False):
+            axes.annotate(label(kernel.name), (point[0], point[1]), (6, -3), textcoords="offset points")
+        axes.set(title="Roofline", xscale="log", yscale="log", xlabel="flops for each byte")
+        log_ticks(axes.xaxis, "{:g}".format)
+        log_ticks(axes.yaxis, lambda rate: amount(rate, "FLOP/s"))
+    return figure
 
 
 def series_figure(series: Series) -> Figure:
@@ -53,7 +123,7 @@ def _draw_times(axes: Axes, series: Series) -> None:
         log_ticks(axes.yaxis, time_tick)
     else:
         axes.set_ylim(bottom=0)
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda seconds, _: time_tick(seconds)))
+        axes.yaxis.set_major_formatter(lambda seconds, _: time_tick(seconds))
     if not numbers:
         axes.set_xlim(-0.5, len(points) - 0.5)
         _label_values(axes, series)
