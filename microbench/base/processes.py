@@ -57,6 +57,8 @@ def kill_child(child: subprocess.Popen[bytes]) -> None:
             os.killpg(child.pid, signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):  # a call inside a kernel driver may not be killable
             child.wait(10)
+    if child.stdin:
+        child.stdin.close()
 
 
 def die_with_parent() -> None:

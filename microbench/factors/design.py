@@ -1,15 +1,20 @@
-"""The design of the factor experiment: which batches of launches are timed, and with which kernels."""
+"""The design of the factor experiment: which batches of launches are timed, and with which kernels.
+
+Its jobs use more of OpenCL than a Plan can say, so each has a routine.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import combinations, product
 from math import prod
+from typing import Any
 
 from microbench.device import DeviceInfo
-from microbench.job import Axes
-from microbench.plan import Kernel
+from microbench.job import Axes, Job, PreparedPlan
+from microbench.plan import Kernel, Launch, Plan
 
 CALLERS = ("pyopencl", "ctypes", "refused")
 """Who makes the enqueue call. One that the loader refuses at once costs what ctypes itself does."""
@@ -17,6 +22,8 @@ SPANS = ("queued_to_start", "queued_to_submit", "submit_to_start", "execution", 
 COLD_STEPS = ("build", "first_launch")
 _BASIC_FACTORS = 5
 CROSSED_BATCHES = 1 << _BASIC_FACTORS
+BUDGET_S = 30.0
+_PROCESS_S = 2.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,3 +116,32 @@ def points(device: DeviceInfo) -> Iterator[tuple[str, Axes]]:
     yield from (("factors.call", {"caller": caller}) for caller in CALLERS)
     yield from (("factors.span", {"span": span}) for span in SPANS)
     yield "factors.stamps", {}
+
+
+def processes_for(budget_s: float) -> int:
+    """Each process gives one estimate of every effect, so more of them beat longer ones."""
+    return int(max(6, min(40, budget_s / _PROCESS_S)))
+
+
+def factor_jobs(device: DeviceInfo) -> list[Job]:
+    jobs = []
+    for name, axes in points(device):
+        batch = Batch(**{axis: int(level) for axis, level in axes.items()}) if "count" in axes else PLAIN
+        plan = Plan(tuple(map(Launch, batch.kernels())))
+        jobs.append(Job(name, plan, axes, routine=partial(_prepare, name, axes, batch)))
+    return jobs
+
+
+def _prepare(name: str, axes: Axes, batch: Batch, session: Any) -> PreparedPlan:
+    from microbench.factors import routines  # it loads the driver, so only a worker may
+
+    match name:
+        case "factors.cold":
+            return routines.ColdKernels(session, str(axes["step"]))
+        case "factors.call":
+            return routines.EnqueueCalls(session, str(axes["caller"]))
+        case "factors.span":
+            return routines.StampSpans(session, str(axes["span"]))
+        case "factors.stamps":
+            return routines.StampAudit(session)
+    return routines.Batches(session, batch)

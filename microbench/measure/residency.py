@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import resource
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
-
-import psutil
 
 from microbench.base.errors import InputError
 from microbench.device import DeviceInfo
 from microbench.job import Job
 from microbench.opencl.checks import allocated_in_call
-from microbench.opencl.limits import cgroup_room, check_device_fits
+from microbench.opencl.limits import check_device_fits, host_room
 from microbench.plan import Buffer, HostArray, Kernel, Plan
 from microbench.work import Work
 
@@ -38,12 +35,6 @@ def _grown(part: Any, larger: Mapping[Buffer | HostArray, Buffer | HostArray]) -
     return part
 
 
-def _host_room_bytes() -> int:
-    rlimits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    rooms = [limit for limit in rlimits if limit != resource.RLIM_INFINITY]
-    return min([psutil.virtual_memory().available, *rooms, *(room for room, _ in cgroup_room())])
-
-
 class Residency:
     """Jobs are known by their index. Buffers and host arrays both count towards `memory_bytes`.
 
@@ -62,7 +53,7 @@ class Residency:
             if (reason := _refusal(job.plan, sizes[key], device, memory_bytes))
         }
         runnable = sorted(set(range(len(jobs))) - self.refusals.keys(), key=lambda key: (sizes[key], key))
-        limit_bytes = int(_FILL_SHARE * min(device.memory_bytes, _host_room_bytes()))
+        limit_bytes = int(_FILL_SHARE * min(device.memory_bytes, host_room()[0]))
         if memory_bytes is not None:
             limit_bytes = min(limit_bytes, memory_bytes)
 

@@ -7,10 +7,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from statistics import median_low
-from typing import Protocol
 
 from microbench.base.errors import DeviceError
 from microbench.job import Device, Job
@@ -19,7 +18,9 @@ from microbench.measure.precompile import precompile, programs_for
 from microbench.measure.residency import Residency
 from microbench.measure.timetable import Demand
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
+from microbench.samples.fingerprint import scrub
 from microbench.samples.records import Failure, FailureKind, Visit
+from microbench.samples.writing import SampleWriter
 
 _FAILURES_IN_A_ROW = 10
 _PATIENCE = 10  # times the timeout for a check or a build, and times its usual length for a visit
@@ -39,16 +40,31 @@ class Entry:
     failure: Failure | None = None
 
 
-class Listener(Protocol):
-    """Told what happens, always at a moment when the worker is idle."""
+@dataclass(slots=True)
+class Journal:
+    """Passes what happens to the samples file and to the caller, always while the worker is idle."""
 
-    def visited(self, visits: Sequence[tuple[Job, Visit]]) -> None: ...
+    on_warning: Callable[[str], None] | None
+    progressed: Callable[[], None] = lambda: None
+    writer: SampleWriter | None = None
+    failures: list[Failure] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
-    def progressed(self) -> None: ...
+    def visited(self, visits: Sequence[tuple[Job, Visit]]) -> None:
+        if self.writer:
+            self.writer.add_visits([(job.label, visit) for job, visit in visits if job.probe])
 
-    def failed(self, job: Job, failure: Failure) -> None: ...
+    def failed(self, job: Job, failure: Failure) -> None:
+        if job.probe:
+            self.failures.append(replace(failure, reason=scrub(failure.reason)))
+            if self.writer:
+                self.writer.add_failure(self.failures[-1])
+        self.warn(str(failure))
 
-    def warn(self, message: str) -> None: ...
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        if self.on_warning:
+            self.on_warning(message)
 
 
 @contextmanager
@@ -71,7 +87,7 @@ class Bench:
         device: Device,
         memory_bytes: int | None,
         timeout_s: float,
-        to: Listener,
+        to: Journal,
     ) -> None:
         self.entries = entries
         self.began_s = time.monotonic()
@@ -80,7 +96,7 @@ class Bench:
         self.rounds = 0
         self._device = device
         self._timeout_s = timeout_s
-        self._listener = to
+        self._journal = to
         self._worker: WorkerHandle | None = None
         self._failures_in_a_row = 0
         self._residency = Residency([entry.job for entry in entries], device.info, memory_bytes)
@@ -114,7 +130,7 @@ class Bench:
                 for other in self._residency.next_batch(key, (turn[1] for turn in queue if due(turn[1]))):
                     if self._worker is worker:
                         self._prepare(worker, other)
-                        self._listener.progressed()
+                        self._journal.progressed()
                 if key not in self._residency:
                     continue
             ready = takewhile(
@@ -134,14 +150,14 @@ class Bench:
     def _start_worker(self) -> WorkerHandle:
         if not self._precompiled:
             self._precompiled = True
-            limit_s, tick = _PATIENCE * self._timeout_s, self._listener.progressed
+            limit_s, tick = _PATIENCE * self._timeout_s, self._journal.progressed
             for reason in precompile(self._programs, self._device, limit_s, self._timeout_s, tick):
-                self._listener.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
+                self._journal.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
         start_s = self.elapsed_s
         try:
             worker = self._worker = WorkerHandle(self._device, self._timeout_s)
         except DeviceError as error:
-            self._listener.warn(f"{error} Trying once more.")
+            self._journal.warn(f"{error} Trying once more.")
             start_s = self.elapsed_s
             worker = self._worker = WorkerHandle(self._device, self._timeout_s)
         opened_s = self.elapsed_s
@@ -149,7 +165,7 @@ class Bench:
             try:
                 worker.ask(program.build, _PATIENCE * self._timeout_s)
             except OrderFailed as error:
-                self._listener.warn(
+                self._journal.warn(
                     f"The kernels did not build together ({error}). Building them job by job takes longer."
                 )
                 self._programs.remove(program)
@@ -160,7 +176,7 @@ class Bench:
         self.start_s = (self.elapsed_s if self.process else opened_s) - start_s
         return worker
 
-    def _prepare(self, worker: WorkerHandle, key: int) -> bool:
+    def _prepare(self, worker: WorkerHandle, key: int) -> None:
         entry = self.entries[key]
         start_s = self.elapsed_s
         job, share = self._residency.job(key), key in self._residency.sharing
@@ -172,7 +188,7 @@ class Bench:
             ready: Ready = worker.ask(order, self._timeout_s * (1 if entry.job.probe else _PATIENCE))
         except OrderFailed as error:
             self._blame(key, error)
-            return False
+            return
         entry.demand.loaded = True
         entry.demand.setup_s = self.elapsed_s - start_s
         if entry.ready is None:
@@ -180,7 +196,6 @@ class Bench:
             once_s = ready.check_s + max(0.0, ready.compile_s - _CACHED_COMPILE_S)
             entry.demand.setup_s = max(0.0, entry.demand.setup_s - once_s)
             entry.demand.visit_s = 2 * ready.first_call_s
-        return True
 
     def _visit(self, worker: WorkerHandle, turns: Sequence[tuple[int, int]]) -> int:
         """Visit the first few of `turns`, each a round and a job, and return how many."""
@@ -197,8 +212,8 @@ class Bench:
                     self._record(self.entries[key], number, *note)
                     for (number, key), note in zip(turns, worker.notes(), strict=False)
                 ]
-                self._listener.visited(visits)
-        self._listener.progressed()
+                self._journal.visited(visits)
+        self._journal.progressed()
         if failure is not None:
             self._blame(keys[min(len(visits), len(keys) - 1)], failure)
         return len(visits)
@@ -233,5 +248,5 @@ class Bench:
     def _fail(self, key: int, kind: FailureKind, reason: str) -> Failure:
         entry = self.entries[key]
         entry.failure = Failure(entry.job.name, entry.job.axes, kind, reason)
-        self._listener.failed(entry.job, entry.failure)
+        self._journal.failed(entry.job, entry.failure)
         return entry.failure

@@ -7,32 +7,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.features import features_of
-from microbench.job import Device, Job
+from microbench.job import Device, DeviceSession, Job
 from microbench.machine import Load, device_lock
-from microbench.measure.opener import openable
 from microbench.measure.orders import Prepare, Ready, VisitOnce
 from microbench.measure.residency import Residency
-from microbench.measure.rounds import Rounds
-from microbench.measure.supervisor import Bench, Entry
-from microbench.measure.timetable import Demand
+from microbench.measure.supervisor import Bench, Entry, Journal
+from microbench.measure.timetable import Demand, affordable_processes, shuffled_rounds, visit_counts
 from microbench.measure.worker_handle import IDLE_S, OrderFailed, WorkerHandle, pickled
 from microbench.opencl.devices import Listed
-from microbench.samples.fingerprint import kernels_hash, scrub, take_fingerprint
-from microbench.samples.records import (
-    CaseSamples,
-    Failure,
-    Fingerprint,
-    Measurements,
-    ProbeSamples,
-    Sweep,
-    Visit,
-)
+from microbench.opencl.environment import prepare_environment
+from microbench.samples.fingerprint import kernels_hash, take_fingerprint
+from microbench.samples.records import CaseSamples, Fingerprint, Measurements, ProbeSamples, Sweep
 from microbench.samples.writing import SampleWriter
 
 _PROBE_WEIGHT = 0.35
@@ -68,34 +60,6 @@ class Run:
     seconds: tuple[float, ...]
     compile_s: float
     checked: object
-    warnings: tuple[str, ...]
-
-
-@dataclass(slots=True)
-class _Journal:
-    """Passes what happens to the samples file and to the caller."""
-
-    on_warning: Callable[[str], None] | None
-    progressed: Callable[[], None] = lambda: None
-    writer: SampleWriter | None = None
-    failures: list[Failure] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def visited(self, visits: Sequence[tuple[Job, Visit]]) -> None:
-        if self.writer:
-            self.writer.add_visits([(job.label, visit) for job, visit in visits if job.probe])
-
-    def failed(self, job: Job, failure: Failure) -> None:
-        if job.probe:
-            self.failures.append(replace(failure, reason=scrub(failure.reason)))
-            if self.writer:
-                self.writer.add_failure(self.failures[-1])
-        self.warn(str(failure))
-
-    def warn(self, message: str) -> None:
-        self.warnings.append(message)
-        if self.on_warning:
-            self.on_warning(message)
 
 
 def measure(
@@ -125,9 +89,9 @@ def measure(
     """
     _check_limits(budget_s, processes, min_rounds, max_rounds)
     _check_jobs(jobs)
-    device = openable(device)
+    device = _openable(device)
     fingerprint = take_fingerprint(device.info, context or {})
-    journal = _Journal(on_warning)
+    journal = Journal(on_warning)
     random = Random(seed)
     # The fit pools its probes, whereas a case has only its own visits.
     probe_weight = 1.0 if all(job.probe for job in jobs) else _PROBE_WEIGHT
@@ -167,10 +131,10 @@ def run_once(
     if repeat < 0:
         raise InputError(f"Cannot time {repeat} calls. Give a count of 0 or more.")
     _check_jobs([job])
-    device = openable(device)
+    device = _openable(device)
     if refusals := Residency([job], device.info, None).refusals:
         raise InputError(f"{job.label}: {refusals[0]}")
-    journal = _Journal(on_warning)
+    journal = Journal(on_warning)
     with device_lock(device.info, journal.warn):
         load = Load.now()
         with closing(WorkerHandle(device)) as worker:
@@ -183,12 +147,16 @@ def run_once(
                 raise error.error(f"{job.label}: {error}{remedy}") from None
         if busy := load.warning():
             journal.warn(busy)
-    return Run(seconds, ready.compile_s, ready.checked, tuple(journal.warnings))
+    return Run(seconds, ready.compile_s, ready.checked)
+
+
+def check_budget(budget_s: float) -> None:
+    if not 0 <= budget_s < math.inf:
+        raise InputError(f"The budget is {budget_s} s. Give a finite number of seconds, 0 or more.")
 
 
 def _check_limits(budget_s: float, processes: int, min_rounds: int, max_rounds: int | None) -> None:
-    if not 0 <= budget_s < math.inf:
-        raise InputError(f"The budget is {budget_s} s. Give a finite number of seconds, 0 or more.")
+    check_budget(budget_s)
     if processes < 1 or min_rounds < 1:
         raise InputError(
             f"Cannot measure {min_rounds} rounds in {processes} processes. Give at least 1 of each."
@@ -232,7 +200,7 @@ def _case_samples(entry: Entry) -> CaseSamples:
     return CaseSamples(job.name, job.axes, tuple(entry.visits), ready.compile_s, ready.checked, entry.failure)
 
 
-def _measurements(bench: Bench, fingerprint: Fingerprint, journal: _Journal) -> Measurements:
+def _measurements(bench: Bench, fingerprint: Fingerprint, journal: Journal) -> Measurements:
     probes = tuple(_probe_samples(entry) for entry in bench.entries if entry.job.probe and entry.visits)
     return Measurements(
         sweep=Sweep(fingerprint, probes, tuple(journal.failures)),
@@ -242,3 +210,105 @@ def _measurements(bench: Bench, fingerprint: Fingerprint, journal: _Journal) -> 
         elapsed_s=bench.elapsed_s,
         warnings=tuple(journal.warnings),
     )
+
+
+def _openable(device: Listed | Device) -> Device:
+    if isinstance(device, Device):
+        return device
+    # Here too, so that with a read-only home the workers inherit one kernel cache, which we remove.
+    prepare_environment()
+    return Device(device.info, partial(_open_opencl, device.index))
+
+
+def _open_opencl(index: int) -> DeviceSession:
+    from microbench.opencl.executor import Session  # loads the driver, so only a worker may
+
+    return Session(index)
+
+
+@dataclass(slots=True)
+class Rounds:
+    """Shares the budget among the worker processes, and each one's share among its rounds.
+
+    The first round visits every job and learns its cost. Later ones are planned a process at a time.
+    """
+
+    bench: Bench
+    budget_s: float
+    min_rounds: int
+    max_rounds: int
+    random: Random
+    warn: Callable[[str], None]
+
+    @property
+    def _left_s(self) -> float:
+        return self.budget_s - self.bench.elapsed_s
+
+    def run(self, processes: int, earlier_visits: Mapping[str, int]) -> None:
+        bench = self.bench
+        load: Load | None = Load.now()
+        first = bench.live()
+        self.random.shuffle(first)
+        first.sort(key=lambda key: earlier_visits.get(bench.entries[key].job.label, 0))
+        bench.run([first], lambda _: True)
+        first_round_s = bench.elapsed_s
+
+        processes = later = min(processes, self.max_rounds)
+        new = False
+        while later and bench.live():
+            later = min(later - 1, self._affordable(new))
+            self._one_process(later, new)
+            bench.stop_worker()
+            new = True
+            if load and (busy := load.warning()):
+                self.warn(busy)
+                load = None
+
+        if first_round_s > self.budget_s or (self.min_rounds > 1 and self._left_s < -0.05 * self.budget_s):
+            least = "one complete round" if self.min_rounds == 1 else f"{self.min_rounds} complete rounds"
+            self.warn(
+                f"The measurement took {bench.elapsed_s:.1f} s, over its budget of {self.budget_s:g} s, "
+                f"because it does at least {least}. Raise the budget, or measure less."
+            )
+        elif bench.live() and 2 * (bench.process + 1) <= processes:
+            self.warn(
+                f"The budget of {self.budget_s:g} s left time for {bench.process + 1} of {processes} worker "
+                "processes, so intervals will be less sure. Raise the budget, or measure again now that the "
+                "kernels are compiled."
+            )
+
+    def _affordable(self, new: bool) -> int:
+        """How many processes can follow this one, which is about to start if it is `new`."""
+        demands = [self.bench.entries[key].demand for key in self.bench.live()]
+        by_time = affordable_processes(demands, self._left_s, self.bench.start_s)
+        return max(0, min(by_time, self.max_rounds - self.bench.rounds) - new)
+
+    def _one_process(self, later: int, new: bool) -> None:
+        bench = self.bench
+        entries = [bench.entries[key] for key in bench.live()]
+        if new:
+            time_s = self._left_s / (later + 1) - bench.start_s
+        else:
+            # This process has had a round already, for which each later one has yet to pay.
+            had_s = bench.start_s + sum(entry.demand.setup_s + entry.demand.visit_s for entry in entries)
+            time_s = (self._left_s - later * had_s) / (later + 1)
+        self._timetable(time_s, later, cover=new or not later)
+        # Costs are estimates, so the last process goes on while another round is likely to fit.
+        while not later and self._timetable(self._left_s, 0, cover=False):
+            pass
+
+    def _timetable(self, time_s: float, later: int, *, cover: bool) -> bool:
+        """Plan and run rounds that take about `time_s`. False if that visited nothing."""
+        bench = self.bench
+        keys, before = bench.live(), bench.rounds
+        if not keys:
+            return False
+        demands = [bench.entries[key].demand for key in keys]
+        owed = [max(0, self.min_rounds - demand.visits) // (later + 1) for demand in demands]
+        counts = visit_counts(demands, owed, cover, time_s, (self.max_rounds - before) // (later + 1))
+        rounds = shuffled_rounds(demands, counts, before, self.random)
+        bench.run(([keys[index] for index in indices] for indices in rounds), self._wanted)
+        return bench.rounds > before
+
+    def _wanted(self, entry: Entry) -> bool:
+        return len(entry.visits) < self.min_rounds or entry.demand.cost_s(1) < self._left_s

@@ -123,9 +123,8 @@ class WorkerHandle:
 
     def close(self) -> None:
         kill_child(self._process)
-        for stream in (self._orders, self._replies, self._notes, self._log, self._process.stdin):
-            if stream is not None:
-                stream.close()
+        for stream in (self._orders, self._replies, self._notes, self._log):
+            stream.close()
 
     def _send(self, order: Order, timeout_s: float) -> None:
         """An order may be larger than the pipe, so a plain write to a hung worker would never return."""

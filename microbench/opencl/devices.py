@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import os
 import re
@@ -13,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from microbench.base.errors import DeviceError, InputError
+from microbench.base.files import did_you_mean
 from microbench.base.processes import kill_child, log_tail, new_log, start_child
 from microbench.device import DeviceInfo
 from microbench.opencl.environment import cache_is_full, use_writable_cache
@@ -96,10 +96,7 @@ def select(devices: Sequence[Listed], selector: str, origin: str = "--device") -
     listing = "".join(f"\n  {device.index}: {device.label}" for device in matches or devices)
     if matches:
         raise InputError(f"{origin}: {selector!r} matches {len(matches)} devices. Give an index:{listing}")
-    words = {
-        word.casefold(): word for d in devices for word in (d.info.name, *re.findall(r"\w{3,}", d.label))
-    }
-    hint = "".join(f" Did you mean {words[word]!r}?" for word in difflib.get_close_matches(text, words, n=1))
+    hint = did_you_mean(text, (w for d in devices for w in (d.info.name, *re.findall(r"\w{3,}", d.label))))
     raise InputError(f"{origin}: no device matches {selector!r}.{hint} The devices are:{listing}")
 
 
@@ -150,8 +147,6 @@ def _run_self_test(question: str) -> tuple[int, str]:
                 return child.wait(TIMEOUT_S), log_tail(log, _LOG_BYTES)
             finally:
                 kill_child(child)
-                if child.stdin:
-                    child.stdin.close()
     except subprocess.TimeoutExpired:
         raise ChildProcessError(f"it gave no answer in {TIMEOUT_S:g} s") from None
     except OSError as error:

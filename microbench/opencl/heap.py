@@ -31,10 +31,10 @@ def _glibc() -> ctypes.CDLL | None:
     return libc
 
 
-def fix_thresholds(mapped_from_bytes: int = FRESH_PAGES_FROM_BYTES) -> None:
+def fix_thresholds() -> None:
     """Stop the mmap threshold moving, and keep the heap that queued commands use from burst to burst."""
     if libc := _glibc():
-        libc.mallopt(_M_MMAP_THRESHOLD, mapped_from_bytes)
+        libc.mallopt(_M_MMAP_THRESHOLD, FRESH_PAGES_FROM_BYTES)
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_HEAP_BYTES)
 
 

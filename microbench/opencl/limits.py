@@ -36,7 +36,7 @@ def check_device_fits(
 
 
 def check_host_fits(needed_bytes: int) -> None:
-    room_bytes, limit = min([_machine_room(), *_rlimit_room(), *cgroup_room()])
+    room_bytes, limit = host_room()
     if needed_bytes and needed_bytes + HEADROOM_BYTES > room_bytes:
         raise InputError(
             f"The data needs {_size(needed_bytes)} of host memory, but {limit} leaves "
@@ -44,8 +44,10 @@ def check_host_fits(needed_bytes: int) -> None:
         )
 
 
-def _machine_room() -> tuple[int, str]:
-    return psutil.virtual_memory().available, "the machine's free memory"
+def host_room() -> tuple[int, str]:
+    """The bytes that this process can still take, and the limit that decides it."""
+    free = psutil.virtual_memory().available, "the machine's free memory"
+    return min([free, *_rlimit_room(), *cgroup_room()])
 
 
 def _rlimit_room() -> Iterator[tuple[int, str]]:

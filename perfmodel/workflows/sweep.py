@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from microbench.base.errors import CheckError, DeviceError, InputError, PerfmodelError
 from microbench.base.files import StrPath, did_you_mean
-from microbench.factors import jobs as factors
+from microbench.factors import design as factors
 from microbench.measure.sweep import PROCESSES, measure
 from microbench.samples.records import Failure, FailureKind
 from perfmodel.calibrate.probes import ALL_FAMILIES, CONTEXT, FAMILIES, probe_jobs

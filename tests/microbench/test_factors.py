@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from microbench.base.errors import InputError
-from microbench.factors.design import CROSSED, PLAIN, Batch
-from microbench.factors.jobs import factor_jobs
+from microbench.factors.design import CROSSED, PLAIN, Batch, factor_jobs
 from tests.microbench.scripted_device import INFO
 
 
@@ -26,18 +25,18 @@ def test_the_levels_fit_a_small_device():
 
 
 def test_a_batch_issues_what_its_axes_say(session, monkeypatch):
-    from microbench.factors import batches
+    from microbench.factors import routines
 
     batch = Batch(groups=3, group_size=2, switching=1, wait_list=1, flush=1, count=12, wait_every=4)
-    routine = batches.Batches(session, batch)
-    queue, enqueue, calls, launches = routine.queue, batches.cl.enqueue_nd_range_kernel, Counter(), []
+    routine = routines.Batches(session, batch)
+    queue, enqueue, calls, launches = routine.queue, routines.cl.enqueue_nd_range_kernel, Counter(), []
 
     def launch(_, kernel, global_size, local_size, offset, after):
         event = enqueue(queue, kernel, global_size, local_size, offset, after)
         launches.append((kernel.function_name, global_size, local_size, after, event))
         return event
 
-    monkeypatch.setattr(batches.cl, "enqueue_nd_range_kernel", launch)
+    monkeypatch.setattr(routines.cl, "enqueue_nd_range_kernel", launch)
     routine.queue = SimpleNamespace(
         flush=lambda: calls.update(["flush"]), finish=lambda: calls.update(["wait"])
     )
@@ -51,9 +50,9 @@ def test_a_batch_issues_what_its_axes_say(session, monkeypatch):
 
 
 def test_every_cold_kernel_is_new(session, monkeypatch):
-    from microbench.factors import batches
+    from microbench.factors import routines
 
-    routine, launched = batches.ColdKernels(session, "first_launch"), []
+    routine, launched = routines.ColdKernels(session, "first_launch"), []
     monkeypatch.setattr(routine, "_round_trip_s", lambda kernel: launched.append(kernel.function_name) or 1)
     for _ in range(10):
         routine.call()
@@ -61,7 +60,7 @@ def test_every_cold_kernel_is_new(session, monkeypatch):
 
 
 def test_a_device_without_out_of_order_queues_gives_the_reason():
-    from microbench.factors.batches import Batches
+    from microbench.factors.routines import Batches
 
     in_order = SimpleNamespace(context=SimpleNamespace(devices=[SimpleNamespace(queue_properties=2)]))
     with pytest.raises(InputError, match="no out-of-order queues"):
@@ -70,9 +69,9 @@ def test_a_device_without_out_of_order_queues_gives_the_reason():
 
 @pytest.mark.parametrize(("caller", "launches"), [("pyopencl", True), ("ctypes", True), ("refused", False)])
 def test_the_call_through_ctypes_reaches_the_same_driver(session, caller, launches):
-    from microbench.factors import anatomy
+    from microbench.factors import routines
 
-    routine, cl = anatomy.EnqueueCalls(session, caller), anatomy.cl
+    routine, cl = routines.EnqueueCalls(session, caller), routines.cl
     source = "__kernel void tally(__global int *total) { total[0] += 1; }"
     routine.kernels = [cl.Kernel(cl.Program(session.context, source).build(), "tally")]
     total = np.zeros(1, "int32")

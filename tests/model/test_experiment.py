@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from microbench.base.errors import InputError
-from microbench.factors.design import CROSSED, PLAIN
-from microbench.factors.jobs import factor_jobs
+from microbench.factors.design import CROSSED, PLAIN, factor_jobs
 from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Sweep, Visit
 from perfmodel.calibrate.factors import CHANGES, analyse
 from tests.microbench.scripted_device import INFO

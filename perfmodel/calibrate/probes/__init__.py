@@ -9,7 +9,7 @@ from typing import Any
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
 from microbench.device import DeviceInfo
-from microbench.factors.jobs import factor_jobs
+from microbench.factors.design import factor_jobs
 from microbench.features import Features, features_of
 from microbench.job import Job
 from microbench.probes import PLANS, allocation, jobs_for, launch, sync, transfer

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from typing import Any
 
 from microbench.base.errors import DeviceError, InputError, PerfmodelError
 from microbench.base.files import StrPath
+from microbench.measure.sweep import check_budget
 from microbench.opencl.devices import Listed
 from microbench.samples.records import Failure
 from perfmodel.workflows.arguments import OnWarning, Warnings
@@ -76,8 +76,7 @@ def sweep_cluster(
 ) -> FleetResult:
     """Hosts work side by side, each on one device at a time. It raises only if no sweep comes back."""
     folder = Path(output_dir)
-    if budget_s is not None and not 0 <= budget_s < math.inf:
-        raise InputError(f"The budget is {budget_s} s. Give a finite number of seconds, 0 or more.")
+    check_budget(budget_s or 0)
     if folder.is_file():
         raise InputError(f"{folder}: this is a file, and a fleet's sweep writes many. Give a folder.")
     first_host = _first_free_host(folder)
