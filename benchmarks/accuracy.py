@@ -14,8 +14,7 @@ from pathlib import Path
 import perfmodel
 from microbench.opencl.devices import choose_device
 from perfmodel.pipeline.examples import example_paths
-from perfmodel.workflows.scores import errors_by_regime, errors_of, noise_floor
-from perfmodel.workflows.validate import unseen_cases
+from perfmodel.workflows.validate import errors_by_regime, errors_of, noise_floor, unseen_cases
 
 MEDIAN, P90, REGIME_MEDIAN = 0.05, 0.15, 0.08
 

@@ -41,11 +41,11 @@ if TYPE_CHECKING:
     from perfmodel.workflows.run import run as run
     from perfmodel.workflows.scale import ScaleResult as ScaleResult
     from perfmodel.workflows.scale import scale as scale
-    from perfmodel.workflows.scores import Validation as Validation
     from perfmodel.workflows.sweep import SweepResult as SweepResult
     from perfmodel.workflows.sweep import sweep as sweep
     from perfmodel.workflows.tune import TuneResult as TuneResult
     from perfmodel.workflows.tune import tune as tune
+    from perfmodel.workflows.validate import Validation as Validation
     from perfmodel.workflows.validate import validate as validate
 
 _HOMES = {
@@ -67,10 +67,9 @@ _HOMES = {
     "perfmodel.workflows.replay": ("Replay", "replay"),
     "perfmodel.workflows.run": ("RunResult", "run"),
     "perfmodel.workflows.scale": ("ScaleResult", "scale"),
-    "perfmodel.workflows.scores": ("Validation",),
     "perfmodel.workflows.sweep": ("SweepResult", "sweep"),
     "perfmodel.workflows.tune": ("TuneResult", "tune"),
-    "perfmodel.workflows.validate": ("validate",),
+    "perfmodel.workflows.validate": ("Validation", "validate"),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -94,7 +94,7 @@ def sweep(
 def _sweep_fleet(address: str, folder: str, options: dict[str, Any], as_json: bool) -> None:
     import logging
 
-    from perfmodel.workflows.fleet.hosts import sweep_cluster
+    from perfmodel.workflows.fleet import sweep_cluster
 
     shown = Status()
     logging.disable(logging.ERROR)  # Dask logs a traceback for each failure that is reported here in words

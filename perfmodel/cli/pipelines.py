@@ -140,8 +140,7 @@ def validate(
     """Measure pipelines, and compare them with their predictions."""
     from perfmodel.workflows.outputs import check_output
 
-    if html is not None:
-        check_output(html, [model, save_model, save_samples, *(pipelines or ())])
+    check_output(html, [model, save_model, save_samples, *(pipelines or ())])
     kept = f"The finished samples are in {save_samples}." if save_samples else ""
     with measuring(kept) as (on_progress, on_warning):
         result = perfmodel.validate(

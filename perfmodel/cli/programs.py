@@ -169,9 +169,8 @@ def diagnose(
     from perfmodel.timeline.readers import is_trace
     from perfmodel.workflows.outputs import check_output
 
-    for path, other in ((html, perfetto), (perfetto, html)):
-        if path is not None:
-            check_output(path, [subject, model, other])
+    check_output(html, [subject, model, perfetto])
+    check_output(perfetto, [subject, model, html])
     traced = is_trace(subject)
     if traced and (params or schedule):
         raise InputError(f"{subject}: this is a trace, and -p and -s change a pipeline. Leave them out.")

@@ -14,7 +14,7 @@ from perfmodel.report.units import amount, counted, duration, figures, percent, 
 if TYPE_CHECKING:
     from perfmodel.model.model import Coefficient, Curve, Model
     from perfmodel.workflows.devices import DeviceReport
-    from perfmodel.workflows.fleet.hosts import FleetResult
+    from perfmodel.workflows.fleet import FleetResult
     from perfmodel.workflows.sweep import SweepResult
 
 _CURVE_POINTS = 4

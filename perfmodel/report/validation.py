@@ -10,7 +10,7 @@ from perfmodel.report.units import change, counted, duration, percent
 
 if TYPE_CHECKING:
     from perfmodel.workflows.demo import DemoResult
-    from perfmodel.workflows.scores import Validation
+    from perfmodel.workflows.validate import Validation
 
 
 def show_validation(result: Validation) -> None:

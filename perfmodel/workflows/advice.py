@@ -70,10 +70,10 @@ def advise(lowered: Lowered, now: Estimate, model: Model) -> tuple[tuple[Advice,
     )
 
 
-def fits(lowered: Lowered, target: Target) -> bool:
-    return lowered.peak_device_bytes <= target.memory_bytes and all(
-        buffer.nbytes <= target.max_buffer_bytes for buffer in lowered.buffers
-    )
+def excess_bytes(lowered: Lowered, target: Target) -> int:
+    """How far it is from fitting the device."""
+    in_buffers = sum(max(0, buffer.nbytes - target.max_buffer_bytes) for buffer in lowered.buffers)
+    return in_buffers + max(0, lowered.peak_device_bytes - target.memory_bytes)
 
 
 def _ideas(lowered: Lowered, model: Model) -> Iterator[_Idea]:
@@ -134,6 +134,6 @@ def _seconds(lowered: Lowered, settings: Settings, model: Model) -> float | None
         settings = settings | {"tile": () if settings["tile"] == "whole" else tuple(settings["tile"])}
     changed = replace(pipeline, schedule=replace(pipeline.schedule, **settings))
     trial = lower(changed, model.target, kernels=None if "fusion" in settings else lowered.kernels)
-    if not fits(trial, model.target):
+    if excess_bytes(trial, model.target):
         return None
     return simulate_plan(trial.plan, model.table.fresh(), breakdown=False).seconds

@@ -15,9 +15,8 @@ from perfmodel.pipeline.config import load_pipeline, parse_override
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning
-from perfmodel.workflows.scores import Validation
 from perfmodel.workflows.sweep import sweep
-from perfmodel.workflows.validate import validate
+from perfmodel.workflows.validate import Validation, validate
 
 DEFAULT_FOLDER = "perfmodel-demo"
 DEFAULT_BUDGET_S = 83.0

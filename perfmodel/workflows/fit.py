@@ -30,8 +30,7 @@ def fit(
     One file of clpeak's output gives a coarse model instead, and `device` picks among the devices in it.
     """
     paths = [samples] if isinstance(samples, str | os.PathLike) else samples
-    if output is not None:
-        check_output(output, paths)
+    check_output(output, paths)
     warn = Warnings(on_warning)
     if logs := [path for path in paths if is_clpeak(path)]:
         if len(paths) > 1:

@@ -18,8 +18,10 @@ from microbench.samples.reading import FORMAT as SAMPLES_FORMAT
 from perfmodel.pipeline.ops import Array
 
 
-def check_output(path: StrPath, others: Iterable[StrPath | None] = ()) -> None:
+def check_output(path: StrPath | None, others: Iterable[StrPath | None] = ()) -> None:
     """Refuses a path that cannot be written, that holds samples, or that is one of the command's `others`."""
+    if path is None:
+        return
     if any(other and os.path.realpath(other) == os.path.realpath(path) for other in others):
         raise InputError(f"{path}: this command already reads or writes that file. Choose another name.")
     try:

@@ -13,7 +13,7 @@ from perfmodel.model.estimate import estimate
 from perfmodel.model.what_if import SpecChange, WhatIfs, with_specs
 from perfmodel.pipeline.config import Overrides, load_pipeline, read_config
 from perfmodel.pipeline.schedule import KEYS
-from perfmodel.workflows.advice import fits
+from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.arguments import ModelLike, as_model
 from perfmodel.workflows.predict import breakdown_of, warnings_for
 from perfmodel.workflows.settings import setting_text
@@ -85,7 +85,7 @@ def predict_over(
                 breakdown,
                 lowered.plan.counts().launches,
                 lowered.peak_device_bytes,
-                fits(lowered, measured.target),
+                not excess_bytes(lowered, measured.target),
                 before.seconds if what_if else None,
             )
         )

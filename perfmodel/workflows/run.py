@@ -92,8 +92,7 @@ def run(
     pipeline, keep_outputs = as_pipeline(pipeline), keep_outputs or output is not None
     _check_options(pipeline, repeat, keep_outputs)
     files = {name: value for name, value in inputs.items() if isinstance(value, str | os.PathLike)}
-    if output is not None:
-        check_output(output, [pipeline.origin, *files.values()])
+    check_output(output, [pipeline.origin, *files.values()])
     nodes = {name: input_node(pipeline.graph, name) for name in files}
     given = given_inputs(pipeline.graph, seed, {name: inputs[name] for name in inputs if name not in files})
     chosen = as_device(device)

@@ -27,9 +27,9 @@ from perfmodel.workflows.arguments import (
     as_pipeline,
 )
 from perfmodel.workflows.outputs import check_output
-from perfmodel.workflows.predict import Prediction, predict
+from perfmodel.workflows.predict import predict
 from perfmodel.workflows.tuning.rewrite import Rewriter
-from perfmodel.workflows.tuning.search import EQUAL, Trial, ranked, search
+from perfmodel.workflows.tuning.search import EQUAL, Search, Trial, ranked
 
 if TYPE_CHECKING:
     from microbench.samples.records import CaseSamples
@@ -108,7 +108,7 @@ def tune(
             warn(f"{output}: JSON cannot hold the config's comments. To keep them, write a .toml file.")
 
     start_s = perf_counter()
-    trials = search(pipeline, model, cap_bytes)
+    trials = Search(pipeline, model, cap_bytes).run()
     search_s = perf_counter() - start_s
     order = ranked(trials)
     if not order:
@@ -130,7 +130,7 @@ def tune(
     warn(*prediction.warnings)
     if rewriter:
         rewriter.write(tuned.schedule)
-    margin = _margin(prediction, model)
+    margin = max(EQUAL, expm1(spread(model, prediction.breakdown, "schedule")))
     pick, current, *others = (
         _candidate(trial, order[0], margin, timings)
         for trial in (order[0], trials[0], *order[1 : max(len(timings), 1 + RUNNERS_UP)])
@@ -192,10 +192,6 @@ def _nothing_fits(pipeline: Pipeline, trials: Sequence[Trial], cap_bytes: int, m
     if pipeline.schedule.transfer == "none":
         remedies.append("or let the data be streamed from the host with -s transfer=tile")
     return InputError(f"{pipeline.origin or pipeline.name}: {cause}. {', '.join(remedies)}.")
-
-
-def _margin(prediction: Prediction, model: Model) -> float:
-    return max(EQUAL, expm1(spread(model, prediction.breakdown, "schedule")))
 
 
 def _candidate(trial: Trial, pick: Trial, margin: float, timings: dict[Trial, CaseSamples]) -> Candidate:

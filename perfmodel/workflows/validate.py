@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from statistics import median
 from typing import Any
+
+import numpy as np
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
@@ -15,7 +18,7 @@ from microbench.job import Job
 from microbench.measure.sweep import measure
 from microbench.plan import Plan
 from microbench.samples.fingerprint import differences, take_fingerprint
-from microbench.samples.records import CaseSamples, Sweep
+from microbench.samples.records import CaseSamples, Failure, Sweep
 from perfmodel.calibrate.drift import drift
 from perfmodel.calibrate.probes import CONTEXT, probe_jobs, sentinel_jobs
 from perfmodel.cases import Case, random_cases
@@ -23,6 +26,7 @@ from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.model import Model
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.target import target_for
+from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,
@@ -36,17 +40,8 @@ from perfmodel.workflows.arguments import (
 )
 from perfmodel.workflows.fit import fit_and_save
 from perfmodel.workflows.outputs import check_output
-from perfmodel.workflows.predict import model_warnings, predict
+from perfmodel.workflows.predict import Prediction, model_warnings, predict
 from perfmodel.workflows.run import Checked, case_job, check_fits
-from perfmodel.workflows.scores import (
-    CaseFailure,
-    CaseResult,
-    Validation,
-    errors_by_regime,
-    errors_of,
-    noise_floor,
-    score_case,
-)
 from perfmodel.workflows.sweep import error_for
 
 DEFAULT_CASES = 40
@@ -55,6 +50,106 @@ CALIBRATION_BUDGET_S = 90.0
 SENTINEL_BUDGET_S = 20.0
 CASE_BUDGET_S = 2.0
 NOTABLE_DRIFT = 1.15
+
+
+@dataclass(frozen=True, slots=True)
+class CaseResult:
+    """`regime` is the prediction's `bound`. `noise` is the error of the odd rounds against the even ones.
+
+    `config` is that of a random case, ready to be saved as JSON and run again.
+    """
+
+    name: str
+    regime: str
+    predicted: float
+    interval: tuple[float, float]
+    measured: float
+    baseline: float
+    error: float
+    covered: bool
+    noise: float | None
+    samples: int
+    launches: int
+    blocking_reads: int
+    breakdown: dict[str, float]
+    warnings: tuple[str, ...]
+    config: dict[str, Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class CaseFailure(Failure):
+    config: dict[str, Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class RegimeErrors:
+    cases: int
+    median_error: float
+    p90_error: float
+    baseline_median_error: float
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    """An error is |predicted / measured - 1|. A case is either among `cases` or among `failures`.
+
+    `drift` is None if `model` was calibrated in the cases' rounds. Otherwise it gives, for each family of
+    probes, the time now over the time when the model was measured.
+    """
+
+    device: str
+    median_error: float
+    p90_error: float
+    baseline_median_error: float
+    noise_floor: float | None
+    coverage: float
+    regimes: dict[str, RegimeErrors]
+    drift: dict[str, float] | None
+    cases: tuple[CaseResult, ...]
+    failures: tuple[CaseFailure, ...]
+    warnings: tuple[str, ...]
+    model: Model = field(repr=False)
+
+
+def score_case(prediction: Prediction, timed: CaseSamples, config: dict[str, Any] | None) -> CaseResult:
+    measured_s, halves_s = timed.median_s, timed.odd_even_medians_s()
+    return CaseResult(
+        prediction.name,
+        prediction.bound,
+        prediction.seconds,
+        prediction.interval,
+        measured_s,
+        prediction.baseline,
+        _error(prediction.seconds, measured_s),
+        prediction.interval[0] <= measured_s <= prediction.interval[1],
+        _error(*halves_s) if halves_s else None,
+        len(timed.visits),
+        prediction.launches,
+        prediction.blocking_reads,
+        prediction.breakdown,
+        prediction.warnings,
+        config,
+    )
+
+
+def errors_of(cases: Sequence[CaseResult]) -> RegimeErrors:
+    errors = [case.error for case in cases]
+    baseline = median(_error(case.baseline, case.measured) for case in cases)
+    return RegimeErrors(len(cases), median(errors), float(np.quantile(errors, 0.9)), baseline)
+
+
+def errors_by_regime(cases: Sequence[CaseResult]) -> dict[str, RegimeErrors]:
+    groups = {regime: [case for case in cases if case.regime == regime] for regime in PIPELINE_CAUSES}
+    return {regime: errors_of(group) for regime, group in groups.items() if group}
+
+
+def noise_floor(cases: Sequence[CaseResult]) -> float | None:
+    noises = [case.noise for case in cases if case.noise is not None]
+    return median(noises) if noises else None
+
+
+def _error(predicted_s: float, measured_s: float) -> float:
+    return abs(predicted_s / measured_s - 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +182,12 @@ def validate(
     saved = None if model is None else as_model(model)
     chosen, warn = as_device(device), Warnings(on_warning)
     if saved:
-        warn(*_other_machine(saved, chosen.info), *model_warnings(saved))
+        if found := differences(saved.fingerprint, take_fingerprint(chosen.info, saved.fingerprint.context)):
+            warn(
+                f"The model belongs to another device, driver or host ({'; '.join(found)}), so the errors "
+                "include that difference. To calibrate this one, validate without -m."
+            )
+        warn(*model_warnings(saved))
 
     probes = probe_jobs(chosen.info) if count or not saved else []
     chosen_cases = _given_cases(given, chosen.info, saved, warn) + _drawn_cases(
@@ -152,16 +252,6 @@ def _check_options(
         check_output(save_samples)
         if os.path.isfile(save_samples) and os.path.getsize(save_samples):  # noqa: PTH113, PTH202
             raise InputError(f"{save_samples}: the file exists already. Choose another name for the samples.")
-
-
-def _other_machine(model: Model, device: DeviceInfo) -> list[str]:
-    then = model.fingerprint
-    found = differences(then, take_fingerprint(device, then.context))
-    message = (
-        f"The model belongs to another device, driver or host ({'; '.join(found)}), so the errors include "
-        "that difference. To calibrate this one, validate without -m."
-    )
-    return [message] if found else []
 
 
 def _given_cases(

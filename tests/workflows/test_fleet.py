@@ -17,8 +17,7 @@ from distributed import Client, LocalCluster
 from microbench.base.errors import DeviceError, InputError
 from microbench.opencl.devices import list_devices
 from perfmodel.model.file import load_model
-from perfmodel.workflows.fleet.cluster import Cluster, WorkerSilent
-from perfmodel.workflows.fleet.hosts import sweep_cluster
+from perfmodel.workflows.fleet import Cluster, WorkerSilent, sweep_cluster
 from tests.cli.command import document
 
 TINY = {"budget_s": 0, "only": ["launch"], "counts": [1, 10]}

@@ -8,9 +8,8 @@ import pytest
 
 from microbench.base.errors import DeviceError, InputError
 from microbench.opencl.devices import Listed
-from perfmodel.workflows.fleet import hosts, tasks
-from perfmodel.workflows.fleet.cluster import WorkerLost, WorkerSilent
-from perfmodel.workflows.fleet.tasks import View
+from perfmodel.workflows import fleet
+from perfmodel.workflows.fleet import View, WorkerLost, WorkerSilent
 from perfmodel.workflows.sweep import SweepResult
 
 
@@ -30,9 +29,9 @@ class ScriptedCluster:
 
     def call(self, worker, limit_s, function):
         view = self.views[worker]
-        if function is tasks.view:
+        if function is fleet.worker_view:
             return view
-        if function is tasks.devices:
+        if function is fleet.worker_devices:
             return self.devices
         if self.faults:
             if isinstance(self.faults[0], WorkerLost):
@@ -54,8 +53,8 @@ def devices(device):
 @pytest.fixture
 def swept(monkeypatch, tmp_path):
     def run(cluster):
-        monkeypatch.setattr(hosts, "Cluster", lambda address: cluster)
-        result = hosts.sweep_cluster("scripted", tmp_path)
+        monkeypatch.setattr(fleet, "Cluster", lambda address: cluster)
+        result = fleet.sweep_cluster("scripted", tmp_path)
         return [(sweep.worker, sweep.device) for sweep in result.sweeps], result.missed
 
     return run

@@ -16,10 +16,10 @@ from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Schedule
 from perfmodel.workflows.tune import tune
 from perfmodel.workflows.tuning import search as searching
-from perfmodel.workflows.tuning.fusions import Fusions
 from perfmodel.workflows.tuning.measuring import told_apart
 from perfmodel.workflows.tuning.rewrite import Rewriter
 from perfmodel.workflows.tuning.search import Trial, ranked
+from perfmodel.workflows.tuning.space import Fusions
 
 EXAMPLES = example_paths()
 MIB = 1 << 20

@@ -16,7 +16,7 @@ from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.target import target_for
 from perfmodel.workflows import validate as workflow
-from perfmodel.workflows.scores import errors_by_regime, errors_of, noise_floor, score_case
+from perfmodel.workflows.validate import errors_by_regime, errors_of, noise_floor, score_case
 
 
 def small(stage="y", expression="2*x + 1", name="small"):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from perfmodel.report.figures.style import COLOURS, GREY, canvas, label, log_ticks, time_tick
 from perfmodel.report.units import percent
-from perfmodel.workflows.scores import CaseResult, Validation
+from perfmodel.workflows.validate import CaseResult, Validation
 
 _BAND = 0.1
 _MOST_ROWS = 40

@@ -46,7 +46,7 @@ from perfmodel.report.prediction import kernel_rates, spec_text
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
 from perfmodel.workflows.explain import Explanation, explain
 from perfmodel.workflows.predict import Prediction, predict
-from perfmodel.workflows.scores import Validation
+from perfmodel.workflows.validate import Validation
 
 if TYPE_CHECKING:
     from perfmodel.workflows.diagnose import Diagnosis

@@ -9,6 +9,7 @@ from perfmodel.compiler.lower import lower
 from perfmodel.model.model import Model
 from perfmodel.model.prices import simulate_plan
 from perfmodel.pipeline.graph import Pipeline, Schedule
+from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.tuning.space import Space
 
 EQUAL = 0.01
@@ -28,11 +29,6 @@ class Trial:
     seconds: float
     peak_device_bytes: int
     excess_bytes: int
-
-
-def search(pipeline: Pipeline, model: Model, cap_bytes: int) -> list[Trial]:
-    """Every schedule that was tried, once each, starting with the pipeline's own."""
-    return _Search(pipeline, model, cap_bytes).run()
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
@@ -76,16 +72,17 @@ def _promising(starts: list[Trial]) -> list[Trial]:
     return [start for start in starts if _merit(start) <= (best.excess_bytes, best.seconds * PROMISING)]
 
 
-class _Search:
+class Search:
     def __init__(self, pipeline: Pipeline, model: Model, cap_bytes: int) -> None:
         self._pipeline = pipeline
         self._target = model.target
         self._costs = model.table.fresh()
-        self._cap_bytes = cap_bytes
+        self._capped = replace(model.target, memory_bytes=cap_bytes)
         self._space = Space(pipeline)
         self._trials: dict[Schedule, Trial] = {}
 
     def run(self) -> list[Trial]:
+        """Every schedule that was tried, once each, starting with the pipeline's own."""
         space = self._space
         given, starts = self._try(space.given), list(map(self._best, space.grids()))
         # Other fusions are slower to lower and seldom win by much, so they start only where "auto" did well.
@@ -117,12 +114,9 @@ class _Search:
 
     def _try(self, schedule: Schedule) -> Trial:
         if schedule not in self._trials:
-            target, costs = self._target, self._costs
             kernels = self._space.fusions.kernels(schedule.fusion)
-            lowered = lower(replace(self._pipeline, schedule=schedule), target, kernels=kernels)
-            seconds = simulate_plan(lowered.plan, costs, breakdown=False).seconds
-            peak = lowered.peak_device_bytes
-            excess = max(0, peak - self._cap_bytes)
-            excess += sum(max(0, buffer.nbytes - target.max_buffer_bytes) for buffer in lowered.buffers)
-            self._trials[schedule] = Trial(schedule, seconds, peak, excess)
+            lowered = lower(replace(self._pipeline, schedule=schedule), self._target, kernels=kernels)
+            seconds = simulate_plan(lowered.plan, self._costs, breakdown=False).seconds
+            excess = excess_bytes(lowered, self._capped)
+            self._trials[schedule] = Trial(schedule, seconds, lowered.peak_device_bytes, excess)
         return self._trials[schedule]

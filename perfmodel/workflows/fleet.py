@@ -3,33 +3,47 @@
 from __future__ import annotations
 
 import itertools
+import os
+import platform
+import tempfile
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from microbench.base.errors import DeviceError, InputError, PerfmodelError
 from microbench.base.files import StrPath
 from microbench.measure.sweep import check_budget
-from microbench.opencl.devices import Listed
+from microbench.opencl.devices import Listed, choose_device, list_devices
 from microbench.samples.records import Failure
 from perfmodel.workflows.arguments import OnWarning, Warnings
 from perfmodel.workflows.fit import fit
-from perfmodel.workflows.fleet import tasks
-from perfmodel.workflows.fleet.cluster import Cluster, WorkerLost, WorkerSilent
-from perfmodel.workflows.fleet.tasks import View
 from perfmodel.workflows.outputs import check_output
-from perfmodel.workflows.sweep import DEFAULT_BUDGET_S
+from perfmodel.workflows.sweep import DEFAULT_BUDGET_S, SweepResult, sweep
 
 VIEW_S = 60.0
 GRACE_S = 600.0
 """What a worker may take, beyond twice the budget, to test its devices or to compile a sweep's kernels."""
 _MOST_THREADS = 256
+HOST_VARIABLE = "PERFMODEL_HOST"
+_GPU_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "NVIDIA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+)
+_DRIVER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
+T = TypeVar("T")
+
+CONNECT_S = 10.0
+_POLL_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +73,15 @@ class FleetResult:
     sweeps: tuple[FleetSweep, ...]
     missed: tuple[Missed, ...]
     warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A worker's machine, and the settings that decide which of its devices the worker sees."""
+
+    host: str
+    gpus: tuple[str, ...]
+    drivers: tuple[str, ...]
 
 
 def sweep_cluster(
@@ -121,7 +144,7 @@ class _Fleet:
 
     def view(self, worker: str) -> View | None:
         try:
-            return self.cluster.call(worker, VIEW_S, tasks.view)
+            return self.cluster.call(worker, VIEW_S, worker_view)
         except PerfmodelError as error:
             self._miss(worker, None, error)
             return None
@@ -158,7 +181,7 @@ class _Fleet:
     def _listed(self, workers: Sequence[str]) -> Sequence[Listed]:
         for worker in workers:
             try:
-                return self.cluster.call(worker, GRACE_S, tasks.devices)
+                return self.cluster.call(worker, GRACE_S, worker_devices)
             except PerfmodelError as error:
                 if not isinstance(error, WorkerLost) or worker == workers[-1]:
                     self._miss(worker, None, error)
@@ -167,7 +190,7 @@ class _Fleet:
 
     def _sweep(self, worker: str, device: Listed, path: Path) -> FleetSweep:
         self._step(f"Sweeping {device.info.name} on {worker}")
-        task = partial(tasks.sweep_device, device, self.options)
+        task = partial(_sweep_device, device, self.options)
         result, samples = self.cluster.call(worker, self.limit_s, task)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -201,3 +224,101 @@ class _Fleet:
                 self.missed.append(Missed(worker, device, str(error)))
                 self.errors.append(error)
                 self.warn(f"{device or 'Any device'} on {worker} was not swept. {error}")
+
+
+def worker_view() -> View:
+    host = platform.node()
+    # Containers on one machine have names and addresses of their own, but share its kernel.
+    with suppress(OSError):
+        host = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    masks = (os.environ.get(name, "all") for name in _GPU_VARIABLES)
+    return View(
+        os.environ.get(HOST_VARIABLE) or host,
+        # Dask-CUDA shows each worker every GPU, in an order of its own.
+        tuple(",".join(sorted(mask.split(","))) for mask in masks),
+        tuple(os.environ.get(name, "") for name in _DRIVER_VARIABLES),
+    )
+
+
+def worker_devices() -> tuple[Listed, ...]:
+    return list_devices() or (choose_device(),)
+
+
+def _sweep_device(device: Listed, options: Mapping[str, Any]) -> tuple[SweepResult, bytes]:
+    """The result and the samples file, since the worker may share no disk with the caller."""
+    with tempfile.TemporaryDirectory(prefix="perfmodel-") as folder:
+        path = Path(folder, "samples.jsonl")
+        return sweep(path, device=device, **options), path.read_bytes()
+
+
+class WorkerLost(DeviceError):
+    """The worker left the cluster, or the cluster itself is gone."""
+
+
+class WorkerSilent(DeviceError):
+    """The worker is there and has not answered, so it may still be at work."""
+
+
+class Cluster:
+    """Runs a function on a chosen worker, and never waits for one that is gone.
+
+    Any thread may `call`. Closing it ends the calls in progress.
+    """
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError(
+                "--cluster needs Dask, which is not installed. Run `pip install 'perfmodel[cluster]'`."
+            ) from None
+        remedy = "Give the address of a running Dask scheduler, as in tcp://10.0.0.5:8786."
+        if not address.strip():
+            raise InputError(f"--cluster: the address is empty. {remedy}")
+        connect: Any = distributed.Client
+        try:
+            self._client = connect(address.strip(), timeout=CONNECT_S, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"--cluster: cannot reach {address!r} ({_brief(error)}). {remedy}") from None
+        self.closed = False
+
+    def close(self) -> None:
+        self.closed = True
+        self._client.close()
+
+    def workers(self) -> list[str]:
+        """The addresses of the workers that are there now."""
+        try:
+            return [] if self.closed else sorted(self._client.nthreads())
+        except Exception:  # a client that has lost its scheduler fails in many ways
+            return []
+
+    def call(self, worker: str, limit_s: float, function: Callable[..., T], *arguments: object) -> T:
+        """The task is tied to the worker, or else Dask would run it again on some other machine."""
+        deadline_s, future = time.monotonic() + limit_s, None
+        try:
+            future = self._client.submit(function, *arguments, workers=[worker], pure=False)
+            while time.monotonic() < deadline_s:
+                try:
+                    return cast(T, future.result(timeout=_POLL_S))
+                except TimeoutError:
+                    if worker not in self.workers():
+                        break
+        except PerfmodelError:
+            raise
+        except Exception as error:
+            if worker in self.workers():
+                raise DeviceError(
+                    f"Dask could not run the task ({_brief(error)}). Install this version of perfmodel for "
+                    "the scheduler and for every worker."
+                ) from None
+        finally:
+            if future is not None:
+                future.release()
+        if worker in self.workers():
+            raise WorkerSilent(f"The worker gave no answer in {limit_s:.0f} s. Free it, or restart it.")
+        raise WorkerLost("The worker was lost. Look at its log, and sweep again.")
+
+
+def _brief(error: BaseException) -> str:
+    return " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
