@@ -9,8 +9,7 @@ from typing import Any
 from microbench.base.errors import InputError
 from microbench.device import DeviceInfo
 from microbench.job import Job
-from microbench.opencl.checks import allocated_in_call
-from microbench.opencl.limits import check_device_fits, host_room
+from microbench.opencl.checks import allocated_in_call, check_device_fits, host_room
 from microbench.plan import Buffer, HostArray, Kernel, Plan
 from microbench.work import Work
 

@@ -1,4 +1,8 @@
-"""Carries out visits in one worker after another: prepares and evicts jobs, and survives their failures."""
+"""Carries out visits in one worker after another: prepares and evicts jobs, and survives their failures.
+
+A runtime compiles one kernel at a time, and a cold sweep would spend most of its budget on that. So first
+the kernels are grouped into programs, and several processes at once fill the runtime's disk cache.
+"""
 
 from __future__ import annotations
 
@@ -6,25 +10,100 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from statistics import median_low
+from threading import Event, Thread
 
-from microbench.base.errors import DeviceError
+from microbench.base.errors import DeviceError, PerfmodelError
 from microbench.job import Device, Job
-from microbench.measure.orders import BATCH_S, BATCH_VISITS, Prepare, Ready, Release, VisitEach
-from microbench.measure.precompile import precompile, programs_for
+from microbench.machine import usable_cores
+from microbench.measure.orders import BATCH_S, BATCH_VISITS, Build, Prepare, Ready, Release, VisitEach
 from microbench.measure.residency import Residency
 from microbench.measure.timetable import Demand
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
+from microbench.plan import Kernel
 from microbench.samples.fingerprint import scrub
 from microbench.samples.records import Failure, FailureKind, Visit
 from microbench.samples.writing import SampleWriter
 
+_KERNELS_TO_SPLIT = 32
+_PARTS = 4
 _FAILURES_IN_A_ROW = 10
 _PATIENCE = 10  # times the timeout for a check or a build, and times its usual length for a visit
 _CACHED_COMPILE_S = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class KernelSet:
+    """Kernels that are built together, and a few small jobs that between them launch every one."""
+
+    build: Build
+    launchers: tuple[Job, ...]
+
+
+def _programs_for(jobs: Sequence[Job]) -> list[KernelSet]:
+    """The disk cache knows a program by its whole source, so probes and cases never share one."""
+    programs = []
+    for probe in (True, False):
+        own = [job for job in jobs if job.probe == probe]
+        seen: set[Kernel] = set()
+        launchers = []
+        for job in sorted(own, key=lambda job: sum(buffer.nbytes for buffer in job.plan.buffers())):
+            if new := [kernel for kernel in job.plan.kernels() if kernel not in seen]:
+                seen.update(new)
+                launchers.append((job, new))
+        parts = _PARTS if len(seen) > _KERNELS_TO_SPLIT else 1
+        for part in filter(None, (launchers[start::parts] for start in range(parts))):
+            kernels = tuple(kernel for _, new in part for kernel in new)
+            programs.append(KernelSet(Build(kernels), tuple(job for job, _ in part)))
+    return programs
+
+
+def _precompile(
+    programs: Sequence[KernelSet], device: Device, timeout_s: float, idle_s: float, tick: Callable[[], None]
+) -> list[str]:
+    """Only saves time, so no job is failed here. Returns why any process crashed or hung."""
+    processes = min(len(usable_cores()), _PARTS)
+    if processes < 2 or sum(len(program.build.kernels) for program in programs) <= _KERNELS_TO_SPLIT:
+        return []
+    waiting, stop = deque(programs), Event()
+    losses: list[str] = []
+
+    def work() -> None:
+        try:
+            _compile(waiting, stop, device, timeout_s, idle_s)
+        except OrderFailed as error:
+            if error.lost:
+                losses.append(str(error))
+        except PerfmodelError as error:
+            losses.append(str(error.__context__ or error))
+
+    threads = [Thread(target=work, daemon=True) for _ in range(processes)]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive():
+                tick()
+                thread.join(0.5)
+    finally:
+        stop.set()
+        for thread in filter(Thread.is_alive, threads):
+            thread.join()
+    return losses
+
+
+def _compile(waiting: deque[KernelSet], stop: Event, device: Device, timeout_s: float, idle_s: float) -> None:
+    # PoCL compiles on its own threads, which would all be bound to the same cores.
+    with closing(WorkerHandle(device, idle_s, {"POCL_AFFINITY": "0"}, stop)) as worker, suppress(IndexError):
+        while not stop.is_set():
+            program = waiting.popleft()
+            worker.ask(program.build, timeout_s)
+            for job in takewhile(lambda _: not stop.is_set(), program.launchers):
+                worker.ask(Prepare(0, Job(job.name, job.plan), share=False, check=False), timeout_s)
+                worker.ask(Release(0), timeout_s)
 
 
 @dataclass(slots=True)
@@ -102,7 +181,7 @@ class Bench:
         self._residency = Residency([entry.job for entry in entries], device.info, memory_bytes)
         for key, reason in self._residency.refusals.items():
             self._fail(key, "skipped", reason)
-        self._programs = programs_for([entries[key].job for key in self.live()])
+        self._programs = _programs_for([entries[key].job for key in self.live()])
         self._precompiled = False
 
     @property
@@ -151,7 +230,7 @@ class Bench:
         if not self._precompiled:
             self._precompiled = True
             limit_s, tick = _PATIENCE * self._timeout_s, self._journal.progressed
-            for reason in precompile(self._programs, self._device, limit_s, self._timeout_s, tick):
+            for reason in _precompile(self._programs, self._device, limit_s, self._timeout_s, tick):
                 self._journal.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
         start_s = self.elapsed_s
         try:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from math import prod
 from time import perf_counter, perf_counter_ns
-from types import MappingProxyType
-from typing import Any, Self
+from typing import Any
 from weakref import WeakSet
 
 from numpy.typing import NDArray
@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from microbench.base.errors import DeviceError, InputError
 from microbench.opencl import heap
 from microbench.opencl.binding import all_devices, cl, describe, driver_errors
-from microbench.opencl.checks import check_plan
-from microbench.opencl.limits import check_device_fits, check_host_fits
+from microbench.opencl.checks import check_device_fits, check_host_fits, check_plan
 from microbench.opencl.memory import Bytes, Memory, MemoryStore
 from microbench.opencl.observed import (
     Action,
@@ -40,7 +39,7 @@ _WIDE_GRID = 65535
 _Call = tuple[str, tuple[Any, ...], Any, int, int]
 
 
-class Session:
+class Session(AbstractContextManager["Session"]):
     """An open device, with the programs and the shared memory that its plans use."""
 
     def __init__(self, index: int) -> None:
@@ -60,23 +59,14 @@ class Session:
         self._prepared: WeakSet[Prepared] = WeakSet()
         self._leftovers: list[Memory] = []
 
-    def build(self, kernels: Iterable[Kernel]) -> float:
-        """Build many plans' kernels together, for `prepare` to reuse, and return the seconds taken.
+    def build(self, kernels: Iterable[Kernel]) -> None:
+        """Build many plans' kernels together, for `prepare` to reuse.
 
         A kernel that does not compile is left out, and fails the plans that use it.
         """
-        start = perf_counter()
         self.programs.build_unrelated(kernels)
-        return perf_counter() - start
 
-    def prepare(
-        self,
-        plan: Plan,
-        data: Mapping[str, NDArray[Any]] = MappingProxyType({}),
-        *,
-        share: bool = False,
-        profiling: bool = False,
-    ) -> Prepared:
+    def prepare(self, plan: Plan, data: Mapping[str, NDArray[Any]] = {}, *, share: bool = False) -> Prepared:
         """Compile the plan, and create and fill its memory: from `data` by name, or else as the plan says.
 
         With `share`, memory that has no data comes from a pool that lasts as long as the session. It
@@ -92,8 +82,8 @@ class Session:
             if first_launches := self._first_launches(plan):
                 compile_s += self._compile_by_launching(first_launches, memory)
                 memory.refill(data)
-            script = Script(plan, memory, self.programs, partial(self._queue, profiling=profiling))
-            prepared = Prepared(script, memory, compile_s, profiling, self._leftovers if share else [])
+            script = Script(plan, memory, self.programs, self._queue)
+            prepared = Prepared(script, memory, compile_s, False, self._leftovers if share else [])
         self._prepared.add(prepared)
         return prepared
 
@@ -110,9 +100,6 @@ class Session:
         with driver_errors("releasing memory"):
             self._pool.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -128,8 +115,8 @@ class Session:
             return
         host_bytes = sum(item.nbytes for item in missing if isinstance(item, HostArray))
         device_bytes = sum(item.nbytes for item in missing) - host_bytes + memory.in_call_bytes
-        held_bytes = sum(buffer.nbytes for buffer in self._pool.buffers)
-        held_bytes += sum(prepared.own_device_bytes for prepared in self._prepared)
+        stores = [self._pool, *(prepared._memory.own for prepared in self._prepared)]
+        held_bytes = sum(buffer.nbytes for store in stores for buffer in store.buffers)
         check_device_fits(self.info, memory.buffers, device_bytes, held_bytes)
         check_host_fits(host_bytes + device_bytes * self.info.unified_memory)
 
@@ -160,7 +147,7 @@ def _shape(launch: Launch) -> Hashable:
     return launch.kernel, launch.local_size, offset, max(launch.global_size) >= _WIDE_GRID
 
 
-class Prepared:
+class Prepared(AbstractContextManager["Prepared"]):
     """A plan that is ready to call. `compile_s` is what preparing it spent in the kernel compiler, and
     `nbytes` is all the memory that it uses, on the host and the device, shared or not."""
 
@@ -175,10 +162,6 @@ class Prepared:
         loaded = script.load(driver_functions(memory))
         loaded.bind()
         self._code: tuple[Script, Loaded] | None = script, loaded
-
-    @property
-    def own_device_bytes(self) -> int:
-        return sum(buffer.nbytes for buffer in self._memory.own.buffers)
 
     def call(self) -> float:
         """Run the plan once, and return its wall time in seconds."""
@@ -219,9 +202,6 @@ class Prepared:
         self._code = None
         with driver_errors("releasing memory"):
             self._memory.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -14,7 +14,7 @@ from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
 from microbench.job import Job
 from microbench.measure.sweep import run_once
-from microbench.opencl.limits import check_device_fits, check_host_fits
+from microbench.opencl.checks import check_device_fits, check_host_fits
 from microbench.opencl.observed import Observed
 from microbench.plan import Buffer, HostArray
 from perfmodel.compiler.lower import TRACE_BUFFER, Lowered, lower

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from microbench.base.errors import InputError
-from microbench.opencl.limits import cgroup_room, check_host_fits
+from microbench.opencl.checks import cgroup_room, check_host_fits
 from microbench.plan import Allocate, Bind, Buffer, Free, Kernel, Launch, Plan, Wait
 
 TOUCH = Kernel("touch", f"kernel void touch(global char *x) {{ x[get_global_id(0) * {mmap.PAGESIZE}] = 1; }}")

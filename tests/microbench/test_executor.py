@@ -150,7 +150,8 @@ def test_observing_gives_the_commands_their_order_and_what_each_waited_for(sessi
 
 
 def test_profiling_gives_device_stamps_for_launches_and_copies(session):
-    observed = session.prepare(streamed(2, pinned=False), profiling=True).observe()
+    plan = streamed(2, pinned=False)
+    observed = session.with_profiling(plan, session.prepare(plan)).observe()
     stamped = [issued.stamps for issued in observed.issued if issued.stamps]
     assert len(stamped) == 6
     assert all(0 < stamps.start_ns <= stamps.end_ns for stamps in stamped)

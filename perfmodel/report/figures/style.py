@@ -67,7 +67,7 @@ def time_tick(seconds: float) -> str:
 def log_ticks(axis: Axis, text: Callable[[float], str]) -> None:
     """Labels each power of ten, and on a short axis the values that start with 2 and 5 as well."""
 
-    def minor(value: float, _: int) -> str:
+    def minor(value: float, _: float) -> str:
         low, high = axis.get_view_interval()
         return text(value) if high < 30 * low and f"{value:.0e}"[0] in "25" else ""
 
