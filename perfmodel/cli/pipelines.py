@@ -22,8 +22,7 @@ from perfmodel.cli.options import (
 )
 from perfmodel.cli.output import emit, fail_for, measuring
 from perfmodel.report.page import Status
-from perfmodel.report.pipelines import show_plan, show_run, show_tuning
-from perfmodel.report.validation import show_demo, show_validation
+from perfmodel.report.pipelines import show_demo, show_plan, show_run, show_tuning, show_validation
 
 _LEFT_OUT = "The errors are those of the other pipelines."
 

@@ -63,7 +63,10 @@ def predict(
     specs = latest("--what-if", map(_spec, what_if or ()))
     if is_trace(source):
         _refuse_for_trace({"-p": params, "-s": schedule, "--over": over, "--plot": plot, "--html": html})
-        _replay(source, model, specs, perfetto, as_json)
+        from perfmodel.report.replay import show_replay
+
+        replayed = perfmodel.replay(source, model, what_if=specs, perfetto=perfetto)
+        emit(replayed, as_json, lambda: show_replay(replayed), replayed.warnings)
         return
     if model is None:
         raise _without_model(source)
@@ -79,15 +82,6 @@ def predict(
 
         write_prediction_page(result, loaded, with_specs(measured, specs)[0] if specs else measured, html)
     emit(result, as_json, lambda: show_prediction(result), result.warnings)
-
-
-def _replay(
-    trace: str, model: str | None, specs: dict[str, str], perfetto: str | None, as_json: bool
-) -> None:
-    from perfmodel.report.replay import show_replay
-
-    result = perfmodel.replay(trace, model, what_if=specs, perfetto=perfetto)
-    emit(result, as_json, lambda: show_replay(result), result.warnings)
 
 
 def _refuse_for_trace(options: dict[str, object]) -> None:

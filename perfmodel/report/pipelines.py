@@ -1,4 +1,4 @@
-"""Terminal pages about one pipeline: its plan, its run and its tuning."""
+"""Terminal pages about pipelines: a plan, a run, a tuning and a validation."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from perfmodel.workflows.settings import schedule_options, schedule_setting
 
 if TYPE_CHECKING:
     from perfmodel.compiler.trace import TileTrace
+    from perfmodel.workflows.demo import DemoResult
     from perfmodel.workflows.plan import PlanReport
     from perfmodel.workflows.predict import Prediction
     from perfmodel.workflows.run import RunResult
     from perfmodel.workflows.tune import Candidate, TuneResult
+    from perfmodel.workflows.validate import Validation
 
 _PLAIN = {"fusion": "auto", "tile": [], "transfer": "whole", "pages": 1, "scalars": "device", "sync": "end"}
 
@@ -196,3 +198,73 @@ def described(schedule: Mapping[str, Any]) -> str:
     """The searched keys that are not at their defaults, as -s takes them."""
     keys = [key for key, plain in _PLAIN.items() if schedule[key] != plain]
     return " ".join(schedule_setting(key, schedule[key]) for key in keys) or "the defaults"
+
+
+def show_validation(result: Validation) -> None:
+    page, cases = Page(), result.cases
+    page.line(
+        f" over {counted(len(cases), 'pipeline')} on {result.device}",
+        lead=f"Median error {percent(result.median_error)}",
+    )
+    page.line(
+        f"The 90th percentile is {percent(result.p90_error)}, the textbook baseline's median "
+        f"{percent(result.baseline_median_error)}, and the noise floor {percent(result.noise_floor)}."
+    )
+    page.line(f"The 90% intervals hold {sum(case.covered for case in cases)} of {len(cases)} measurements.")
+    if result.drift:
+        moves = ", ".join(f"{family} {change(ratio)}" for family, ratio in result.drift.items())
+        page.line(f"Drift since the model was measured: {moves}.")
+    page.table(
+        (
+            "pipeline",
+            "regime",
+            ">launches",
+            ">reads",
+            ">predicted",
+            ">measured",
+            ">error",
+            ">baseline",
+            ">noise",
+        ),
+        (
+            (
+                case.name,
+                case.regime,
+                f"{case.launches:,}",
+                f"{case.blocking_reads:,}",
+                duration(case.predicted),
+                duration(case.measured),
+                change(case.predicted / case.measured) + (" " if case.covered else "*"),
+                change(case.baseline / case.measured),
+                percent(case.noise),
+            )
+            for case in cases
+        ),
+    )
+    if result.coverage < 1:
+        page.line("  * measured outside the prediction's interval", "dim")
+    if len(cases) >= 2 * len(result.regimes) > 2:
+        page.table(
+            ("regime", ">pipelines", ">median error", ">90th percentile", ">baseline"),
+            (
+                (name, str(e.cases), *map(percent, (e.median_error, e.p90_error, e.baseline_median_error)))
+                for name, e in result.regimes.items()
+            ),
+        )
+    page.table(("not measured", "why"), ((failure.name, failure.reason) for failure in result.failures))
+
+
+def show_demo(result: DemoResult) -> None:
+    show_validation(result.validation)
+    page = Page()
+    page.line()
+    files = {
+        "samples": result.samples,
+        "factors": result.factors,
+        "model": result.model,
+        "plot": result.figure,
+        "page": result.page,
+    }
+    for label, path in files.items():
+        page.line(f"  {label:8} {path}")
+    page.next_step(shlex.join(["perfmodel", "predict", str(result.pipelines[0]), "-m", str(result.model)]))

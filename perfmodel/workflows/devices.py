@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 
 from microbench.base.errors import InputError
 from microbench.device import DeviceInfo
@@ -34,7 +34,7 @@ def devices() -> tuple[DeviceReport, ...]:
     default = _default(listed)
     return tuple(
         DeviceReport(
-            **{field.name: getattr(device.info, field.name) for field in fields(DeviceInfo)},
+            **asdict(device.info),
             index=device.index,
             embedded=device.embedded,
             usable=device.problem is None,

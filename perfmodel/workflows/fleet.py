@@ -89,26 +89,24 @@ def sweep_cluster(
     output_dir: StrPath,
     *,
     budget_s: float | None = None,
-    only: Sequence[str] = (),
-    counts: Sequence[int] = (),
-    sizes: Sequence[int] = (),
-    volumes: Sequence[int] = (),
-    seed: int = 0,
     on_step: Callable[[str], None] | None = None,
     on_warning: OnWarning = None,
+    **options: Any,
 ) -> FleetResult:
-    """Hosts work side by side, each on one device at a time. It raises only if no sweep comes back."""
+    """Hosts work side by side, each on one device at a time. It raises only if no sweep comes back.
+
+    `options` are those of `sweep`.
+    """
     folder = Path(output_dir)
     check_budget(budget_s or 0)
     if folder.is_file():
         raise InputError(f"{folder}: this is a file, and a fleet's sweep writes many. Give a folder.")
     first_host = _first_free_host(folder)
     check_output(folder / f"host-{first_host}.jsonl")
-    options = {"budget_s": budget_s, "only": only, "counts": counts, "sizes": sizes, "volumes": volumes}
     limit_s = GRACE_S + 2 * (DEFAULT_BUDGET_S if budget_s is None else budget_s)
     # The cluster closes first, which is what ends the threads after Ctrl-C.
     with ThreadPoolExecutor(_MOST_THREADS) as pool, closing(Cluster(address)) as cluster:
-        fleet = _Fleet(cluster, options | {"seed": seed}, limit_s, on_step, Warnings(on_warning))
+        fleet = _Fleet(cluster, options | {"budget_s": budget_s}, limit_s, on_step, Warnings(on_warning))
         workers = cluster.workers()
         if not workers:
             raise DeviceError(f"The cluster at {address} has no workers. Start some with `dask worker`.")

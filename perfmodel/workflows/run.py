@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import median
-from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import CheckError, InputError
@@ -41,7 +40,6 @@ if TYPE_CHECKING:
 
 DEFAULT_REPEAT = 10
 _OBSERVED_COMMAND_BYTES = 2048
-_NO_INPUTS: Mapping[str, Array] = MappingProxyType({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +75,7 @@ def run(
     pipeline: PipelineLike,
     *,
     device: DeviceLike = None,
-    inputs: Mapping[str, Array | StrPath] = _NO_INPUTS,
+    inputs: Mapping[str, Array | StrPath] = {},
     output: StrPath | None = None,
     seed: int = 0,
     repeat: int = DEFAULT_REPEAT,
@@ -147,7 +145,7 @@ def run(
 def case_job(
     lowered: Lowered,
     seed: int = 0,
-    inputs: Mapping[str, Array] = _NO_INPUTS,
+    inputs: Mapping[str, Array] = {},
     *,
     keep_outputs: bool = False,
     observe: bool = False,
@@ -161,7 +159,7 @@ def case_job(
     return Job(pipeline.name, lowered.plan, data=data if computes else None, check=check, probe=False)
 
 
-def ranges_job(traced: Lowered, seed: int = 0, inputs: Mapping[str, Array] = _NO_INPUTS) -> Job:
+def ranges_job(traced: Lowered, seed: int = 0, inputs: Mapping[str, Array] = {}) -> Job:
     """A job for a pipeline lowered with `trace=True`, whose check returns the Ranges that it held."""
     data = _data(traced, seed, inputs)
     return Job(traced.pipeline.name, traced.plan, data=data, check=_read_ranges, probe=False)

@@ -7,15 +7,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import expm1, inf
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.base.units import parse_size
+from microbench.measure.sweep import measure
+from microbench.samples.fingerprint import differences, take_fingerprint
+from microbench.samples.records import CaseSamples
+from perfmodel.compiler.lower import lower
 from perfmodel.model.interval import spread
 from perfmodel.model.model import Model
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.pipeline.schedule import schedule_to_dict
+from perfmodel.target import target_for
 from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,
@@ -23,21 +28,25 @@ from perfmodel.workflows.arguments import (
     OnWarning,
     PipelineLike,
     Warnings,
+    as_device,
     as_model,
     as_pipeline,
 )
 from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.predict import predict
+from perfmodel.workflows.run import Checked, case_job, check_fits
+from perfmodel.workflows.sweep import error_for
 from perfmodel.workflows.tuning.rewrite import Rewriter
 from perfmodel.workflows.tuning.search import EQUAL, Search, Trial, ranked
-
-if TYPE_CHECKING:
-    from microbench.samples.records import CaseSamples
 
 RUNNERS_UP = 5
 MAX_VERIFY = 100
 VERIFY_BUDGET_S = 10.0
 CANDIDATE_BUDGET_S = 2.0
+MIN_ROUNDS = 5
+"""The fewest in which two schedules can differ at the chosen significance, with some to spare."""
+MAX_ROUNDS = 40
+SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,12 +125,10 @@ def tune(
 
     timings: dict[Trial, CaseSamples] = {}
     if verify:
-        from perfmodel.workflows.tuning.measuring import measure_schedules
-
         best = order[:verify]
         budget_s = VERIFY_BUDGET_S + CANDIDATE_BUDGET_S * len(best) if budget_s is None else budget_s
         pipelines = [replace(pipeline, schedule=trial.schedule) for trial in best]
-        cases = measure_schedules(pipelines, model, device, budget_s, on_progress, warn)
+        cases = _measure_schedules(pipelines, model, device, budget_s, on_progress, warn)
         timings = {trial: case for trial, case in zip(best, cases, strict=True) if not case.failure}
         order = sorted(timings, key=lambda trial: timings[trial].median_s) + order[verify:]
 
@@ -197,8 +204,6 @@ def _nothing_fits(pipeline: Pipeline, trials: Sequence[Trial], cap_bytes: int, m
 def _candidate(trial: Trial, pick: Trial, margin: float, timings: dict[Trial, CaseSamples]) -> Candidate:
     timed = timings.get(trial)
     if timed:
-        from perfmodel.workflows.tuning.measuring import told_apart
-
         tied = not told_apart(timed, timings[pick])
     else:
         tied = max(trial.seconds, pick.seconds) <= (1 + margin) * min(trial.seconds, pick.seconds)
@@ -210,3 +215,51 @@ def _candidate(trial: Trial, pick: Trial, margin: float, timings: dict[Trial, Ca
         not trial.excess_bytes,
         tied,
     )
+
+
+def _measure_schedules(
+    pipelines: Sequence[Pipeline],
+    model: Model,
+    device: DeviceLike,
+    budget_s: float,
+    on_progress: OnProgress,
+    warn: Warnings,
+) -> Sequence[CaseSamples]:
+    """Each is first checked against NumPy. A wrong result raises, and so does having none to compare."""
+    chosen = as_device(device)
+    if found := differences(model.fingerprint, take_fingerprint(chosen.info, model.fingerprint.context)):
+        warn(
+            f"The model belongs to another device, driver or host ({'; '.join(found)}), so the schedules "
+            "that it chose may not be this one's best. Sweep and fit here."
+        )
+    jobs = []
+    for number, pipeline in enumerate(pipelines, 1):
+        lowered = lower(pipeline, target_for(chosen.info))
+        check_fits(lowered, chosen.info)
+        jobs.append(replace(case_job(lowered), axes={"candidate": number}))
+    cases = measure(
+        jobs,
+        chosen,
+        budget_s=budget_s,
+        processes=2,
+        min_rounds=MIN_ROUNDS,
+        max_rounds=MAX_ROUNDS,
+        on_progress=on_progress,
+        on_warning=warn,
+    ).cases
+    failures = [case.failure for case in cases if case.failure]
+    if wrong := [failure for failure in failures if failure.kind == "wrong"]:
+        raise error_for(wrong)(str(wrong[0]))
+    if len(failures) == len(cases):
+        raise error_for(failures)(f"No candidate could be measured. {failures[0]}")
+    warn(*(text for case in cases if isinstance(case.checked, Checked) for text in case.checked.warnings))
+    return cases
+
+
+def told_apart(one: CaseSamples, other: CaseSamples) -> bool:
+    from scipy.stats import mannwhitneyu  # slow to import, and only --verify needs it
+
+    if abs(one.median_s / other.median_s - 1) <= EQUAL:
+        return False
+    times_s = ([visit.median_s for visit in case.visits] for case in (one, other))
+    return bool(mannwhitneyu(next(times_s), next(times_s)).pvalue < SIGNIFICANCE)

@@ -190,9 +190,9 @@ def validate(
         warn(*model_warnings(saved))
 
     probes = probe_jobs(chosen.info) if count or not saved else []
-    chosen_cases = _given_cases(given, chosen.info, saved, warn) + _drawn_cases(
-        count, seed, chosen.info, probes
-    )
+    chosen_cases = _given_cases(given, chosen.info, saved, warn)
+    drawn = unseen_cases(count, seed, chosen.info, probes) if count else []
+    chosen_cases += (_Case(lower(case.pipeline, target_for(chosen.info)), case.config) for case in drawn)
     if budget_s is None:
         budget_s = (SENTINEL_BUDGET_S if saved else CALIBRATION_BUDGET_S) + CASE_BUDGET_S * len(chosen_cases)
     measured = measure(
@@ -276,11 +276,6 @@ def unseen_cases(count: int, seed: int, device: DeviceInfo, probes: Sequence[Job
         return probed.isdisjoint(kernel_bodies(lower(pipeline, target).plan))
 
     return random_cases(count, seed, float64=device.float64, accept=unseen)
-
-
-def _drawn_cases(count: int, seed: int, device: DeviceInfo, probes: Sequence[Job]) -> list[_Case]:
-    drawn = unseen_cases(count, seed, device, probes) if count else []
-    return [_Case(lower(case.pipeline, target_for(device)), case.config) for case in drawn]
 
 
 def _drift(model: Model, sentinels: Sweep, warn: Warnings) -> dict[str, float]:

@@ -14,9 +14,8 @@ from perfmodel.cases import random_cases
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Schedule
-from perfmodel.workflows.tune import tune
+from perfmodel.workflows.tune import told_apart, tune
 from perfmodel.workflows.tuning import search as searching
-from perfmodel.workflows.tuning.measuring import told_apart
 from perfmodel.workflows.tuning.rewrite import Rewriter
 from perfmodel.workflows.tuning.search import Trial, ranked
 from perfmodel.workflows.tuning.space import Fusions

@@ -43,7 +43,6 @@ from perfmodel.report.figures.timeline import (
 )
 from perfmodel.report.page import printable
 from perfmodel.report.prediction import kernel_rates, spec_text
-from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
 from perfmodel.workflows.explain import Explanation, explain
 from perfmodel.workflows.predict import Prediction, predict
 from perfmodel.workflows.validate import Validation
@@ -55,16 +54,12 @@ _ROOM = Room(rows=30, letters=90)
 PageSection = dict[str, Any]
 
 
-def write_prediction_page(
-    prediction: Prediction, pipeline: PipelineLike, model: ModelLike, path: StrPath
-) -> None:
+def write_prediction_page(prediction: Prediction, pipeline: Pipeline, model: Model, path: StrPath) -> None:
     """`model` is the one behind `prediction`, with any what-if applied, since the timeline comes from it."""
-    model = as_model(model)
-    _write_page(path, prediction.name, model, [_prediction(prediction, as_pipeline(pipeline), model)])
+    _write_page(path, prediction.name, model, [_prediction(prediction, pipeline, model)])
 
 
-def write_explanation_page(explanation: Explanation, model: ModelLike, path: StrPath) -> None:
-    model = as_model(model)
+def write_explanation_page(explanation: Explanation, model: Model, path: StrPath) -> None:
     _write_page(path, "Launch overhead", model, [_explanation(explanation, model, None)])
 
 
