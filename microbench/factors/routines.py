@@ -184,11 +184,12 @@ def _each_s(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> tuple
     return (perf_counter() - start) / len(calls), results
 
 
-class StampAudit(Routine):
-    """The round trip with profiling on. It ends at the first implausible stamp, and says why."""
+class Stamps(Routine):
+    """A `span` of the round trip with profiling on, or else the whole, which ends at a false stamp."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, span: str | None = None) -> None:
         super().__init__(session, Batch(profiling=1))
+        self._span = span
         with driver_errors("checking the device's clock"):
             self.kernels[0].set_args(self.args[0], _LONG_SPINS)
             check_scale(self._launches(3))
@@ -196,6 +197,8 @@ class StampAudit(Routine):
 
     def _time_s(self) -> float:
         launches = self._launches(_LAUNCHES)
+        if self._span:
+            return span_s(launches, self._span)
         audit(launches)
         return median(launch.round_trip for launch in launches) * 1e-9
 
@@ -208,14 +211,3 @@ class StampAudit(Routine):
             timed.append((event, perf_counter_ns() - start_ns))
         profiles = ((event.profile, host_ns) for event, host_ns in timed)
         return [Stamped(p.queued, p.submit, p.start, p.end, host_ns) for p, host_ns in profiles]
-
-
-class StampSpans(StampAudit):
-    """One span of the same round trip."""
-
-    def __init__(self, session: Session, span: str) -> None:
-        super().__init__(session)
-        self._span = span
-
-    def _time_s(self) -> float:
-        return span_s(self._launches(_LAUNCHES), self._span)

@@ -128,23 +128,12 @@ def _tested(device: Listed) -> Listed:
 
 
 def _ask(question: str) -> Any:
-    status, said = _run_self_test(question)
-    _, found, answer = said.rpartition(ANSWER)
-    if found and status == 0:
-        return json.loads(answer.splitlines()[0])
-    ending = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
-    lines = [line for line in said.strip().splitlines() if not line.startswith(ANSWER)]
-    last_words = _brief(" ".join(lines[-1:] if "Traceback" in said else lines[-3:]))
-    raise ChildProcessError(f"{ending}: {last_words}" if last_words else ending)
-
-
-def _run_self_test(question: str) -> tuple[int, str]:
     try:
         use_writable_cache()  # here, since a child that is killed could not remove a temporary one
         with new_log() as log:
             child = start_child("microbench.opencl.selftest", [question], log)
             try:
-                return child.wait(TIMEOUT_S), log_tail(log, _LOG_BYTES)
+                status, said = child.wait(TIMEOUT_S), log_tail(log, _LOG_BYTES)
             finally:
                 kill_child(child)
     except subprocess.TimeoutExpired:
@@ -154,6 +143,13 @@ def _run_self_test(question: str) -> tuple[int, str]:
             f"Cannot start a process to test the devices ({error.strerror}). Free some memory, and some "
             "space in the temporary folder."
         ) from None
+    _, found, answer = said.rpartition(ANSWER)
+    if found and status == 0:
+        return json.loads(answer.splitlines()[0])
+    ending = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
+    lines = [line for line in said.strip().splitlines() if not line.startswith(ANSWER)]
+    last_words = _brief(" ".join(lines[-1:] if "Traceback" in said else lines[-3:]))
+    raise ChildProcessError(f"{ending}: {last_words}" if last_words else ending)
 
 
 def _brief(text: str) -> str:

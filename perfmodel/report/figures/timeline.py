@@ -35,7 +35,7 @@ _KINDS: dict[Kind, tuple[str, ColorType]] = {
     "wait": ("host waits", "#b4bcc8"),
     "other": ("other host work", COLOURS["host"]),
 }
-KERNEL = "#475569"
+_KERNEL = "#475569"
 _IDLE = "#f8c9b4"
 _BAR = 0.66
 _LETTERS_ACROSS = 135
@@ -47,8 +47,8 @@ MOST_QUEUES = 8
 
 TimeWindow = tuple[float, float]
 Bars = dict[ColorType, list[TimeWindow]]
-_COLOURS = {
-    "kernels": KERNEL,
+_CAUSE_COLOURS = {
+    "kernels": _KERNEL,
     "transfer": COLOURS["transfer"],
     "launch": COLOURS["launch"],
     "sync": COLOURS["sync"],
@@ -86,7 +86,7 @@ def timeline_figure(timeline: Timeline, what: str = "call") -> Figure:
         kinds = {call.kind for call in timeline.calls}
         on_device = {command.kind for command in timeline.commands}
         keys = [_KINDS[kind] for kind in _KINDS if kind in kinds | (on_device - {"launch"})]
-        keys += [*[("kernel", KERNEL)] * ("launch" in on_device), ("device idle", _IDLE)]
+        keys += [*[("kernel", _KERNEL)] * ("launch" in on_device), ("device idle", _IDLE)]
         handles = [Patch(facecolor=colour, label=words) for words, colour in keys]
         figure.legend(handles=handles, loc="outside lower center", ncols=len(keys), frameon=False)
     return figure
@@ -117,7 +117,7 @@ def _draw_window(
             for kind, (_, colour) in _KINDS.items()
         }
         if lane >= len(threads):
-            bars = {KERNEL: bars.pop(COLOURS["launch"]), **bars, _IDLE: idle}
+            bars = {_KERNEL: bars.pop(COLOURS["launch"]), **bars, _IDLE: idle}
         if max(len(spans), len(bars.get(_IDLE, ()))) > _MOST_BARS:
             _draw_shares(axes, lane, bars, window)
         else:
@@ -181,7 +181,7 @@ def causes_figure(result: Diagnosis) -> Figure:
     with canvas(2.6) as figure:
         axes = figure.subplots()
         floor = np.zeros(len(result.over_time))
-        for cause, colour in _COLOURS.items():
+        for cause, colour in _CAUSE_COLOURS.items():
             top = floor + slices[cause] / np.diff(edges_s)
             axes.stairs(top, edges_s, baseline=floor, fill=True, color=colour, linewidth=0)
             floor = top
@@ -198,7 +198,7 @@ def contracts_figure(result: Diagnosis) -> Figure:
     with canvas(1.1 + 0.4 * len(runs)) as figure:
         axes = figure.subplots()
         left_s = np.zeros(len(runs))
-        for cause, colour in _COLOURS.items():
+        for cause, colour in _CAUSE_COLOURS.items():
             parts_s = [run.breakdown[cause] for run in runs]
             axes.barh(rows, parts_s, 0.66, left_s, color=colour, linewidth=0)
             left_s = left_s + parts_s
@@ -214,5 +214,7 @@ def contracts_figure(result: Diagnosis) -> Figure:
 
 def _legend(figure: Figure, breakdowns: Iterable[dict[str, float]]) -> None:
     present = {cause for breakdown in breakdowns for cause, seconds in breakdown.items() if seconds}
-    handles = [Patch(facecolor=colour, label=cause) for cause, colour in _COLOURS.items() if cause in present]
+    handles = [
+        Patch(facecolor=colour, label=cause) for cause, colour in _CAUSE_COLOURS.items() if cause in present
+    ]
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
