@@ -185,7 +185,7 @@ def _each_s(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> tuple
 
 
 class Stamps(Routine):
-    """A `span` of the round trip with profiling on, or else the whole, which ends at a false stamp."""
+    """The profiled round trip, or a `span` of it. The whole ends at an implausible stamp, and says why."""
 
     def __init__(self, session: Session, span: str | None = None) -> None:
         super().__init__(session, Batch(profiling=1))

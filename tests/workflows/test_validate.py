@@ -89,8 +89,9 @@ def test_a_kernel_is_recognised_under_another_name(device):
 
 def test_a_case_that_shares_a_probes_kernel_is_drawn_again(device):
     twin = lower(random_cases(1, float64=device.info.float64)[0].pipeline, target_for(device.info)).plan
-    (drawn,) = workflow._drawn_cases(1, 0, device.info, [Job("compute.twin", twin)])
-    assert workflow.kernel_bodies(drawn.lowered.plan).isdisjoint(workflow.kernel_bodies(twin))
+    (drawn,) = workflow.unseen_cases(1, 0, device.info, [Job("compute.twin", twin)])
+    plan = lower(drawn.pipeline, target_for(device.info)).plan
+    assert workflow.kernel_bodies(plan).isdisjoint(workflow.kernel_bodies(twin))
 
 
 def test_bad_requests_are_refused_before_any_measuring(
