@@ -19,9 +19,8 @@ from perfmodel.pipeline.graph import Pipeline
 from perfmodel.pipeline.schedule import schedule_to_dict
 from perfmodel.programs.window import predicted_timeline
 from perfmodel.report import units
-from perfmodel.report.diagnosis.ranges import range_tables
-from perfmodel.report.diagnosis.tables import Room, cause_table, contract_table
-from perfmodel.report.diagnosis.terminal import UNLIMITED, evidence
+from perfmodel.report.diagnosis.tables import Room, cause_table, contract_table, evidence, range_tables
+from perfmodel.report.diagnosis.terminal import UNLIMITED
 from perfmodel.report.diagnosis.words import (
     caveats,
     findings,
