@@ -90,7 +90,7 @@ def test_predict_takes_overrides_and_counts_a_billion_launches(model_path):
 def test_predict_loads_neither_opencl_nor_the_libraries_that_fit_and_plot(form, model_path):
     log = perfmodel("predict", EXAMPLES["cg"], "-m", model_path, *form, PYTHONPROFILEIMPORTTIME="1").stderr
     loaded = {line.split("|")[-1].strip().split(".")[0] for line in log.splitlines() if "|" in line}
-    assert "numpy" in loaded
+    assert "pydantic" in loaded
     assert loaded.isdisjoint({"pyopencl", "scipy", "statsmodels", "pandas", "seaborn", "matplotlib"})
 
 
