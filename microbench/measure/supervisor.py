@@ -1,4 +1,8 @@
-"""Carries out visits in one worker after another: prepares and evicts jobs, and survives their failures."""
+"""Carries out visits in one worker after another: prepares and evicts jobs, and survives their failures.
+
+A runtime compiles one kernel at a time, and a cold sweep would spend most of its budget on that. So first
+the kernels are grouped into programs, and several processes at once fill the runtime's disk cache.
+"""
 
 from __future__ import annotations
 
@@ -6,24 +10,100 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from statistics import median_low
-from typing import Protocol
+from threading import Event, Thread
 
-from microbench.base.errors import DeviceError
+from microbench.base.errors import DeviceError, PerfmodelError
 from microbench.job import Device, Job
-from microbench.measure.orders import BATCH_S, BATCH_VISITS, Prepare, Ready, Release, VisitEach
-from microbench.measure.precompile import precompile, programs_for
+from microbench.machine import usable_cores
+from microbench.measure.orders import BATCH_S, BATCH_VISITS, Build, Prepare, Ready, Release, VisitEach
 from microbench.measure.residency import Residency
 from microbench.measure.timetable import Demand
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
+from microbench.plan import Kernel
+from microbench.samples.fingerprint import scrub
 from microbench.samples.records import Failure, FailureKind, Visit
+from microbench.samples.writing import SampleWriter
 
+_KERNELS_TO_SPLIT = 32
+_PARTS = 4
 _FAILURES_IN_A_ROW = 10
 _PATIENCE = 10  # times the timeout for a check or a build, and times its usual length for a visit
 _CACHED_COMPILE_S = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class KernelSet:
+    """Kernels that are built together, and a few small jobs that between them launch every one."""
+
+    build: Build
+    launchers: tuple[Job, ...]
+
+
+def _programs_for(jobs: Sequence[Job]) -> list[KernelSet]:
+    """The disk cache knows a program by its whole source, so probes and cases never share one."""
+    programs = []
+    for probe in (True, False):
+        own = [job for job in jobs if job.probe == probe]
+        seen: set[Kernel] = set()
+        launchers = []
+        for job in sorted(own, key=lambda job: sum(buffer.nbytes for buffer in job.plan.buffers())):
+            if new := [kernel for kernel in job.plan.kernels() if kernel not in seen]:
+                seen.update(new)
+                launchers.append((job, new))
+        parts = _PARTS if len(seen) > _KERNELS_TO_SPLIT else 1
+        for part in filter(None, (launchers[start::parts] for start in range(parts))):
+            kernels = tuple(kernel for _, new in part for kernel in new)
+            programs.append(KernelSet(Build(kernels), tuple(job for job, _ in part)))
+    return programs
+
+
+def _precompile(
+    programs: Sequence[KernelSet], device: Device, timeout_s: float, idle_s: float, tick: Callable[[], None]
+) -> list[str]:
+    """Only saves time, so no job is failed here. Returns why any process crashed or hung."""
+    processes = min(len(usable_cores()), _PARTS)
+    if processes < 2 or sum(len(program.build.kernels) for program in programs) <= _KERNELS_TO_SPLIT:
+        return []
+    waiting, stop = deque(programs), Event()
+    losses: list[str] = []
+
+    def work() -> None:
+        try:
+            _compile(waiting, stop, device, timeout_s, idle_s)
+        except OrderFailed as error:
+            if error.lost:
+                losses.append(str(error))
+        except PerfmodelError as error:
+            losses.append(str(error.__context__ or error))
+
+    threads = [Thread(target=work, daemon=True) for _ in range(processes)]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive():
+                tick()
+                thread.join(0.5)
+    finally:
+        stop.set()
+        for thread in filter(Thread.is_alive, threads):
+            thread.join()
+    return losses
+
+
+def _compile(waiting: deque[KernelSet], stop: Event, device: Device, timeout_s: float, idle_s: float) -> None:
+    # PoCL compiles on its own threads, which would all be bound to the same cores.
+    with closing(WorkerHandle(device, idle_s, {"POCL_AFFINITY": "0"}, stop)) as worker, suppress(IndexError):
+        while not stop.is_set():
+            program = waiting.popleft()
+            worker.ask(program.build, timeout_s)
+            for job in takewhile(lambda _: not stop.is_set(), program.launchers):
+                worker.ask(Prepare(0, Job(job.name, job.plan), share=False, check=False), timeout_s)
+                worker.ask(Release(0), timeout_s)
 
 
 @dataclass(slots=True)
@@ -39,16 +119,31 @@ class Entry:
     failure: Failure | None = None
 
 
-class Listener(Protocol):
-    """Told what happens, always at a moment when the worker is idle."""
+@dataclass(slots=True)
+class Journal:
+    """Passes what happens to the samples file and to the caller, always while the worker is idle."""
 
-    def visited(self, visits: Sequence[tuple[Job, Visit]]) -> None: ...
+    on_warning: Callable[[str], None] | None
+    progressed: Callable[[], None] = lambda: None
+    writer: SampleWriter | None = None
+    failures: list[Failure] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
-    def progressed(self) -> None: ...
+    def visited(self, visits: Sequence[tuple[Job, Visit]]) -> None:
+        if self.writer:
+            self.writer.add_visits([(job.label, visit) for job, visit in visits if job.probe])
 
-    def failed(self, job: Job, failure: Failure) -> None: ...
+    def failed(self, job: Job, failure: Failure) -> None:
+        if job.probe:
+            self.failures.append(replace(failure, reason=scrub(failure.reason)))
+            if self.writer:
+                self.writer.add_failure(self.failures[-1])
+        self.warn(str(failure))
 
-    def warn(self, message: str) -> None: ...
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        if self.on_warning:
+            self.on_warning(message)
 
 
 @contextmanager
@@ -71,7 +166,7 @@ class Bench:
         device: Device,
         memory_bytes: int | None,
         timeout_s: float,
-        to: Listener,
+        to: Journal,
     ) -> None:
         self.entries = entries
         self.began_s = time.monotonic()
@@ -80,13 +175,13 @@ class Bench:
         self.rounds = 0
         self._device = device
         self._timeout_s = timeout_s
-        self._listener = to
+        self._journal = to
         self._worker: WorkerHandle | None = None
         self._failures_in_a_row = 0
         self._residency = Residency([entry.job for entry in entries], device.info, memory_bytes)
         for key, reason in self._residency.refusals.items():
             self._fail(key, "skipped", reason)
-        self._programs = programs_for([entries[key].job for key in self.live()])
+        self._programs = _programs_for([entries[key].job for key in self.live()])
         self._precompiled = False
 
     @property
@@ -114,7 +209,7 @@ class Bench:
                 for other in self._residency.next_batch(key, (turn[1] for turn in queue if due(turn[1]))):
                     if self._worker is worker:
                         self._prepare(worker, other)
-                        self._listener.progressed()
+                        self._journal.progressed()
                 if key not in self._residency:
                     continue
             ready = takewhile(
@@ -134,14 +229,14 @@ class Bench:
     def _start_worker(self) -> WorkerHandle:
         if not self._precompiled:
             self._precompiled = True
-            limit_s, tick = _PATIENCE * self._timeout_s, self._listener.progressed
-            for reason in precompile(self._programs, self._device, limit_s, self._timeout_s, tick):
-                self._listener.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
+            limit_s, tick = _PATIENCE * self._timeout_s, self._journal.progressed
+            for reason in _precompile(self._programs, self._device, limit_s, self._timeout_s, tick):
+                self._journal.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
         start_s = self.elapsed_s
         try:
             worker = self._worker = WorkerHandle(self._device, self._timeout_s)
         except DeviceError as error:
-            self._listener.warn(f"{error} Trying once more.")
+            self._journal.warn(f"{error} Trying once more.")
             start_s = self.elapsed_s
             worker = self._worker = WorkerHandle(self._device, self._timeout_s)
         opened_s = self.elapsed_s
@@ -149,7 +244,7 @@ class Bench:
             try:
                 worker.ask(program.build, _PATIENCE * self._timeout_s)
             except OrderFailed as error:
-                self._listener.warn(
+                self._journal.warn(
                     f"The kernels did not build together ({error}). Building them job by job takes longer."
                 )
                 self._programs.remove(program)
@@ -160,7 +255,7 @@ class Bench:
         self.start_s = (self.elapsed_s if self.process else opened_s) - start_s
         return worker
 
-    def _prepare(self, worker: WorkerHandle, key: int) -> bool:
+    def _prepare(self, worker: WorkerHandle, key: int) -> None:
         entry = self.entries[key]
         start_s = self.elapsed_s
         job, share = self._residency.job(key), key in self._residency.sharing
@@ -172,7 +267,7 @@ class Bench:
             ready: Ready = worker.ask(order, self._timeout_s * (1 if entry.job.probe else _PATIENCE))
         except OrderFailed as error:
             self._blame(key, error)
-            return False
+            return
         entry.demand.loaded = True
         entry.demand.setup_s = self.elapsed_s - start_s
         if entry.ready is None:
@@ -180,7 +275,6 @@ class Bench:
             once_s = ready.check_s + max(0.0, ready.compile_s - _CACHED_COMPILE_S)
             entry.demand.setup_s = max(0.0, entry.demand.setup_s - once_s)
             entry.demand.visit_s = 2 * ready.first_call_s
-        return True
 
     def _visit(self, worker: WorkerHandle, turns: Sequence[tuple[int, int]]) -> int:
         """Visit the first few of `turns`, each a round and a job, and return how many."""
@@ -197,8 +291,8 @@ class Bench:
                     self._record(self.entries[key], number, *note)
                     for (number, key), note in zip(turns, worker.notes(), strict=False)
                 ]
-                self._listener.visited(visits)
-        self._listener.progressed()
+                self._journal.visited(visits)
+        self._journal.progressed()
         if failure is not None:
             self._blame(keys[min(len(visits), len(keys) - 1)], failure)
         return len(visits)
@@ -233,5 +327,5 @@ class Bench:
     def _fail(self, key: int, kind: FailureKind, reason: str) -> Failure:
         entry = self.entries[key]
         entry.failure = Failure(entry.job.name, entry.job.axes, kind, reason)
-        self._listener.failed(entry.job, entry.failure)
+        self._journal.failed(entry.job, entry.failure)
         return entry.failure

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import os
 import re
@@ -13,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from microbench.base.errors import DeviceError, InputError
+from microbench.base.files import did_you_mean
 from microbench.base.processes import kill_child, log_tail, new_log, start_child
 from microbench.device import DeviceInfo
 from microbench.opencl.environment import cache_is_full, use_writable_cache
@@ -96,10 +96,7 @@ def select(devices: Sequence[Listed], selector: str, origin: str = "--device") -
     listing = "".join(f"\n  {device.index}: {device.label}" for device in matches or devices)
     if matches:
         raise InputError(f"{origin}: {selector!r} matches {len(matches)} devices. Give an index:{listing}")
-    words = {
-        word.casefold(): word for d in devices for word in (d.info.name, *re.findall(r"\w{3,}", d.label))
-    }
-    hint = "".join(f" Did you mean {words[word]!r}?" for word in difflib.get_close_matches(text, words, n=1))
+    hint = did_you_mean(text, (w for d in devices for w in (d.info.name, *re.findall(r"\w{3,}", d.label))))
     raise InputError(f"{origin}: no device matches {selector!r}.{hint} The devices are:{listing}")
 
 
@@ -131,27 +128,14 @@ def _tested(device: Listed) -> Listed:
 
 
 def _ask(question: str) -> Any:
-    status, said = _run_self_test(question)
-    _, found, answer = said.rpartition(ANSWER)
-    if found and status == 0:
-        return json.loads(answer.splitlines()[0])
-    ending = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
-    lines = [line for line in said.strip().splitlines() if not line.startswith(ANSWER)]
-    last_words = _brief(" ".join(lines[-1:] if "Traceback" in said else lines[-3:]))
-    raise ChildProcessError(f"{ending}: {last_words}" if last_words else ending)
-
-
-def _run_self_test(question: str) -> tuple[int, str]:
     try:
         use_writable_cache()  # here, since a child that is killed could not remove a temporary one
         with new_log() as log:
             child = start_child("microbench.opencl.selftest", [question], log)
             try:
-                return child.wait(TIMEOUT_S), log_tail(log, _LOG_BYTES)
+                status, said = child.wait(TIMEOUT_S), log_tail(log, _LOG_BYTES)
             finally:
                 kill_child(child)
-                if child.stdin:
-                    child.stdin.close()
     except subprocess.TimeoutExpired:
         raise ChildProcessError(f"it gave no answer in {TIMEOUT_S:g} s") from None
     except OSError as error:
@@ -159,6 +143,13 @@ def _run_self_test(question: str) -> tuple[int, str]:
             f"Cannot start a process to test the devices ({error.strerror}). Free some memory, and some "
             "space in the temporary folder."
         ) from None
+    _, found, answer = said.rpartition(ANSWER)
+    if found and status == 0:
+        return json.loads(answer.splitlines()[0])
+    ending = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
+    lines = [line for line in said.strip().splitlines() if not line.startswith(ANSWER)]
+    last_words = _brief(" ".join(lines[-1:] if "Traceback" in said else lines[-3:]))
+    raise ChildProcessError(f"{ending}: {last_words}" if last_words else ending)
 
 
 def _brief(text: str) -> str:

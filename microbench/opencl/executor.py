@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from time import perf_counter
-from types import MappingProxyType
-from typing import Any, Self
+from math import prod
+from time import perf_counter, perf_counter_ns
+from typing import Any
 from weakref import WeakSet
 
 from numpy.typing import NDArray
@@ -15,20 +16,30 @@ from numpy.typing import NDArray
 from microbench.base.errors import DeviceError, InputError
 from microbench.opencl import heap
 from microbench.opencl.binding import all_devices, cl, describe, driver_errors
-from microbench.opencl.checks import check_plan
-from microbench.opencl.limits import check_device_fits, check_host_fits
+from microbench.opencl.checks import check_device_fits, check_host_fits, check_plan
 from microbench.opencl.memory import Bytes, Memory, MemoryStore
-from microbench.opencl.observed import Observed
-from microbench.opencl.observer import Observer
+from microbench.opencl.observed import (
+    Action,
+    Copied,
+    EventStamps,
+    Flushed,
+    Issued,
+    Launched,
+    Marked,
+    Observed,
+    Waited,
+)
 from microbench.opencl.programs import Programs
-from microbench.opencl.script import Loaded, Script, driver_functions
+from microbench.opencl.script import Functions, Loaded, Script, driver_functions
 from microbench.plan import Allocate, Bind, Buffer, Free, HostArray, Kernel, Launch, Plan, Step, Wait
 
 # PoCL compiles a kernel again for a grid at least this wide.
 _WIDE_GRID = 65535
+# Function name, arguments, result, start and end.
+_Call = tuple[str, tuple[Any, ...], Any, int, int]
 
 
-class Session:
+class Session(AbstractContextManager["Session"]):
     """An open device, with the programs and the shared memory that its plans use."""
 
     def __init__(self, index: int) -> None:
@@ -48,23 +59,14 @@ class Session:
         self._prepared: WeakSet[Prepared] = WeakSet()
         self._leftovers: list[Memory] = []
 
-    def build(self, kernels: Iterable[Kernel]) -> float:
-        """Build many plans' kernels together, for `prepare` to reuse, and return the seconds taken.
+    def build(self, kernels: Iterable[Kernel]) -> None:
+        """Build many plans' kernels together, for `prepare` to reuse.
 
         A kernel that does not compile is left out, and fails the plans that use it.
         """
-        start = perf_counter()
         self.programs.build_unrelated(kernels)
-        return perf_counter() - start
 
-    def prepare(
-        self,
-        plan: Plan,
-        data: Mapping[str, NDArray[Any]] = MappingProxyType({}),
-        *,
-        share: bool = False,
-        profiling: bool = False,
-    ) -> Prepared:
+    def prepare(self, plan: Plan, data: Mapping[str, NDArray[Any]] = {}, *, share: bool = False) -> Prepared:
         """Compile the plan, and create and fill its memory: from `data` by name, or else as the plan says.
 
         With `share`, memory that has no data comes from a pool that lasts as long as the session. It
@@ -80,8 +82,8 @@ class Session:
             if first_launches := self._first_launches(plan):
                 compile_s += self._compile_by_launching(first_launches, memory)
                 memory.refill(data)
-            script = Script(plan, memory, self.programs, partial(self._queue, profiling=profiling))
-            prepared = Prepared(script, memory, compile_s, profiling, self._leftovers if share else [])
+            script = Script(plan, memory, self.programs, self._queue)
+            prepared = Prepared(script, memory, compile_s, False, self._leftovers if share else [])
         self._prepared.add(prepared)
         return prepared
 
@@ -98,9 +100,6 @@ class Session:
         with driver_errors("releasing memory"):
             self._pool.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -116,8 +115,8 @@ class Session:
             return
         host_bytes = sum(item.nbytes for item in missing if isinstance(item, HostArray))
         device_bytes = sum(item.nbytes for item in missing) - host_bytes + memory.in_call_bytes
-        held_bytes = sum(buffer.nbytes for buffer in self._pool.buffers)
-        held_bytes += sum(prepared.own_device_bytes for prepared in self._prepared)
+        stores = [self._pool, *(prepared._memory.own for prepared in self._prepared)]
+        held_bytes = sum(buffer.nbytes for store in stores for buffer in store.buffers)
         check_device_fits(self.info, memory.buffers, device_bytes, held_bytes)
         check_host_fits(host_bytes + device_bytes * self.info.unified_memory)
 
@@ -148,7 +147,7 @@ def _shape(launch: Launch) -> Hashable:
     return launch.kernel, launch.local_size, offset, max(launch.global_size) >= _WIDE_GRID
 
 
-class Prepared:
+class Prepared(AbstractContextManager["Prepared"]):
     """A plan that is ready to call. `compile_s` is what preparing it spent in the kernel compiler, and
     `nbytes` is all the memory that it uses, on the host and the device, shared or not."""
 
@@ -163,10 +162,6 @@ class Prepared:
         loaded = script.load(driver_functions(memory))
         loaded.bind()
         self._code: tuple[Script, Loaded] | None = script, loaded
-
-    @property
-    def own_device_bytes(self) -> int:
-        return sum(buffer.nbytes for buffer in self._memory.own.buffers)
 
     def call(self) -> float:
         """Run the plan once, and return its wall time in seconds."""
@@ -208,9 +203,6 @@ class Prepared:
         with driver_errors("releasing memory"):
             self._memory.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -229,3 +221,111 @@ class Prepared:
         if self._code is None:
             raise InputError("This plan has been closed. Prepare it again.")
         return self._code
+
+
+class Observer:
+    """Stands between a script and the driver, and works out each command from the arguments that pass.
+
+    Only a tuple is kept during the call, so that observing slows it as little as it can.
+    """
+
+    def __init__(self, script: Script, memory: Memory) -> None:
+        self._script = script
+        self._memory = memory
+        self._calls: list[_Call] = []
+        self._queues = {id(queue): number for number, queue in script.queues.items()}
+        self._hosts = {id(array): host.name for host, array in memory.hosts.items()}
+        self._buffers = {
+            id(held): buffer.name for buffer, held in zip(memory.buffers, memory.table, strict=True)
+        }
+        self._bound: dict[int, tuple[str, ...]] = {}
+
+    def observe(self, profiling: bool) -> Observed:
+        # `str` stands for a function that does nothing with a Range's name.
+        functions: Functions = {
+            **driver_functions(self._memory),
+            "allocate": self._allocate,
+            "enter": str,
+            "leave": str,
+        }
+        loaded = self._script.load(
+            {name: partial(self._record, name, call) for name, call in functions.items()}
+        )
+        loaded.bind()
+        for name, args, result, _, _ in self._calls:
+            self._action(name, args, result)
+        self._calls.clear()
+        start_ns = perf_counter_ns()
+        try:
+            loaded.call()
+            end_ns = perf_counter_ns()
+        finally:
+            self._script.settle()
+        return Observed(self._issued(profiling), start_ns, end_ns)
+
+    def _record(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
+        start_ns = perf_counter_ns()
+        result = function(*args)
+        self._calls.append((name, args, result, start_ns, perf_counter_ns()))
+        return result
+
+    def _allocate(self, number: int) -> cl.Buffer | None:
+        self._memory.allocate(number)
+        return self._memory.table[number]
+
+    def _issued(self, profiling: bool) -> tuple[Issued, ...]:
+        issued: list[Issued] = []
+        positions: dict[int, int] = {}
+        for name, args, result, start_ns, end_ns in self._calls:
+            action = self._action(name, args, result)
+            if isinstance(action, Launched | Copied):
+                wait_list = args[-1 if isinstance(action, Launched) else -2] or ()
+                after = tuple(positions[id(event)] for event in wait_list)
+                positions[id(result)] = len(issued)
+                issued.append(Issued(action, start_ns, end_ns, after, _stamps(result) if profiling else None))
+            else:
+                issued.append(Issued(action, start_ns, end_ns))
+        return tuple(issued)
+
+    def _action(self, name: str, args: tuple[Any, ...], result: object) -> Action:
+        match name:
+            case "launch":
+                queue, kernel, global_size, local_size, offset, _ = args
+                kernel_name, buffers = self._script.kernel_names[id(kernel)], self._bound[id(kernel)]
+                return Launched(
+                    kernel_name, buffers, global_size, local_size, offset or (), self._queues[id(queue)]
+                )
+            case "set_args":
+                self._bound[id(args[0])] = tuple(
+                    self._buffers[id(a)] for a in args if isinstance(a, cl.Buffer)
+                )
+                return Marked("set_args", self._script.kernel_names[id(args[0])])
+            case "allocate":
+                self._buffers[id(result)] = self._memory.buffers[args[0]].name
+                return Marked("allocate", self._buffers[id(result)])
+            case "free":
+                return Marked("free", self._memory.buffers[args[0]].name)
+            case "enter" | "leave":
+                return Marked(name, args[0])
+            case "flush":
+                return Flushed(self._queues[id(args[0])])
+            case "finish" | "finish_all":
+                return Waited(tuple(self._queues[id(queue)] for queue in args))
+            case _:
+                queue, buffer, host = args[:3]
+                return Copied(
+                    direction="to_device" if name.startswith("to_device") else "to_host",
+                    buffer=self._buffers[id(buffer)],
+                    host=self._hosts[id(host.obj)],
+                    nbytes=prod(args[5]) if name.endswith("_rect") else host.nbytes,
+                    blocking=args[-1],
+                    queue=self._queues[id(queue)],
+                    rectangular=name.endswith("_rect"),
+                )
+
+
+def _stamps(event: cl.Event) -> EventStamps | None:
+    try:
+        return EventStamps(event.profile.queued, event.profile.submit, event.profile.start, event.profile.end)
+    except cl.Error:  # Some drivers have no stamps for some commands.
+        return None

@@ -1,6 +1,5 @@
 """The `predict` command, for a pipeline or a trace."""
 
-import re
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -8,7 +7,16 @@ from typer import Argument, Option
 import perfmodel
 from microbench.base.errors import InputError
 from microbench.base.files import open_binary, write_atomic
-from perfmodel.cli.options import Json, Params, ScheduleOption, Texts, latest, load_pipelines, model_option
+from perfmodel.cli.options import (
+    Json,
+    Params,
+    ScheduleOption,
+    Texts,
+    check_commas,
+    latest,
+    load_pipelines,
+    model_option,
+)
 from perfmodel.cli.output import emit
 from perfmodel.report.prediction import show_prediction, show_series
 from perfmodel.timeline.readers import is_trace
@@ -55,7 +63,10 @@ def predict(
     specs = latest("--what-if", map(_spec, what_if or ()))
     if is_trace(source):
         _refuse_for_trace({"-p": params, "-s": schedule, "--over": over, "--plot": plot, "--html": html})
-        _replay(source, model, specs, perfetto, as_json)
+        from perfmodel.report.replay import show_replay
+
+        replayed = perfmodel.replay(source, model, what_if=specs, perfetto=perfetto)
+        emit(replayed, as_json, lambda: show_replay(replayed), replayed.warnings)
         return
     if model is None:
         raise _without_model(source)
@@ -71,15 +82,6 @@ def predict(
 
         write_prediction_page(result, loaded, with_specs(measured, specs)[0] if specs else measured, html)
     emit(result, as_json, lambda: show_prediction(result), result.warnings)
-
-
-def _replay(
-    trace: str, model: str | None, specs: dict[str, str], perfetto: str | None, as_json: bool
-) -> None:
-    from perfmodel.report.replay import show_replay
-
-    result = perfmodel.replay(trace, model, what_if=specs, perfetto=perfetto)
-    emit(result, as_json, lambda: show_replay(result), result.warnings)
 
 
 def _refuse_for_trace(options: dict[str, object]) -> None:
@@ -120,7 +122,7 @@ def _predict_over(
         what_if=specs,
     )
     if plot is not None:
-        from perfmodel.report.figures.series import series_figure
+        from perfmodel.report.figures.prediction import series_figure
         from perfmodel.report.figures.style import image
 
         write_atomic(plot, image(series_figure(series), "png"))
@@ -160,8 +162,7 @@ def _key_and_values(over: list[str]) -> tuple[str, list[Any]]:
     if len(over) > 1:
         raise InputError("--over varies one key at a time. Give it once, and set the others with -p or -s.")
     key, _, values = over[0].partition("=")
-    if re.search(r"\d,0\d", values):
-        raise InputError(f"--over: a comma separates values, so {values!r} is unclear. Write 1024 or 1_024.")
+    check_commas("--over", values)
     try:
         return parse_override(f"{key}=[{values}]" if values.strip() else key)
     except InputError:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import median
-from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import CheckError, InputError
@@ -14,7 +13,7 @@ from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
 from microbench.job import Job
 from microbench.measure.sweep import run_once
-from microbench.opencl.limits import check_device_fits, check_host_fits
+from microbench.opencl.checks import check_device_fits, check_host_fits
 from microbench.opencl.observed import Observed
 from microbench.plan import Buffer, HostArray
 from perfmodel.compiler.lower import TRACE_BUFFER, Lowered, lower
@@ -41,7 +40,6 @@ if TYPE_CHECKING:
 
 DEFAULT_REPEAT = 10
 _OBSERVED_COMMAND_BYTES = 2048
-_NO_INPUTS: Mapping[str, Array] = MappingProxyType({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +75,7 @@ def run(
     pipeline: PipelineLike,
     *,
     device: DeviceLike = None,
-    inputs: Mapping[str, Array | StrPath] = _NO_INPUTS,
+    inputs: Mapping[str, Array | StrPath] = {},
     output: StrPath | None = None,
     seed: int = 0,
     repeat: int = DEFAULT_REPEAT,
@@ -92,8 +90,7 @@ def run(
     pipeline, keep_outputs = as_pipeline(pipeline), keep_outputs or output is not None
     _check_options(pipeline, repeat, keep_outputs)
     files = {name: value for name, value in inputs.items() if isinstance(value, str | os.PathLike)}
-    if output is not None:
-        check_output(output, [pipeline.origin, *files.values()])
+    check_output(output, [pipeline.origin, *files.values()])
     nodes = {name: input_node(pipeline.graph, name) for name in files}
     given = given_inputs(pipeline.graph, seed, {name: inputs[name] for name in inputs if name not in files})
     chosen = as_device(device)
@@ -148,7 +145,7 @@ def run(
 def case_job(
     lowered: Lowered,
     seed: int = 0,
-    inputs: Mapping[str, Array] = _NO_INPUTS,
+    inputs: Mapping[str, Array] = {},
     *,
     keep_outputs: bool = False,
     observe: bool = False,
@@ -162,7 +159,7 @@ def case_job(
     return Job(pipeline.name, lowered.plan, data=data if computes else None, check=check, probe=False)
 
 
-def ranges_job(traced: Lowered, seed: int = 0, inputs: Mapping[str, Array] = _NO_INPUTS) -> Job:
+def ranges_job(traced: Lowered, seed: int = 0, inputs: Mapping[str, Array] = {}) -> Job:
     """A job for a pipeline lowered with `trace=True`, whose check returns the Ranges that it held."""
     data = _data(traced, seed, inputs)
     return Job(traced.pipeline.name, traced.plan, data=data, check=_read_ranges, probe=False)
