@@ -151,8 +151,7 @@ def recorded_ranges(raw: NDArray[np.uint8]) -> Ranges:
 
 
 def iterations_of(lowered: Lowered, steps: SectionSteps) -> int:
-    loop = lowered.pipeline.graph.loop
-    return loop.count if loop and steps.number >= len(lowered.program.setup) else 1
+    return lowered.pipeline.graph.iterations if steps.number >= len(lowered.program.setup) else 1
 
 
 def _launched(steps: SectionSteps) -> Iterator[tuple[KernelStep, tuple[str, ...]]]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
-from typing import Literal
+from typing import Literal, TypeVar
 
+T = TypeVar("T")
 Shape = tuple[int, ...]
 
 ITEM_BYTES = {
@@ -81,6 +82,34 @@ class Graph:
 
     def node(self, name: str) -> Node:
         return self.nodes[self.names[name]]
+
+    @property
+    def iterations(self) -> int:
+        return self.loop.count if self.loop else 1
+
+    @property
+    def carry(self) -> dict[int, int]:
+        """For each node that the loop replaces, the node whose value it takes next."""
+        return {self.names[k]: self.names[v] for k, v in self.loop.carry.items()} if self.loop else {}
+
+    def runs_once(self, index: int) -> bool:
+        return self.nodes[index].op == "input" or self.nodes[index].stage in self.setup
+
+    def ancestors(self, names: Iterable[str]) -> set[int]:
+        """The named nodes and all that they depend on, in this iteration or an earlier one."""
+        carry, named = self.carry, (self.names[name] for name in names)
+        return reachable(named, lambda index: (*self.nodes[index].inputs, carry.get(index, index)))
+
+
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    """`starts`, and all that any number of steps to a neighbour lead to."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        new = set(neighbours(pending.pop())) - found
+        found |= new
+        pending += new
+    return found
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,10 +43,9 @@ def prove_ranges(graph: Graph, inputs: Mapping[str, tuple[float, float]] | None 
     integers = [index for index, node in enumerate(graph.nodes) if node.dtype in INTEGERS]
     if not integers:
         return Ranges()
-    once = [node.op == "input" or node.stage in graph.setup for node in graph.nodes]
     proof = _Proof(graph, inputs or {})
-    proof.visit(index for index, before_loop in enumerate(once) if before_loop)
-    proof.loop([index for index, before_loop in enumerate(once) if not before_loop])
+    proof.visit(filter(graph.runs_once, range(len(graph.nodes))))
+    proof.loop([index for index in range(len(graph.nodes)) if not graph.runs_once(index)])
     first_wraps = {graph.nodes[index].stage: index for index in sorted(proof.wraps, reverse=True)}
     return Ranges(
         {index: _pair(proof.values[index]) for index in integers},
@@ -81,14 +80,11 @@ class _Proof:
     def loop(self, body: Sequence[int]) -> None:
         """Visit `body` with each carried node bounded over all iterations."""
         self.visit(body)
-        loop, names = self.graph.loop, self.graph.names
-        if loop is None:
-            return
-        carry = {names[key]: names[value] for key, value in loop.carry.items()}
+        carry, repeats = self.graph.carry, self.graph.iterations - 1
         initial = {key: self.values[key] for key in carry}
         exact_steps = _EXACT_VISITS // (len(body) + len(carry) + 1)
         widened = False
-        for step in range(loop.count - 1):
+        for step in range(repeats):
             state = {key: hull(self.values[key], self.values[value]) for key, value in carry.items()}
             if all(state[key] == self.values[key] for key in carry):
                 break
@@ -101,7 +97,7 @@ class _Proof:
             state = {key: hull(initial[key], self.values[value]) for key, value in carry.items()}
             for key, value in carry.items():
                 if drift := self._drift(key, value, body):
-                    reach = intervals.add(initial[key], intervals.mul(drift, Interval(0, loop.count - 1)))
+                    reach = intervals.add(initial[key], intervals.mul(drift, Interval(0, repeats)))
                     if _fits(reach, self.graph.nodes[key].dtype):
                         state[key] = Interval(max(state[key].lo, reach.lo), min(state[key].hi, reach.hi))
             self.values.update(state)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from perfmodel.pipeline.graph import INTEGERS, Graph, Loop, Node
+from perfmodel.pipeline.graph import INTEGERS, Graph, Node
 from perfmodel.pipeline.ops import FLOATS, HALVES, OPS, Array, cast_reference, numpy_dtype
 
 # float64 sums this many products of 16-bit numbers exactly.
@@ -15,44 +15,27 @@ _EXACT_TERMS = 1 << 20
 
 def evaluate(graph: Graph, inputs: Mapping[str, Array], *, precise: bool = False) -> dict[str, Array]:
     """The outputs in their declared types or, if `precise`, with every float computed as float64."""
-    loop = graph.loop or Loop(1)
-    needed = ancestors(graph, graph.outputs)
+    needed = graph.ancestors(graph.outputs)
     once, repeated, values = [], [], {}
     for index in sorted(needed):
         node = graph.nodes[index]
         if node.op == "input":
             values[index] = np.asarray(inputs[node.stage], numpy_dtype(_dtype(node, precise)))
-        elif node.stage in graph.setup:
-            once.append(index)
         else:
-            repeated.append(index)
+            (once if node.stage in graph.setup else repeated).append(index)
     outputs = {graph.names[name] for name in graph.outputs}
-    carry = {graph.names[k]: graph.names[v] for k, v in loop.carry.items() if graph.names[k] in needed}
+    carry = {key: value for key, value in graph.carry.items() if key in needed}
     kept = outputs | set(carry.values())
     from_outside = {operand for index in repeated for operand in graph.nodes[index].inputs} - set(repeated)
     with np.errstate(all="ignore"):
         _run(graph, once, values, kept | from_outside, precise)
-        for remaining in reversed(range(loop.count)):
+        for remaining in reversed(range(graph.iterations)):
             _run(
                 graph, repeated, values, kept | (from_outside - set(carry)) if remaining else outputs, precise
             )
             if remaining:
                 values.update({key: values[value] for key, value in carry.items()})
     return {name: values[graph.names[name]] for name in graph.outputs}
-
-
-def ancestors(graph: Graph, names: Iterable[str]) -> set[int]:
-    """The named nodes and all that they depend on, in this iteration or an earlier one."""
-    carry = graph.loop.carry if graph.loop else {}
-    carried = {graph.names[key]: graph.names[value] for key, value in carry.items()}
-    found: set[int] = set()
-    pending = [graph.names[name] for name in names]
-    while pending:
-        index = pending.pop()
-        if index not in found:
-            found.add(index)
-            pending += (*graph.nodes[index].inputs, carried.get(index, index))
-    return found
 
 
 def _run(

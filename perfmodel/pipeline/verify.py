@@ -1,4 +1,4 @@
-"""Decides whether a run's outputs are the reference's, to within rounding."""
+"""Decides whether a run's outputs are the reference's, to within rounding, and what memory that takes."""
 
 from __future__ import annotations
 
@@ -8,13 +8,18 @@ from functools import cache
 
 import numpy as np
 
-from perfmodel.pipeline.graph import INTEGERS, Graph
+from perfmodel.pipeline.graph import INTEGERS, Graph, Node
 from perfmodel.pipeline.ops import Array
-from perfmodel.pipeline.reference import ancestors, evaluate
+from perfmodel.pipeline.reference import evaluate
 
 OWN_ERROR_FACTOR = 10
 EPS_FACTOR = 100
 EPS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+
+
+_WIDE_BYTES = 8
+_TEMPORARIES = {"gelu": 3, "silu": 2, "sigmoid": 2, "rsqrt": 1, "clip": 1, "shift": 1}
+_COMPARISON_BYTES = 3 * _WIDE_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +70,8 @@ def _relative_slack(graph: Graph, name: str) -> float:
     """
     dtype = graph.node(name).dtype
     if dtype == "float64":
-        narrow = any(graph.nodes[index].dtype == "float32" and graph.nodes[index].op != "input"
-                     for index in ancestors(graph, [name]))  # fmt: skip
+        sources = (graph.nodes[index] for index in graph.ancestors([name]))
+        narrow = any(node.dtype == "float32" and node.op != "input" for node in sources)
         return EPS_FACTOR * EPS["float32" if narrow else "float64"]
     return EPS_FACTOR * EPS["float32"] + (0 if dtype == "float32" else EPS[dtype])
 
@@ -118,3 +123,42 @@ def _first(wrong: Array, got: Array, expected: Array) -> str:
         f"{np.count_nonzero(wrong)} of {got.size} elements; "
         f"the first, at {list(index)}, is {got[index]!s} instead of {expected[index]!s}"
     )
+
+
+def check_bytes(graph: Graph) -> int:
+    """An upper estimate of what the inputs, the run's outputs and `verify` hold at once.
+
+    With it, a check that cannot fit is refused before it starts.
+    """
+    nodes = graph.nodes
+    outputs = {graph.names[name] for name in graph.outputs}
+    order = sorted(graph.ancestors(graph.outputs))
+    last_reader = {operand: index for index in order for operand in nodes[index].inputs}
+    carried = set(graph.carry.values())
+
+    # The float64 pass is the larger of the two. What a loop starts from is held throughout.
+    live = most = 0
+    for index in order:
+        node = nodes[index]
+        live += _precise_bytes(node) * (2 if index in carried else 1)
+        most = max(most, live + _temporary_bytes(graph, node))
+        for operand in set(node.inputs) - outputs - carried:
+            if last_reader[operand] == index and not (graph.loop and graph.runs_once(operand)):
+                live -= _precise_bytes(nodes[operand])
+    comparing = sum(_precise_bytes(nodes[index]) for index in outputs)
+    comparing += _COMPARISON_BYTES * max(nodes[index].size for index in outputs)
+    declared = sum(node.nbytes for node in nodes if node.op == "input")
+    return declared + 2 * sum(nodes[index].nbytes for index in outputs) + max(most, comparing)
+
+
+def _precise_bytes(node: Node) -> int:
+    return node.nbytes if node.dtype in INTEGERS or node.dtype == "mask" else node.size * _WIDE_BYTES
+
+
+def _temporary_bytes(graph: Graph, node: Node) -> int:
+    elements = node.size * _TEMPORARIES.get(node.op, 0)
+    if node.dtype in INTEGERS and node.op == "matmul":
+        elements = 2 * sum(graph.nodes[operand].size for operand in node.inputs) + 4 * node.size
+    elif node.dtype in INTEGERS and node.op == "cast" and graph.nodes[node.inputs[0]].dtype not in INTEGERS:
+        elements = 3 * node.size
+    return elements * _WIDE_BYTES

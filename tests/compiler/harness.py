@@ -11,7 +11,7 @@ from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.ops import numpy_dtype
 from perfmodel.pipeline.ranges import Ranges, prove_ranges
-from perfmodel.pipeline.reference import ancestors, evaluate
+from perfmodel.pipeline.reference import evaluate
 from perfmodel.target import Target
 from perfmodel.workflows.run import ranges_job
 from tests.compiler.random_pipelines import distance
@@ -63,7 +63,7 @@ def assert_ranges_are_proven(session, pipeline, target):
     seen, proven = traced_ranges(session, pipeline, target), prove_ranges(graph)
     for held, bounds in ((seen.nodes, proven.nodes), (seen.accumulators, proven.accumulators)):
         assert held.keys() >= {
-            n for n in bounds.keys() & ancestors(graph, graph.outputs) if graph.nodes[n].inputs
+            n for n in bounds.keys() & graph.ancestors(graph.outputs) if graph.nodes[n].inputs
         }
         for node, (low, high) in held.items():
             assert bounds[node][0] <= low <= high <= bounds[node][1], (graph.nodes[node], low, high)

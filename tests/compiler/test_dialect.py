@@ -6,7 +6,7 @@ import pyopencl as cl
 import pytest
 
 from microbench.plan import Kernel, program_source
-from perfmodel.compiler.dialect import Dialect, cost, load_cost, store_cost
+from perfmodel.compiler.dialect import Dialect, access_cost, cost
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
 from perfmodel.pipeline.ops import FLOATS, HALVES, OPS, cast_reference, numpy_dtype
 from tests.compiler.elementwise import Case, context, run
@@ -232,10 +232,10 @@ def test_needs_hold_only_what_was_used():
 
 def test_every_op_is_counted_in_a_few_cost_classes():
     costs = [cost(case.op, case.dtypes, case.result) for case in op_cases()]
-    costs += [of(dtype) for of in (load_cost, store_cost) for dtype in ITEM_BYTES]
+    costs += [access_cost(kind, dtype)[1:] for kind in ("load", "store") for dtype in ITEM_BYTES]
     assert len({name for counts in costs for name, _ in counts}) <= 35
     assert all(
         cost(case.op, case.dtypes, case.result) for case in op_cases() if case.op not in ("cast", "copy")
     )
     assert dict(cost("rsqrt", ["float64"], "float64")) == {"sqrt.float64": 1, "div.float64": 1}
-    assert cost("cast", ["int8"], "int32") == load_cost("float32") == ()
+    assert cost("cast", ["int8"], "int32") == access_cost("load", "float32")[1:] == ()

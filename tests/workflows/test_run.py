@@ -13,9 +13,8 @@ from microbench.measure.sweep import run_once
 from perfmodel.compiler.lower import lower
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.data import make_inputs
-from perfmodel.pipeline.footprint import check_bytes
 from perfmodel.pipeline.reference import evaluate
-from perfmodel.pipeline.verify import verify
+from perfmodel.pipeline.verify import check_bytes, verify
 from perfmodel.target import target_for
 from perfmodel.workflows.plan import plan
 from perfmodel.workflows.run import case_job, run

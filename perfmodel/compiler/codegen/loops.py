@@ -15,7 +15,7 @@ from perfmodel.compiler.fuse.body import Store
 from perfmodel.compiler.fuse.positions import home
 from perfmodel.compiler.tile.grid import COLUMN_CHUNK, outer_axes
 from perfmodel.compiler.weights import weight
-from perfmodel.pipeline.graph import REDUCTIONS
+from perfmodel.pipeline.graph import REDUCTIONS, reachable
 
 PARKED_WEIGHT = 6
 """Simple operations that cost more to repeat than a store and a load in cache."""
@@ -124,15 +124,10 @@ def _worth_parking(writer: Writer, levels: list[Level]) -> Store | None:
     if len(levels) < 2:
         return None
     values, whole = writer.body.values, home(writer.body.domain)
+    along = {number for number, value in enumerate(values) if writer.last_axis in value.axes}
 
     def varying(targets: Iterable[int]) -> set[int]:
-        found = {number for number in targets if writer.last_axis in values[number].axes}
-        pending = list(found)
-        while pending:
-            new = {arg for arg in values[pending.pop()].args if writer.last_axis in values[arg].axes} - found
-            found |= new
-            pending += new
-        return found
+        return reachable(along.intersection(targets), lambda number: along.intersection(values[number].args))
 
     def saved(store: Store) -> float:
         steps = [values[number] for number in varying([store.value]) if values[number].args]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from perfmodel.compiler.dialect import Dialect, access_cost, cost
 from perfmodel.compiler.fuse.body import Body, Store, Value
 from perfmodel.compiler.fuse.positions import Index, Position
-from perfmodel.pipeline.graph import INTEGERS
+from perfmodel.pipeline.graph import INTEGERS, reachable
 from perfmodel.target import Target
 
 _FOLDED = ("div.int32", "mod.", "pow.")
@@ -98,15 +98,8 @@ class Writer:
 
     def needed(self, targets: Iterable[int]) -> list[int]:
         """The values behind `targets`, in order, as far back as loads and accumulated values."""
-        found: set[int] = set()
-        pending = list(targets)
-        while pending:
-            number = pending.pop()
-            if number not in found:
-                found.add(number)
-                if number not in self.bound:
-                    pending += self.body.values[number].args
-        return sorted(found)
+        values = self.body.values
+        return sorted(reachable(targets, lambda number: () if number in self.bound else values[number].args))
 
     def compute(self, numbers: Sequence[int], *scopes: Scope) -> None:
         """Write the values in each scope in turn, so that independent chains lie side by side."""

@@ -10,7 +10,7 @@ from typing import Literal
 
 from perfmodel.compiler.fuse.inlining import CROWDED, Root, Rules, domain_of, find_roots
 from perfmodel.compiler.fuse.positions import accumulates, home, is_matrix_product, is_total
-from perfmodel.pipeline.graph import Node, Shape
+from perfmodel.pipeline.graph import Node, Shape, reachable
 
 MAX_BUFFERS = 32
 MAX_LEVELS = 4
@@ -231,12 +231,4 @@ def _mismatch(first: _Draft, second: _Draft) -> str:
 
 
 def _reaches_indirectly(start: _Draft, goal: _Draft) -> bool:
-    pending = [draft for draft in start.consumers if draft is not goal]
-    seen = set(pending)
-    while pending:
-        consumers = pending.pop().consumers
-        if goal in consumers:
-            return True
-        pending += consumers - seen
-        seen |= consumers
-    return False
+    return goal in reachable(start.consumers - {goal}, lambda draft: draft.consumers)

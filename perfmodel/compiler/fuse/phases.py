@@ -20,33 +20,16 @@ class Phases:
 
 
 def split_phases(graph: Graph) -> Phases:
-    loop = graph.loop
-    carry = {graph.names[key]: graph.names[name] for key, name in loop.carry.items()} if loop else {}
-    wanted = [graph.names[name] for name in graph.outputs]
-    if loop and loop.watch:
-        wanted.append(graph.names[loop.watch])
+    """Splits the nodes that matter into those that run once and those that the loop repeats."""
+    wanted = [*graph.outputs, graph.loop.watch] if graph.loop and graph.loop.watch else graph.outputs
+    live = graph.ancestors(wanted)
+    inputs = tuple(node for node in sorted(live) if graph.nodes[node].op == "input")
+    setup = tuple(node for node in sorted(live.difference(inputs)) if graph.loop and graph.runs_once(node))
+    body = tuple(sorted(live.difference(inputs, setup)))
 
-    live: set[int] = set()
-    pending = list(wanted)
-    while pending:
-        node = pending.pop()
-        if node not in live:
-            live.add(node)
-            pending.extend(graph.nodes[node].inputs)
-            if node in carry:
-                pending.append(carry[node])
-
-    inputs: list[int] = []
-    setup: list[int] = []
-    body: list[int] = []
-    for node in sorted(live):
-        if graph.nodes[node].op == "input":
-            inputs.append(node)
-        else:
-            (setup if loop and graph.nodes[node].stage in graph.setup else body).append(node)
-
-    carry = {key: value for key, value in carry.items() if key in live}
+    carry = {key: value for key, value in graph.carry.items() if key in live}
     read_in_body = {operand for node in body for operand in graph.nodes[node].inputs}
-    kept = {*wanted, *carry, *carry.values(), *read_in_body.intersection(setup)}
+    results = (graph.names[name] for name in wanted)
+    kept = {*results, *carry, *carry.values(), *read_in_body.intersection(setup)}
     unused = tuple(name for name, node in graph.names.items() if node not in live)
-    return Phases(tuple(inputs), tuple(setup), tuple(body), frozenset(kept), carry, unused)
+    return Phases(inputs, setup, body, frozenset(kept), carry, unused)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from graphlib import TopologicalSorter
 from math import prod
 from typing import NamedTuple
 
@@ -137,17 +137,13 @@ def _sections(
     producer = {
         store.tensor: kernel for kernel in kernels for store in kernel.body.stores + kernel.body.totals
     }
-    waiting = {kernel: {producer[t] for t in kernel.body.reads if t in producer} for kernel in kernels}
-    consumers: dict[Fused, list[Fused]] = defaultdict(list)
-    for kernel in kernels:
-        for needed in waiting[kernel]:
-            consumers[needed].append(kernel)
-
+    sorter = TopologicalSorter({k: [producer[t] for t in k.body.reads if t in producer] for k in kernels})
+    sorter.prepare()
     order = {kernel: number for number, kernel in enumerate(kernels)}
-    ready = [kernel for kernel in kernels if not waiting[kernel]]
+    ready: list[Fused] = []
     sections: list[Section] = []
     exact: set[Fused] = set()
-    while ready:
+    while ready := sorted([*ready, *sorter.get_ready()], key=order.__getitem__):
         joining = (k for k in ready if sections and _can_join(sections[-1], k, tilings[k], exact))
         chosen = next(joining, None)
         if chosen is None:
@@ -159,11 +155,7 @@ def _sections(
         section.kernels.append(chosen)
         section.producers.update({store.tensor: chosen for store in chosen.body.stores + chosen.body.totals})
         ready.remove(chosen)
-        for consumer in consumers[chosen]:
-            waiting[consumer].remove(chosen)
-            if not waiting[consumer]:
-                ready.append(consumer)
-        ready.sort(key=order.__getitem__)
+        sorter.done(chosen)
 
     for section in sections:
         _infer_regions(nodes, section)

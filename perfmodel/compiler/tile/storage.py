@@ -54,7 +54,7 @@ class Storage:
         self.graph = graph
         self.schedule = schedule
         self.phases = phases
-        self.count = graph.loop.count if graph.loop else 1
+        self.count = graph.iterations
         self._in_loop = set(phases.body)
         self._pages = self._carried_pages()
         self._scratch: dict[int, Place[Buffer]] = {}
