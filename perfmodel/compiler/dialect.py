@@ -2,15 +2,26 @@
 
 In registers every integer is an int, already wrapped to its own type; a mask is an int, -1 or 0; and a
 float16 or bfloat16 is a float, already rounded. Every name that is defined starts with `pm_` or `PM_`.
+
+The text comes from the templates of the op table and of the two .cl libraries.
+In a library, a line `//: NAME TYPES... [scalar|vector]` opens the function NAME. In any template:
+
+- `$T` is the register type, and `$B` the signed integer type of the same size.
+- `$I`, `$U`, `$L`, `$F` and `$D` are int, uint, long, float and double at the same width.
+- `$as_X(x)` reinterprets, and `$to_X(x)` converts, to any of those. `$f` is a float literal's suffix.
+- `$lanes(function, x, ...)` lists a scalar function of each lane.
+- Any other `$name` is the library's function for this type and width, or else the builtin of that name.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.resources import files
 
-from perfmodel.compiler.mathlib import Library, register_element, vector_type
 from perfmodel.pipeline.constants import convert, fits, integer_limits
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
 from perfmodel.pipeline.ops import BITS, FLOATS, HALVES, OPS, Code
@@ -32,26 +43,52 @@ _STORAGE = {
 }
 
 
+_NO_CONTRACTION = "#pragma OPENCL FP_CONTRACT OFF"
+_DOUBLES = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif"
+# Clang's builtins are safe only when it compiles straight for a CPU that has the instructions.
+_INLINE_MACROS = """\
+#if defined(__has_builtin) && (defined(__SSE4_1__) || defined(__aarch64__))
+#define PM_HAS(builtin) __has_builtin(builtin)
+#else
+#define PM_HAS(builtin) 0
+#endif
+#if PM_HAS(__builtin_convertvector)
+#define PM_CONVERT(type, x) __builtin_convertvector(x, type)
+#define PM_RARELY(x) __builtin_expect(x, 0)
+#else
+#define PM_CONVERT(type, x) convert_##type(x)
+#define PM_RARELY(x) (x)
+#endif"""
+
+_SECTION = re.compile(r"^//: (\w+) (.+)\n((?:.*\n)*?(?:\S.*)?\})$", re.MULTILINE)
+_PLACEHOLDER = re.compile(r"\$(to_\w\(|\w+)")
+_LANES = re.compile(r"\$lanes\(([\w$]+), ([\w, ]+)\)")
+_TYPE_GROUPS = {"floats": FLOATS, "integers": INTEGERS}
+_LETTERS = {"I": "int", "U": "uint", "L": "long", "F": "float", "D": "double"}
+
+
 class Dialect:
-    """Writes the text for one kernel, and collects in `needs` what must come before it in the program.
+    """Writes the text for one kernel, and collects in `needs` the snippets that must come before it.
 
     `inline_math` is for CPU devices, and replaces slow builtins. Without it the text is plain OpenCL C 1.2.
     """
 
     def __init__(self, inline_math: bool) -> None:
         self.inline_math = inline_math
-        self._library = Library(inline_math)
+        self._snippets: dict[str, None] = {_NO_CONTRACTION: None}
+        self._defined: set[str] = set()
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return tuple(self._library.snippets)
+        """Dependencies first."""
+        return tuple(self._snippets)
 
     def ctype(self, dtype: str, width: int = 1) -> str:
-        return self._library.type_name(register_element(dtype), width)
+        return self._type_name(_STORAGE[held_as(dtype)], width)
 
     def storage(self, dtype: str) -> str:
         """The type of an element in memory, and of an argument that is passed by value."""
-        return self._library.type_name(_STORAGE[dtype], 1)
+        return self._type_name(_STORAGE[dtype], 1)
 
     def literal(self, value: float, dtype: str, width: int = 1) -> str:
         return self.splat(_number(value, dtype), dtype, width)
@@ -62,12 +99,10 @@ class Dialect:
     def from_storage(self, dtype: str, stored: str, width: int = 1) -> str:
         """A value of the storage type as it is held in registers."""
         if dtype in HALVES:
-            return self._library.expand("$unpack($to_U($a))", dtype, width, a=stored)
+            return self._expand("$unpack($to_U($a))", dtype, width, a=stored)
         if ITEM_BYTES[dtype] >= 4:
             return stored
-        return self._library.expand(
-            "(-$to_I($a))" if dtype == "mask" else "$to_I($a)", dtype, width, a=stored
-        )
+        return self._expand("(-$to_I($a))" if dtype == "mask" else "$to_I($a)", dtype, width, a=stored)
 
     def load(self, dtype: str, pointer: str, width: int, space: str = "__global") -> str:
         """An expression for `width` elements from `pointer` on, which needs only an element's alignment."""
@@ -82,11 +117,11 @@ class Dialect:
     def store(self, dtype: str, pointer: str, value: str, width: int, space: str = "__global") -> str:
         """A statement, with its semicolon."""
         if dtype in HALVES:
-            value = self._library.expand("$pack($a)", dtype, width, a=value)
+            value = self._expand("$pack($a)", dtype, width, a=value)
         elif dtype == "mask":
             value = f"-({value})"
         if ITEM_BYTES[dtype] < 4:
-            value = f"{self._library.conversion(_STORAGE[dtype], width)}{value})"
+            value = f"{self._conversion(_STORAGE[dtype], width)}{value})"
         if width == 1:
             return f"*({pointer}) = {value};"
         if self.inline_math:
@@ -99,23 +134,89 @@ class Dialect:
         """An expression that stands alone. `args` are names or literals, all of this width."""
         operands = dict(zip("abc", args, strict=False))
         for dtype, code in _steps(op, operand_dtypes, result_dtype):
-            operands["a"] = self._library.expand(code.opencl, dtype, width, **operands)
+            operands["a"] = self._expand(code.opencl, dtype, width, **operands)
         return operands["a"]
 
     def multiply_add(self, a: str, b: str, c: str, dtype: str, width: int) -> str:
         """`a * b + c`, fused where the device can. Nothing else is contracted."""
-        return self._library.expand("$multiply_add($a, $b, $c)", dtype, width, a=a, b=b, c=c)
+        return self._expand("$multiply_add($a, $b, $c)", dtype, width, a=a, b=b, c=c)
 
     def _unaligned(self, dtype: str, width: int) -> str:
-        vector = vector_type(self.storage(dtype), width)
+        vector = self._type_name(_STORAGE[dtype], width)
         name = f"pm_unaligned_{vector}"
-        self._library.require(f"typedef {vector} {name} __attribute__((aligned({ITEM_BYTES[dtype]})));")
+        self._require(f"typedef {vector} {name} __attribute__((aligned({ITEM_BYTES[dtype]})));")
         return name
+
+    def _require(self, snippet: str) -> None:
+        if "PM_" in snippet:
+            self._snippets[_INLINE_MACROS] = None
+        self._snippets[snippet] = None
+
+    def _type_name(self, element: str, width: int) -> str:
+        if element == "double":
+            self._require(_DOUBLES)
+        return element if width == 1 else f"{element}{width}"
+
+    def _conversion(self, element: str, width: int) -> str:
+        """The text that opens a conversion. Its operand and a closing bracket follow."""
+        target = self._type_name(element, width)
+        if width == 1:
+            return f"({target})("
+        if not self.inline_math:
+            return f"convert_{target}("
+        self._require(_INLINE_MACROS)
+        return f"PM_CONVERT({target}, "
+
+    def _expand(self, template: str, dtype: str, width: int, **operands: str) -> str:
+        elements = _LETTERS | {"T": _STORAGE[held_as(dtype)], "B": "long" if dtype == "float64" else "int"}
+
+        def lanes(match: re.Match[str]) -> str:
+            suffixes = [""] if width == 1 else [f".s{lane:x}" for lane in range(width)]
+            names = match[2].split(", ")
+            return ", ".join(f"{match[1]}({', '.join(name + lane for name in names)})" for lane in suffixes)
+
+        def fill(match: re.Match[str]) -> str:
+            name = match[1]
+            if name in operands:
+                return operands[name]
+            if name in elements:
+                return self._type_name(elements[name], width)
+            if name.startswith("as_"):
+                return "as_" + self._type_name(elements[name[3]], width)
+            if name.startswith("to_"):
+                return self._conversion(elements[name[3]], width)
+            if name == "f":
+                return "" if dtype == "float64" else "f"
+            return self._function(name, dtype, width)
+
+        return _PLACEHOLDER.sub(fill, _LANES.sub(lanes, template))
+
+    def _function(self, name: str, dtype: str, width: int) -> str:
+        template = _functions(self.inline_math).get((name, dtype, width == 1))
+        if template is None:
+            return name
+        symbol = f"{'pm_inline' if self.inline_math else 'pm'}_{name}_{dtype}x{width}"
+        if symbol not in self._defined:
+            self._defined.add(symbol)
+            qualifiers = (
+                "static inline __attribute__((always_inline))" if self.inline_math else "static inline"
+            )
+            self._require(f"{qualifiers}\n{self._expand(template, dtype, width)}")
+        return symbol
+
+
+def held_as(dtype: str) -> str:
+    """The type in which registers hold a value."""
+    return "float32" if dtype in HALVES else "int32" if dtype in BITS else dtype
 
 
 def cost(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Cost:
     """One element of an op, as counts of classes such as "exp.float32"."""
-    return _total(_steps(op, operand_dtypes, result_dtype))
+    counts: defaultdict[str, float] = defaultdict(float)
+    for dtype, code in _steps(op, operand_dtypes, result_dtype):
+        for kind, count in code.cost.items():
+            counts[f"{kind}.{'int32' if dtype in BITS else dtype}"] += count
+    return tuple(counts.items())
 
 
 def access_cost(kind: str, dtype: str) -> Cost:
@@ -124,14 +225,6 @@ def access_cost(kind: str, dtype: str) -> Cost:
     if dtype == "mask":
         return moving, ("simple.int32", 1)
     return (moving, (f"convert.{dtype}", 1)) if dtype in HALVES else (moving,)
-
-
-def _total(steps: Iterable[TypedCode]) -> Cost:
-    counts: defaultdict[str, float] = defaultdict(float)
-    for dtype, code in steps:
-        for kind, count in code.cost.items():
-            counts[f"{kind}.{'int32' if dtype in BITS else dtype}"] += count
-    return tuple(counts.items())
 
 
 def _steps(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Iterator[TypedCode]:
@@ -148,7 +241,7 @@ def _cast_steps(source: str, target: str) -> Iterator[TypedCode]:
         return
     if source == "mask":
         yield "int32", Code("($a & 1)", {"simple": 1})
-    held = "float32" if source in HALVES else "int32" if source in BITS else source
+    held = held_as(source)
     if target == "mask":
         yield held, Code("$mask($a != 0)", {"select": 0.5})
     elif target in INTEGERS:
@@ -186,3 +279,17 @@ def _number(value: float, dtype: str) -> str:
         return repr(rounded)
     shortened = (float(f"{rounded:.{digits}g}") for digits in range(1, 10))
     return f"{next(short for short in shortened if convert(short, 'float32') == rounded)!r}f"
+
+
+@cache
+def _functions(inline_math: bool) -> dict[tuple[str, str, bool], str]:
+    """Each function's template, by name, type and whether it is for scalars."""
+    found = dict(_functions(False)) if inline_math else {}
+    library = files(__package__) / ("mathlib_inline.cl" if inline_math else "mathlib.cl")
+    for name, header, template in _SECTION.findall(library.read_text(encoding="utf-8")):
+        words = set(header.split())
+        shapes = words & {"scalar", "vector"} or {"scalar", "vector"}
+        for word in words - shapes:
+            for dtype in _TYPE_GROUPS.get(word, {word}):
+                found.update({(name, dtype, shape == "scalar"): template for shape in shapes})
+    return found

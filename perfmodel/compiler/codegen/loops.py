@@ -10,7 +10,7 @@ from functools import partial
 from perfmodel.compiler.codegen.accumulate import Accumulator
 from perfmodel.compiler.codegen.passes import AxisPass, write_sweep
 from perfmodel.compiler.codegen.writer import Scope, Writer
-from perfmodel.compiler.dialect import access_cost, cost
+from perfmodel.compiler.dialect import access_cost
 from perfmodel.compiler.fuse.body import Store
 from perfmodel.compiler.fuse.positions import home
 from perfmodel.compiler.tile.grid import COLUMN_CHUNK, outer_axes
@@ -131,7 +131,7 @@ def _worth_parking(writer: Writer, levels: list[Level]) -> Store | None:
 
     def saved(store: Store) -> float:
         steps = [values[number] for number in varying([store.value]) if values[number].args]
-        return sum(weight(cost(one.op, [values[arg].dtype for arg in one.args], one.dtype)) for one in steps)
+        return sum(weight(writer.body.cost(one)) for one in steps)
 
     before, last = (
         varying([*(store.value for store in stores), *(one.operand for one in accumulators)])

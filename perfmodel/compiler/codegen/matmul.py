@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from perfmodel.compiler.codegen.passes import ROLLED, AxisPass, write_sweep
 from perfmodel.compiler.codegen.writer import Scope, Tally, Writer
+from perfmodel.compiler.dialect import held_as
 from perfmodel.compiler.fuse.positions import INNER_AXIS
 from perfmodel.compiler.tile.grid import BLOCK_ROWS, GPU_BLOCK, PANEL_ROWS, gpu_side
 from perfmodel.pipeline.graph import ITEM_BYTES
@@ -39,9 +40,7 @@ class _Operands:
         self.number = next(number for number, value in enumerate(writer.body.values) if value.op == "matmul")
         self.value = writer.body.values[self.number]
         self.dtype = self.value.dtype
-        self.held = {"float": "float32", "double": "float64", "int": "int32"}[
-            writer.dialect.ctype(self.dtype)
-        ]
+        self.held = held_as(self.dtype)
 
     def read(self, side: int, own: str, inner: str, tally: Tally, width: int = 1) -> str:
         """The left (0) or right (1) operand at an index of its own axis and one of the inner axis."""

@@ -6,13 +6,15 @@ On a GPU neighbouring work-items take neighbouring elements.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from perfmodel.compiler.codegen.accumulate import Accumulator
-from perfmodel.compiler.codegen.chains import longest_chain
 from perfmodel.compiler.codegen.writer import Scope, Tally, Writer
-from perfmodel.compiler.fuse.body import Store
+from perfmodel.compiler.fuse.body import Body, Store
+from perfmodel.compiler.weights import weight
 
 SUM_BLOCK = 2048
 """Elements that are added plainly before their sum joins the compensated one."""
@@ -74,7 +76,7 @@ def write_sweep(
     edges = edges_of(writer, range(len(values)) if slot else varying)
     sweep = AxisPass(writer.frame.target.vector_width, edges, overlaps=not (accumulators or slot or in_place))
     sweep.deep, sweep.band = deep, BAND_ROWS if deep and sweep.width > 1 else 1
-    sweep.vector.chain = sweep.scalar.chain = longest_chain(writer.body, varying, writer.bound.keys())
+    sweep.vector.chain = sweep.scalar.chain = _longest_chain(writer.body, varying, writer.bound.keys())
     if sweep.overlaps and sweep.vector.chain.total() > 2:
         sweep.together = 2
     indices = {axis: f"i{axis}" for axis in range(last)}
@@ -170,3 +172,22 @@ def _write_interior(writer: Writer, sweep: AxisPass) -> None:
         f"const long first = {first}, last = {last};",
         f"const long count = last - first < {sweep.width} ? 0 : {count};",
     )
+
+
+def _longest_chain(body: Body, numbers: Sequence[int], given: Set[int]) -> Counter[str]:
+    """The cost classes along the longest path through the values `numbers`, which are in order.
+
+    A CPU cannot overlap such a chain with itself.
+    """
+    paths: dict[int, tuple[float, Counter[str]]] = {}
+
+    def longest(ends: Iterable[int]) -> tuple[float, Counter[str]]:
+        return max((paths[end] for end in ends if end in paths), key=itemgetter(0), default=(0, Counter()))
+
+    for number in numbers:
+        value = body.values[number]
+        if value.args and number not in given:
+            length, before = longest(value.args)
+            costs = body.cost(value)
+            paths[number] = length + weight(costs), Counter(dict(costs)) + before
+    return longest(paths)[1]

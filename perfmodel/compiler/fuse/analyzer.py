@@ -8,9 +8,8 @@ from numbers import Integral
 from typing import Any
 
 from microbench.base.errors import InputError
-from perfmodel.compiler.fuse.fusion import Boundary, fuse
-from perfmodel.compiler.fuse.inlining import Rules
-from perfmodel.compiler.fuse.phases import split_phases
+from perfmodel.compiler.fuse.fusion import Boundary, Rules, fuse
+from perfmodel.compiler.fuse.kernels import split_phases
 from perfmodel.pipeline.builder import GraphBuilder, Operand, dtype_named
 from perfmodel.pipeline.constants import Number
 from perfmodel.pipeline.graph import REDUCTIONS, Node, Shape

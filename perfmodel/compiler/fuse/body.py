@@ -9,7 +9,7 @@ from functools import cached_property
 from math import prod
 from typing import Literal
 
-from perfmodel.compiler.dialect import cost
+from perfmodel.compiler.dialect import Cost, cost
 from perfmodel.compiler.fuse.fusion import Group
 from perfmodel.compiler.fuse.positions import (
     Index,
@@ -81,14 +81,14 @@ class Body:
         loaded = {value.tensor: value.dtype for value in self.values if value.op == "load"}
         return loaded | {store.tensor: self.values[store.value].dtype for store in self.stores + self.totals}
 
+    def cost(self, value: Value) -> Cost:
+        return cost(value.op, [self.values[arg].dtype for arg in value.args], value.dtype)
+
     @cached_property
     def weight(self) -> float:
         """The rough cost of one point of the domain, in simple operations."""
-        total = 2 * len(self.dtypes) + (self.inner / 2 if self.form == "matmul" else 0)
-        for value in self.values:
-            if value.op in OPS:
-                total += weight(cost(value.op, [self.values[arg].dtype for arg in value.args], value.dtype))
-        return total
+        moving = 2 * len(self.dtypes) + (self.inner / 2 if self.form == "matmul" else 0)
+        return moving + sum(weight(self.cost(value)) for value in self.values if value.op in OPS)
 
     @cached_property
     def flat(self) -> Body | None:

@@ -1,16 +1,39 @@
-"""The fusion pass: merges roots into kernels, and says why each remaining boundary is there."""
+"""The fusion pass: finds roots, merges them into kernels, and says why each remaining boundary is there.
+
+A root is computed once, at its own position. Every other node is inlined into the roots that read it.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import starmap
+from math import prod
 from typing import Literal
 
-from perfmodel.compiler.fuse.inlining import CROWDED, Root, Rules, domain_of, find_roots
-from perfmodel.compiler.fuse.positions import accumulates, home, is_matrix_product, is_total
-from perfmodel.pipeline.graph import Node, Shape, reachable
+from perfmodel.compiler.fuse.positions import (
+    Position,
+    accumulates,
+    home,
+    is_matrix_product,
+    is_total,
+    operand_positions,
+)
+from perfmodel.compiler.weights import node_weight
+from perfmodel.pipeline.graph import ITEM_BYTES, Node, Shape, reachable
+
+MAX_RECOMPUTED = 24
+"""Extra simple operations an element that are still cheaper than storing a tensor and loading it."""
+MAX_BROADCAST = 3
+"""Operations that may be repeated for every element that a small tensor is broadcast to."""
+MAX_POSITIONS = 1024
+MAX_LOADS = 24
+
+RECOMPUTED = "it is read at several positions, and recomputing it would cost more than storing it"
+BROADCAST = "it is broadcast, and recomputing it would cost more than storing it"
+CROWDED = "one kernel would have too many buffers"
+
 
 MAX_BUFFERS = 32
 MAX_LEVELS = 4
@@ -20,16 +43,133 @@ SIBLINGS_TRIED = 4
 GroupKind = Literal["map", "total", "reduce", "matmul"]
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
-    """The nodes of one kernel. It visits `domain`; a "reduce" group reduces along `axis`."""
+@dataclass(slots=True)
+class Root:
+    """A node with all that is inlined into it, and where it reads other roots and outside tensors."""
 
-    kind: GroupKind
-    domain: Shape
-    axis: int | None
-    members: tuple[int, ...]
-    stores: tuple[int, ...]
-    loads: tuple[int, ...]
+    node: int
+    members: list[int]
+    reads: dict[int, set[Position]] = field(default_factory=dict)
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """Nodes fuse only under one label. Under a `forced` label they fuse whatever it costs."""
+
+    labels: Mapping[str, str] | None = None
+    forced: Set[str] = frozenset()
+
+    def label(self, node: Node) -> str:
+        return "" if self.labels is None else self.labels.get(node.stage, node.stage)
+
+
+def _find_roots(nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules) -> list[Root]:
+    cones, stored = _cones(nodes, phase, kept, rules)
+    roots: dict[int, Root] = {}
+    uses: dict[int, dict[int, set[Position]]] = defaultdict(lambda: defaultdict(set))
+    inherited: dict[int, int] = defaultdict(lambda: 1)
+
+    for index in reversed(phase):
+        node = nodes[index]
+        users = uses.pop(index, {})
+        copies = max(map(len, users.values()), default=1)
+        able = {user for user in users if _can_inline(nodes, node, nodes[user], rules)}
+        reason = stored.get(index, "")
+        if node.op == "const":
+            able = set(users)
+        elif index in stored or copies > MAX_POSITIONS:
+            able = set()
+        elif rules.label(node) not in rules.forced:
+            multiplied = copies if copies > inherited[index] else 1
+            reason = _too_costly(nodes, node, cones[index], multiplied, users.keys())
+            shared = len(users) > 1 and not _is_trivial(nodes, node, cones[index])
+            if reason or shared or index in kept or len(able) < len(users):
+                able = set()
+
+        computed = [(user, users[user]) for user in able]
+        for user in able:
+            roots[user].members.append(index)
+        for user in users.keys() - able:
+            roots[user].reads[index] = users[user]
+        if index in kept or len(able) < len(users):
+            roots[index] = Root(index, [index], reason=reason)
+            computed.append((index, {home(node.shape)}))
+        for root, positions in computed:
+            for at in positions:
+                for operand, there in zip(node.inputs, operand_positions(nodes, node, at), strict=True):
+                    uses[operand][root].add(there)
+                    inherited[operand] = max(inherited[operand], len(positions))
+
+    for outside, users in uses.items():
+        for user, positions in users.items():
+            roots[user].reads[outside] = positions
+    return sorted(roots.values(), key=lambda root: root.node)
+
+
+def _cones(
+    nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules
+) -> tuple[dict[int, float], dict[int, str]]:
+    """The cost of computing each node from stored tensors, and the nodes that can never be inlined."""
+    offsets: dict[int, set[tuple[int, ...]]] = defaultdict(set)
+    stored: dict[int, str] = {}
+    for index in phase:
+        node = nodes[index]
+        for operand in node.inputs:
+            offsets[operand].add(node.offsets)
+        if accumulates(node):
+            stored[index] = ""
+        if node.op == "diag":
+            stored.setdefault(node.inputs[0], "diag reads a stored matrix")
+
+    cones: dict[int, float] = {}
+    loads: dict[int, frozenset[int]] = {}
+    for index in phase:
+        node = nodes[index]
+        operands = set(node.inputs)
+        if len(frozenset().union(*(loads.get(operand, {operand}) for operand in operands))) > MAX_LOADS:
+            for operand in operands:
+                if len(loads.get(operand, ())) > 1:
+                    stored[operand] = CROWDED
+                    del loads[operand]
+        cone = node_weight(nodes, node) + sum(cones[item] if item in loads else 1 for item in operands)
+        cones[index] = min(cone, 1e9)
+        free = rules.label(node) not in rules.forced
+        if free and node.size > 1 and (len(offsets[index]) - 1) * cone > MAX_RECOMPUTED:
+            stored.setdefault(index, RECOMPUTED)
+        if index not in stored and not (free and index in kept):
+            loads[index] = frozenset().union(*(loads.get(operand, {operand}) for operand in operands))
+    return cones, stored
+
+
+def _widens(nodes: Sequence[Node], node: Node) -> bool:
+    return node.op == "cast" and ITEM_BYTES[node.dtype] >= ITEM_BYTES[nodes[node.inputs[0]].dtype]
+
+
+def _can_inline(nodes: Sequence[Node], node: Node, user: Node, rules: Rules) -> bool:
+    if rules.label(node) != rules.label(user):
+        return False
+    return _widens(nodes, node) or not is_matrix_product(user)
+
+
+def _is_trivial(nodes: Sequence[Node], node: Node, cone: float) -> bool:
+    """Whether it is better repeated in every kernel that reads it than stored."""
+    return node.op in ("shift", "diag") or _widens(nodes, node) or (node.size == 1 and cone <= MAX_RECOMPUTED)
+
+
+def _too_costly(nodes: Sequence[Node], node: Node, cone: float, copies: int, users: Set[int]) -> str:
+    if node.size == 1 or _widens(nodes, node):
+        return ""
+    if (copies - 1) * cone > MAX_RECOMPUTED:
+        return RECOMPUTED
+    if cone > MAX_BROADCAST and any(prod(_domain_of(nodes, nodes[user])) > node.size for user in users):
+        return BROADCAST
+    return ""
+
+
+def _domain_of(nodes: Sequence[Node], node: Node) -> tuple[int, ...]:
+    """The points that a kernel visits to compute the node."""
+    return nodes[node.inputs[0]].shape if accumulates(node) and not is_matrix_product(node) else node.shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +182,12 @@ class Boundary:
 
 
 @dataclass(eq=False, slots=True)
-class _Draft:
+class Group:
+    """The nodes of one kernel. It visits `domain`; a "reduce" group reduces along `axis`.
+
+    `members`, `loads` and `stores` are filled in once all merging is done.
+    """
+
     kind: GroupKind
     domain: Shape
     axis: int | None
@@ -50,42 +195,35 @@ class _Draft:
     roots: list[Root]
     reduced_shapes: set[Shape]
     buffers: set[int]
-    consumers: set[_Draft] = field(default_factory=set)
-    producers: set[_Draft] = field(default_factory=set)
+    consumers: set[Group] = field(default_factory=set)
+    producers: set[Group] = field(default_factory=set)
+    members: tuple[int, ...] = ()
+    loads: tuple[int, ...] = ()
+    stores: tuple[int, ...] = ()
 
 
 def fuse(
     nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules
 ) -> tuple[list[Group], list[Boundary]]:
     """Group the nodes of `phase` into kernels, in order of creation. Those in `kept` are always stored."""
-    roots = find_roots(nodes, phase, kept, rules)
+    roots = _find_roots(nodes, phase, kept, rules)
     merger = _Merger(nodes, roots, kept, rules)
     for root in roots:
         merger.add(root)
-    drafts = list(dict.fromkeys(merger.owner[root.node] for root in roots))
-
-    members = {draft: {member for root in draft.roots for member in root.members} for draft in drafts}
-    loads = {
-        draft: {tensor for root in draft.roots for tensor in root.reads} - members[draft] for draft in drafts
-    }
-    stored = set(kept).union(*loads.values())
-    groups = [
-        Group(
-            draft.kind,
-            draft.domain,
-            draft.axis,
-            tuple(sorted(members[draft])),
-            tuple(sorted(root.node for root in draft.roots if root.node in stored)),
-            tuple(sorted(loads[draft])),
-        )
-        for draft in drafts
-    ]
+    groups = list(dict.fromkeys(merger.owner[root.node] for root in roots))
+    for group in groups:
+        members = {member for root in group.roots for member in root.members}
+        group.members = tuple(sorted(members))
+        group.loads = tuple(sorted({tensor for root in group.roots for tensor in root.reads} - members))
+    stored = set(kept).union(*(group.loads for group in groups))
+    for group in groups:
+        group.stores = tuple(sorted(root.node for root in group.roots if root.node in stored))
     reasons = {
         (tensor, reader): merger.refusals[tensor, root.node]
         for root in roots
         for reader in root.members
         for tensor in nodes[reader].inputs
-        if tensor in merger.owner and tensor in loads[merger.owner[root.node]]
+        if tensor in merger.owner and tensor in merger.owner[root.node].loads
     }
     boundaries = [Boundary(*edge, reasons[edge]) for edge in sorted(reasons)]
     return [group for group in groups if group.stores], boundaries
@@ -100,7 +238,7 @@ class _Merger:
         self.rules = rules
         self.levels = {root.node: int(accumulates(nodes[root.node])) for root in roots}
         self.roots = {root.node: root for root in roots}
-        self.owner: dict[int, _Draft] = {}
+        self.owner: dict[int, Group] = {}
         self.refusals: dict[tuple[int, int], str] = {}
         self.earlier: dict[int | str, list[int]] = defaultdict(list)
         self.readers: dict[int, list[Root]] = defaultdict(list)
@@ -109,27 +247,27 @@ class _Merger:
                 self.readers[tensor].append(root)
 
     def add(self, root: Root) -> None:
-        draft = self.owner[root.node] = self._draft(root)
+        group = self.owner[root.node] = self._alone(root)
         producers = sorted(root.reads.keys() & self.owner.keys(), reverse=True)
         for producer in producers:
-            draft.producers.add(self.owner[producer])
-            self.owner[producer].consumers.add(draft)
+            group.producers.add(self.owner[producer])
+            self.owner[producer].consumers.add(group)
         # A merge can remove the cycle that blocked another, so refusals get a second try.
         for producer in producers * 2:
             self.refusals[producer, root.node] = self._merge(producer, root.node)
 
         shared: list[int | str] = [tensor for tensor in sorted(root.reads) if self.nodes[tensor].size > 1]
-        if draft.label in self.rules.forced:
-            shared.append(draft.label)
+        if group.label in self.rules.forced:
+            shared.append(group.label)
         for key in shared:
             for sibling in reversed(self.earlier[key][-SIBLINGS_TRIED:]):
                 first, second = self.owner[sibling], self.owner[root.node]
                 alike = first.domain == second.domain and "matmul" not in (first.kind, second.kind)
-                if alike or key == draft.label:
+                if alike or key == group.label:
                     self._merge(sibling, root.node)
             self.earlier[key].append(root.node)
 
-    def _draft(self, root: Root) -> _Draft:
+    def _alone(self, root: Root) -> Group:
         node = self.nodes[root.node]
         kind: GroupKind = "map"
         axis = None
@@ -140,8 +278,8 @@ class _Merger:
         elif accumulates(node):
             kind, axis = "reduce", 1 if node.op == "matmul" else node.axis
         reduced = {node.shape} if kind == "reduce" else set()
-        domain = domain_of(self.nodes, node)
-        return _Draft(kind, domain, axis, self.rules.label(node), [root], reduced, {root.node, *root.reads})
+        domain = _domain_of(self.nodes, node)
+        return Group(kind, domain, axis, self.rules.label(node), [root], reduced, {root.node, *root.reads})
 
     def _merge(self, earlier: int, later: int) -> str:
         """Merge the kernels of two roots, or return the reason not to."""
@@ -180,12 +318,12 @@ class _Merger:
         big.consumers = (big.consumers | small.consumers) - {big, small}
         return ""
 
-    def _in_memory(self, tensor: int, pair: tuple[_Draft, _Draft]) -> bool:
+    def _in_memory(self, tensor: int, pair: tuple[Group, Group]) -> bool:
         if tensor in self.kept or self.owner.get(tensor) not in pair:
             return True
         return any(self.owner.get(reader.node) not in pair for reader in self.readers[tensor])
 
-    def _crossings(self, big: _Draft, small: _Draft) -> Iterator[tuple[int, int]]:
+    def _crossings(self, big: Group, small: Group) -> Iterator[tuple[int, int]]:
         """Each root of either kernel, with a root of the other that reads it."""
         for root in small.roots:
             yield from ((tensor, root.node) for tensor in root.reads if self.owner.get(tensor) is big)
@@ -193,7 +331,7 @@ class _Merger:
             yield from ((root.node, reader) for reader in readers if self.owner.get(reader) is big)
 
     def _raised_levels(
-        self, crossings: Sequence[tuple[int, int]], pair: tuple[_Draft, _Draft]
+        self, crossings: Sequence[tuple[int, int]], pair: tuple[Group, Group]
     ) -> dict[int, int]:
         """The roots that would have a longer chain of reductions behind them in one kernel."""
         raised: dict[int, int] = {}
@@ -217,7 +355,7 @@ class _Merger:
         return ""
 
 
-def _mismatch(first: _Draft, second: _Draft) -> str:
+def _mismatch(first: Group, second: Group) -> str:
     if first.kind == "map":
         first, second = second, first
     if second.kind == "map":
@@ -230,5 +368,5 @@ def _mismatch(first: _Draft, second: _Draft) -> str:
     return ""
 
 
-def _reaches_indirectly(start: _Draft, goal: _Draft) -> bool:
-    return goal in reachable(start.consumers - {goal}, lambda draft: draft.consumers)
+def _reaches_indirectly(start: Group, goal: Group) -> bool:
+    return goal in reachable(start.consumers - {goal}, lambda group: group.consumers)

@@ -2,16 +2,72 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from microbench.base.errors import InputError
 from perfmodel.compiler.fuse.body import Body, build_body
-from perfmodel.compiler.fuse.fusion import Boundary, Group, fuse
-from perfmodel.compiler.fuse.inlining import Rules
-from perfmodel.compiler.fuse.naming import Namer
-from perfmodel.compiler.fuse.phases import Phases, split_phases
+from perfmodel.compiler.fuse.fusion import Boundary, Group, Rules, fuse
 from perfmodel.pipeline.graph import Graph, Pipeline
+
+MAX_NAME_LENGTH = 48
+"""Runtimes name cache files after kernels."""
+
+_WORDS = """
+auto break case char const continue default do double else enum extern float for goto if inline int long
+register restrict return short signed sizeof static struct switch typedef typeof union unsigned void
+volatile while asm bool true false half quad uchar ushort uint ulong complex imaginary kernel global local
+constant private generic uniform pipe read_only write_only read_write main printf barrier prefetch linux
+unix defined memcpy memset memmove malloc free abort exit vec_step
+abs abs_diff acos acosh acospi add_sat all any asin asinh asinpi atan atan2 atan2pi atanh atanpi bitselect
+cbrt ceil clamp clz copysign cos cosh cospi cross ctz degrees distance dot erf erfc exp exp10 exp2 expm1
+fabs fdim floor fma fmax fmin fmod fract frexp hadd hypot ilogb ldexp length lgamma lgamma_r log log10
+log1p log2 logb mad mad24 mad_hi mad_sat max maxmag min minmag mix modf mul24 mul_hi nan nearbyint
+nextafter normalize popcount pow pown powr radians remainder remquo rhadd rint rootn rotate round rsqrt
+select shuffle shuffle2 sign signbit sin sincos sinh sinpi smoothstep sqrt step sub_sat tan tanh tanpi
+tgamma trunc upsample bit_reverse kernel_exec
+"""
+_TYPES = r"(u?(char|short|int|long)|float|double|half|bool|quad)"
+# Runtimes add typedefs and macros of their own, so names in those styles are avoided unless they are short.
+_RESERVED = re.compile(
+    "((half|native|fast)_)?(" + "|".join(_WORDS.split()) + ")f?|(half|native)_(divide|recip)"
+    rf"|{_TYPES}\d+(x\d+)?|(as|convert)_{_TYPES}.*|to_(global|local|private)"
+    r"|is(n?equal|notequal|greater|less|finite|inf|nan|normal|ordered|unordered).*"
+    r"|(amd|arm|async|atom|atomic|bitfield|cl|clk|dot_acc|enqueue|get|intel|ndrange|pm|pocl)_.*"
+    r"|(\w+_)?(read|write)_(image|pipe|mem_fence).*|\w+_event(_status|_profiling_info)?|is_valid_.*"
+    r"|(work_group|sub_group|wait_group|memory_(order|scope)|mem_fence|vload|vstore|image[123]d).*"
+    r"|.{4,}_t|_.*|[A-Z][A-Z0-9_]{3,}|NAN|M_E|CLK_.*|f(max|min)_common"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Phases:
+    """`kept` nodes must outlive their phase. `carry` maps a key's node to the node that it takes next."""
+
+    inputs: tuple[int, ...]
+    setup: tuple[int, ...]
+    body: tuple[int, ...]
+    kept: frozenset[int]
+    carry: dict[int, int]
+    unused: tuple[str, ...]
+
+
+def split_phases(graph: Graph) -> Phases:
+    """Splits the nodes that matter into those that run once and those that the loop repeats."""
+    wanted = [*graph.outputs, graph.loop.watch] if graph.loop and graph.loop.watch else graph.outputs
+    live = graph.ancestors(wanted)
+    inputs = tuple(node for node in sorted(live) if graph.nodes[node].op == "input")
+    setup = tuple(node for node in sorted(live.difference(inputs)) if graph.loop and graph.runs_once(node))
+    body = tuple(sorted(live.difference(inputs, setup)))
+
+    carry = {key: value for key, value in graph.carry.items() if key in live}
+    read_in_body = {operand for node in body for operand in graph.nodes[node].inputs}
+    results = (graph.names[name] for name in wanted)
+    kept = {*results, *carry, *carry.values(), *read_in_body.intersection(setup)}
+    unused = tuple(name for name, node in graph.names.items() if node not in live)
+    return Phases(inputs, setup, body, frozenset(kept), carry, unused)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -113,3 +169,26 @@ def _stage_between(graph: Graph, stages: Sequence[str], results: Set[int]) -> st
         elif graph.names[node.stage] in results and (outside := set(reached) - inside):
             return min(outside)
     return ""
+
+
+class Namer:
+    """Kernel names: valid in OpenCL C, and as near to the user's stage names as that allows.
+
+    Each is handed out once, whatever its letter case, with `_2`, `_3`, ... added to repeats.
+    """
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._counts: dict[str, int] = {}
+
+    def claim(self, wanted: str) -> str:
+        plain = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
+        base = re.sub(r"\W", "_", plain)[:MAX_NAME_LENGTH] or "stage"
+        if base[0].isdigit() or _RESERVED.fullmatch(base):
+            base = f"k_{base}" + ("_" if base.endswith("_t") else "")
+        name = base
+        while name.lower() in self._taken:
+            self._counts[base] = self._counts.get(base, 1) + 1
+            name = f"{base}_{self._counts[base]}"
+        self._taken.add(name.lower())
+        return name

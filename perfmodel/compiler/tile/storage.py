@@ -10,7 +10,7 @@ from math import prod
 from typing import Generic, Literal, TypeVar
 
 from microbench.plan import Buffer, Fill, HostArray, Ring
-from perfmodel.compiler.fuse.phases import Phases
+from perfmodel.compiler.fuse.kernels import Phases
 from perfmodel.compiler.tile.grid import allocated
 from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, Graph, Schedule, Shape
