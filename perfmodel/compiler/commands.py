@@ -6,10 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from microbench.plan import ZERO, Affine, Command, Flush, Repeat, Ring, Slot, Wait
-from perfmodel.compiler.program import DOWNLOAD_QUEUE, UPLOAD_QUEUE, Program, SectionSteps
-from perfmodel.compiler.steps import Cursor, KernelStep, SectionStep, combine
-from perfmodel.compiler.tile.sections import LikeTiles
-from perfmodel.pipeline.graph import Schedule
+from perfmodel.compiler.program import (
+    DOWNLOAD_QUEUE,
+    UPLOAD_QUEUE,
+    Cursor,
+    KernelStep,
+    Program,
+    SectionStep,
+    SectionSteps,
+    combine,
+)
 
 MAX_QUEUED = 1024
 """Commands between waits. CPU runtimes never push back, and longer queues fall out of their cache."""
@@ -18,20 +24,15 @@ MakeBody = Callable[[Affine, int], list[Command]]
 """Gives the commands for one value of a loop's index, inside so many Repeats."""
 
 
-def make_commands(program: Program, schedule: Schedule, count: int) -> list[Command]:
-    return _Layout(program, schedule).call(count)
-
-
-class _Layout:
-    def __init__(self, program: Program, schedule: Schedule) -> None:
+class Layout:
+    def __init__(self, program: Program) -> None:
         self.program = program
-        self.schedule = schedule
-        sections = (*program.setup, *program.body)
-        queues = {step.queue for steps in sections for step in (*steps.uploads, *steps.downloads)}
+        self.schedule = program.storage.schedule
+        queues = {step.queue for steps in program.sections for step in (*steps.uploads, *steps.downloads)}
         self.wait = Wait(tuple(sorted(queues | {0})))
 
-    def call(self, count: int) -> list[Command]:
-        program, start = self.program, Cursor()
+    def commands(self) -> list[Command]:
+        program, start, count = self.program, Cursor(), self.program.storage.count
         commands = self._plain(program.uploads, start)
         for steps in program.setup:
             commands += self._section(steps, ZERO, 0)
@@ -68,21 +69,21 @@ class _Layout:
         # A wait that came sooner would leave pages unused.
         bound = max(MAX_QUEUED, 2 * queued * steps.most_pages)
 
-        def row(rows: LikeTiles, t0: Affine, depth: int) -> list[Command]:
+        def row(rows: range, t0: Affine, depth: int) -> list[Command]:
             commands: list[Command] = []
             for columns in section.runs(1):
 
-                def tile(t1: Affine, depth: int, columns: LikeTiles = columns) -> list[Command]:
+                def tile(t1: Affine, depth: int, columns: range = columns) -> list[Command]:
                     passes = combine(0, [(section.tiles(1), t0), (1, t1)])
-                    return self._pass(steps, Cursor(iteration, (t0, t1), passes, (rows.first, columns.first)))
+                    return self._pass(steps, Cursor(iteration, (t0, t1), passes, (rows.start, columns.start)))
 
-                commands += self._bounded(Affine(columns.first), columns.length, depth, tile, queued, bound)
+                commands += self._bounded(Affine(columns.start), len(columns), depth, tile, queued, bound)
             return commands
 
         commands = self._plain(steps.before, around)
         for rows in section.runs(0):
             commands += self._bounded(
-                Affine(rows.first), rows.length, depth, partial(row, rows), queued * section.tiles(1), bound
+                Affine(rows.start), len(rows), depth, partial(row, rows), queued * section.tiles(1), bound
             )
         commands += self._plain(steps.after, around)
         # A driver may read pageable memory as soon as an upload is queued, so the downloads must have landed.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from microbench.base.errors import InputError
 from microbench.plan import Allocate, Bind, Buffer, Command, Free, HostArray, Plan, Range
-from perfmodel.compiler.commands import make_commands
+from perfmodel.compiler.commands import Layout
 from perfmodel.compiler.fuse.kernels import Kernels, make_kernels
-from perfmodel.compiler.program import Program, SectionSteps, make_program
+from perfmodel.compiler.program import Program, SectionSteps
 from perfmodel.compiler.tile.sections import make_sections
 from perfmodel.compiler.tile.storage import Storage
 from perfmodel.pipeline.graph import Pipeline
@@ -31,7 +31,7 @@ class Lowered:
 
     @property
     def sections(self) -> list[SectionSteps]:
-        return [*self.program.setup, *self.program.body]
+        return self.program.sections
 
     @property
     def peak_device_bytes(self) -> int:
@@ -46,11 +46,12 @@ def lower(
     kernels = kernels or make_kernels(pipeline)
     _check_types(pipeline, kernels, target)
     warnings = [f"{name} does not affect any output, and is left out" for name in kernels.phases.unused]
-    setup = make_sections(graph, kernels.setup, schedule.tile, warnings)
-    body = make_sections(graph, kernels.body, schedule.tile, warnings)
+    setup, setup_notes = make_sections(graph.nodes, kernels.setup, tuple(schedule.tile))
+    body, body_notes = make_sections(graph.nodes, kernels.body, tuple(schedule.tile))
+    warnings += setup_notes + body_notes
     storage = Storage(graph, schedule, kernels.phases, setup, body)
     traced = Buffer(TRACE_BUFFER, 16 * len(graph.nodes)) if trace else None
-    program = make_program(storage, setup, body, target, traced)
+    program = Program(storage, target, traced)
 
     last = storage.count - 1
     tensors = {name: graph.names[name] for name in graph.outputs}
@@ -58,15 +59,15 @@ def lower(
         name: (storage.whole if schedule.transfer == "none" else storage.on_host)(tensor, True).at(last)
         for name, tensor in tensors.items()
     }
-    buffers = _buffers(program)
+    buffers = program.buffers()
     inputs = {storage.whole(tensor, False).items[0] for tensor in kernels.phases.inputs}
     results = {storage.whole(tensor, True).at(last) for tensor in tensors.values()}
-    for steps in (*program.setup, *program.body):
+    for steps in program.sections:
         made = steps.pages.keys() & steps.section.producers.keys() & set(tensors.values())
         results.update(page for tensor in made for page in steps.pages[tensor].items)
     commands = _under_contract(
         schedule.contract,
-        Range("solve", tuple(make_commands(program, schedule, storage.count))),
+        Range("solve", tuple(Layout(program).commands())),
         [buffer for buffer in buffers if buffer in results],
         [buffer for buffer in buffers if buffer not in results and buffer not in inputs],
     )
@@ -99,21 +100,6 @@ def _memory_warnings(buffers: tuple[Buffer, ...], target: Target) -> list[str]:
         for buffer in buffers
         if buffer.nbytes > target.max_buffer_bytes
     ][:1]
-
-
-def _buffers(program: Program) -> tuple[Buffer, ...]:
-    steps = [
-        *program.uploads,
-        *program.resident,
-        *program.downloads,
-        *([program.watch] if program.watch else []),
-    ]
-    places = [step.device for step in steps]
-    found = {buffer: None for place in places for buffer in place.items}
-    for section in (*program.setup, *program.body):
-        for step in (*section.each_tile, *section.after):
-            found.update(dict.fromkeys(buffer for place in step.places for buffer in place.items))
-    return tuple(found)
 
 
 def _under_contract(

@@ -1,21 +1,267 @@
-"""Turns sections into steps: what is uploaded, launched and downloaded for each tile, and around them."""
+"""Turns sections into steps: what is uploaded, launched and downloaded for each tile, and around them.
+
+A step gives its command for any tile and iteration.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import zip_longest
+from math import prod
+from typing import NamedTuple
 
-from microbench.plan import Buffer, Direction
+from microbench.plan import (
+    ZERO,
+    Affine,
+    Argument,
+    Buffer,
+    Copy,
+    Direction,
+    HostArray,
+    HostScalar,
+    Launch,
+    Ring,
+    Scalar,
+    Side,
+    Slot,
+)
+from microbench.work import Access, Work
+from perfmodel.compiler.codegen.count import count_work
+from perfmodel.compiler.codegen.render import NUMBERS_PER_ARGUMENT, Rendered, render
+from perfmodel.compiler.codegen.writer import Frame
+from perfmodel.compiler.fuse.body import Body
 from perfmodel.compiler.fuse.kernels import Fused
 from perfmodel.compiler.fuse.positions import is_total
-from perfmodel.compiler.steps import CopyStep, KernelStep, SectionStep, TensorUse, shape_finish, shape_kernel
+from perfmodel.compiler.tile.grid import Grid, allocated, geometry, group_size, make_grid, placement
 from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
-from perfmodel.compiler.tile.storage import Place, Storage
+from perfmodel.compiler.tile.storage import BufferOrArray, Place, Storage
 from perfmodel.pipeline.graph import ITEM_BYTES
 from perfmodel.target import Target
 
+ONE = Affine(1)
+CACHED = 4096
+"""Schedules that a search lowers one after another have most of their geometry in common."""
+
+
 UPLOAD_QUEUE = 1
 DOWNLOAD_QUEUE = 2
+
+
+class Cursor(NamedTuple):
+    """Where in the loops a command stands. `tile` is the first of the like tiles that it stands for."""
+
+    iteration: Affine = ZERO
+    tiles: tuple[Affine, Affine] = (ZERO, ZERO)
+    passes: Affine = ZERO
+    tile: tuple[int, int] = (0, 0)
+
+    def pick(self, place: Place[BufferOrArray]) -> BufferOrArray | Ring[BufferOrArray]:
+        if len(place.items) == 1:
+            return place.items[0]
+        return Ring(place.items, self.passes if place.rotates == "pass" else self.iteration, place.lead)
+
+
+def combine(base: int, terms: Iterable[tuple[int, Affine]]) -> Affine:
+    """`base + sum(factor * affine)`."""
+    steps: tuple[int, ...] = ()
+    for factor, affine in terms:
+        base += factor * affine.base
+        steps = tuple(old + factor * new for old, new in zip_longest(steps, affine.steps, fillvalue=0))
+    return Affine(base, steps)
+
+
+@lru_cache(maxsize=CACHED)
+def _lengths(window: Window, tile: tuple[int, int]) -> tuple[int, ...]:
+    return tuple(stop - start for start, stop in (extent.region(tile) for extent in window))
+
+
+@dataclass(slots=True)
+class TensorUse:
+    """A kernel's use of `window` of a buffer."""
+
+    place: Place[Buffer]
+    window: Window
+    item_bytes: int
+    writes: bool
+    diagonal: bool = False
+
+    def access(self, argument: int, tile: tuple[int, int]) -> Access:
+        lengths = _lengths(self.window, tile)
+        if self.diagonal:
+            return Access(argument, False, self.item_bytes, min(lengths), allocated(self.place.layout)[1] + 1)
+        return Access(argument, self.writes, prod(lengths[1:]) * self.item_bytes, prod(lengths[:1]))
+
+    def side(self, cursor: Cursor) -> Side:
+        layout = self.place.layout
+        return (
+            _side(self.window, layout, self.item_bytes, cursor.tile, cursor.tiles) if self.window else Side()
+        )
+
+
+class Shaped(NamedTuple):
+    """A body with the region that it covers and the work-groups that share it."""
+
+    body: Body
+    spans: tuple[Span, ...]
+    grid: Grid
+    flattened: bool = False
+
+
+@lru_cache(maxsize=CACHED)
+def shape_kernel(body: Body, spans: tuple[Span, ...], target: Target) -> Shaped:
+    """A body that is contiguous in memory is walked as one long row, however short its own rows are."""
+    if body.flat and not any(span.tile for span in spans[1:]):
+        flat = (_flattened(spans),)
+        return Shaped(body.flat, flat, make_grid(body.flat, flat, target), flattened=True)
+    return Shaped(body, spans, make_grid(body, spans, target))
+
+
+def _flattened(spans: Iterable[Span]) -> Span:
+    first, *others = spans
+    row = prod(span.length for span in others)
+    return Span(*(number * row for number in first))
+
+
+@lru_cache(maxsize=CACHED)
+def _framed(
+    name: str,
+    shaped: Shaped,
+    tensors: tuple[tuple[int, Window], ...],
+    by_value: tuple[int, ...],
+    target: Target,
+    trace: bool,
+) -> tuple[Rendered, tuple[Scalar, ...]]:
+    """The kernel for tensors laid out so, and the arguments that give it its geometry."""
+    body, spans, grid, flattened = shaped
+    layouts = dict(tensors)
+    if flattened:
+        layouts = {
+            tensor: (Extent(_flattened(span for span, _ in layout)),) if layout else ()
+            for tensor, layout in tensors
+        }
+    windows = {layout: number for number, layout in enumerate(dict.fromkeys(layouts.values()))}
+    numbers = geometry(body, spans, grid, windows)
+    frame = Frame(
+        name,
+        target,
+        tuple((tensor, windows[layout]) for tensor, layout in layouts.items()),
+        by_value,
+        tuple(numbers),
+        any(total.tensor not in layouts for total in body.totals),
+        trace,
+    )
+    packed = [*numbers.values(), *[0] * (-len(numbers) % NUMBERS_PER_ARGUMENT)]
+    return render(body, frame), tuple(
+        Scalar("int64", tuple(packed[at : at + NUMBERS_PER_ARGUMENT]))
+        for at in range(0, len(packed), NUMBERS_PER_ARGUMENT)
+    )
+
+
+class KernelStep:
+    """`accesses` are the kernel's buffers by tensor; `by_value` are the numbers that the host passes."""
+
+    def __init__(
+        self,
+        name: str,
+        shaped: Shaped,
+        accesses: Mapping[int, TensorUse],
+        by_value: Mapping[int, HostArray],
+        target: Target,
+        trace: Buffer | None,
+    ) -> None:
+        self.name = name
+        self.body, self.spans, self.grid, _ = shaped
+        self.target = target
+        self.uses = list(accesses.values())
+        self.places = [use.place for use in self.uses]
+        layouts = tuple((tensor, access.place.layout) for tensor, access in accesses.items())
+        self.rendered, numbers = _framed(name, shaped, layouts, tuple(by_value), target, trace is not None)
+        self._fixed: tuple[Argument, ...] = (
+            *(HostScalar(self.body.dtypes[tensor], host) for tensor, host in by_value.items()),
+            *numbers,
+            *([trace] if trace else []),
+        )
+        self._works: dict[tuple[int, int], Work] = {}
+
+    def command(self, cursor: Cursor, after: tuple[Slot, ...] = (), signal: Slot | None = None) -> Launch:
+        size = group_size(self.body, self.target)
+        buffers = [cursor.pick(place) for place in self.places]
+        return Launch(
+            self.rendered.kernel,
+            (*buffers, *self._fixed),
+            (self.grid.groups * size, 1, 1),
+            (size, 1, 1),
+            # PoCL compiles a kernel again for an offset of all zeros.
+            (ONE, *cursor.tiles),
+            self._work(cursor.tile),
+            after=after,
+            signal=signal,
+            places=tuple(use.side(cursor) for use in self.uses),
+        )
+
+    def _work(self, tile: tuple[int, int]) -> Work:
+        if tile not in self._works:
+            region = [span.region(number) for span, number in zip(self.spans, (*tile, 0), strict=False)]
+            accesses = [use.access(argument, tile) for argument, use in enumerate(self.uses)]
+            self._works[tile] = count_work(self.body, self.rendered, self.grid, region, accesses, self.target)
+        return self._works[tile]
+
+
+class CopyStep(NamedTuple):
+    """Copies `window` of a tensor between its place on the host and one on the device."""
+
+    direction: Direction
+    device: Place[Buffer]
+    host: Place[HostArray]
+    window: Window
+    dtype: str
+    queue: int = 0
+    blocking: bool = False
+
+    @property
+    def places(self) -> list[Place[Buffer]]:
+        return [self.device]
+
+    def command(self, cursor: Cursor, after: tuple[Slot, ...] = (), signal: Slot | None = None) -> Copy:
+        lengths, item_bytes = _lengths(self.window, cursor.tile), ITEM_BYTES[self.dtype]
+        rows, row_bytes = prod(lengths[:1]), prod(lengths[1:]) * item_bytes
+        in_buffer = _side(self.window, self.device.layout, item_bytes, cursor.tile, cursor.tiles)
+        in_host = _side(self.window, self.host.layout, item_bytes, cursor.tile, cursor.tiles)
+        if rows == 1 or in_buffer.pitch == in_host.pitch == row_bytes:
+            rows, row_bytes = 1, rows * row_bytes
+        return Copy(
+            self.direction,
+            cursor.pick(self.device),
+            cursor.pick(self.host),
+            row_bytes,
+            rows,
+            in_buffer,
+            in_host,
+            self.blocking,
+            self.queue,
+            after,
+            signal,
+        )
+
+
+@lru_cache(maxsize=CACHED)
+def _side(
+    window: Window, layout: Window, item_bytes: int, first: tuple[int, int], tiles: tuple[Affine, Affine]
+) -> Side:
+    """The window starts as far from its tile's start as it does in the `first` of the like tiles."""
+    pitches, base, steps = placement(layout)
+    moving = {axis: -step for axis, step in steps.items()}
+    for extent, pitch in zip(window, pitches, strict=True):
+        tile, follows = extent.span.tile, extent.follows
+        base += (extent.region(first)[0] - tile * first[follows]) * pitch
+        moving[follows] = moving.get(follows, 0) + tile * pitch
+    terms = ((step * item_bytes, tiles[axis]) for axis, step in moving.items() if step)
+    return Side(combine(base * item_bytes, terms), prod(pitches[:1]) * item_bytes)
+
+
+SectionStep = KernelStep | CopyStep
 
 
 @dataclass(slots=True)
@@ -40,68 +286,58 @@ class SectionSteps:
         return max((len(place.items) for place in self.pages.values()), default=1)
 
 
-@dataclass(slots=True)
 class Program:
-    """One call, in order. `resident` uploads what the setup computed and the loop keeps on the device."""
+    """One call: `uploads`, `setup`, `resident`, `body` with its `watch`, and `downloads`, in that order.
 
-    uploads: list[CopyStep] = field(default_factory=list)
-    setup: list[SectionSteps] = field(default_factory=list)
-    resident: list[CopyStep] = field(default_factory=list)
-    body: list[SectionSteps] = field(default_factory=list)
-    watch: CopyStep | None = None
-    downloads: list[CopyStep] = field(default_factory=list)
+    `resident` uploads what the setup computed and the loop keeps on the device.
+    """
 
-
-def make_program(
-    storage: Storage, setup: Sequence[Section], body: Sequence[Section], target: Target, trace: Buffer | None
-) -> Program:
-    builder = _Builder(storage, target, trace)
-    graph, program = storage.graph, builder.program
-    if storage.schedule.transfer != "none":
-        for tensor in storage.phases.inputs:
-            if not storage.streams(tensor):
-                builder.keep_on_device(tensor)
-    program.setup = [builder.section(section, number, False) for number, section in enumerate(setup)]
-    program.body = [builder.section(section, number, True) for number, section in enumerate(body, len(setup))]
-    if graph.loop and graph.loop.watch:
-        watched = graph.names[graph.loop.watch]
-        if not (builder.read_by_host(watched) and storage.varies(watched, True)):
-            program.watch = builder.read_number(watched, True)
-    if storage.schedule.transfer != "none":
-        outputs = [graph.names[name] for name in graph.outputs]
-        program.downloads = [
-            builder.copy_whole("to_host", t, True) for t in outputs if not storage.streams(t)
-        ]
-    return program
-
-
-class _Builder:
     def __init__(self, storage: Storage, target: Target, trace: Buffer | None) -> None:
+        graph, copies = storage.graph, storage.schedule.transfer != "none"
         self.storage = storage
-        self.nodes = storage.graph.nodes
+        self.nodes = graph.nodes
         self.target = target
         self.trace = trace
-        self.program = Program()
+        self.uploads: list[CopyStep] = []
+        self.resident: list[CopyStep] = []
         self._on_device: set[int] = set()
+        for tensor in storage.phases.inputs:
+            if copies and not storage.streams(tensor):
+                self._keep_on_device(tensor)
+        self.setup = [self._section(one, number, False) for number, one in enumerate(storage.setup)]
+        self.body = [self._section(one, n, True) for n, one in enumerate(storage.body, len(self.setup))]
+        self.sections = self.setup + self.body
+        self.watch = None
+        if graph.loop and graph.loop.watch:
+            watched = graph.names[graph.loop.watch]
+            if not (self._read_by_host(watched) and storage.varies(watched, True)):
+                self.watch = self._read_number(watched, True)
+        outputs = [graph.names[name] for name in graph.outputs if copies]
+        self.downloads = [self._copy_whole("to_host", t, True) for t in outputs if not storage.streams(t)]
 
-    def copy_whole(self, direction: Direction, tensor: int, in_loop: bool) -> CopyStep:
+    def buffers(self) -> tuple[Buffer, ...]:
+        whole = [*self.uploads, *self.resident, *self.downloads, *([self.watch] if self.watch else [])]
+        steps = [*whole, *(step for one in self.sections for step in (*one.each_tile, *one.after))]
+        return tuple(dict.fromkeys(item for step in steps for place in step.places for item in place.items))
+
+    def _copy_whole(self, direction: Direction, tensor: int, in_loop: bool) -> CopyStep:
         device, host = self.storage.whole(tensor, in_loop), self.storage.on_host(tensor, in_loop)
         return CopyStep(direction, device, host, host.layout, self.nodes[tensor].dtype)
 
-    def keep_on_device(self, tensor: int) -> None:
+    def _keep_on_device(self, tensor: int) -> None:
         if tensor not in self._on_device:
             self._on_device.add(tensor)
-            steps = self.program.uploads if self.nodes[tensor].op == "input" else self.program.resident
-            steps.append(self.copy_whole("to_device", tensor, False))
+            steps = self.uploads if self.nodes[tensor].op == "input" else self.resident
+            steps.append(self._copy_whole("to_device", tensor, False))
 
-    def read_by_host(self, tensor: int) -> bool:
+    def _read_by_host(self, tensor: int) -> bool:
         return self.storage.schedule.scalars == "host" and is_total(self.nodes[tensor])
 
-    def read_number(self, tensor: int, in_loop: bool) -> CopyStep:
+    def _read_number(self, tensor: int, in_loop: bool) -> CopyStep:
         device, host = self.storage.whole(tensor, in_loop), self.storage.landing(tensor)
         return CopyStep("to_host", device, host, host.layout, self.nodes[tensor].dtype, blocking=True)
 
-    def section(self, section: Section, number: int, in_loop: bool) -> SectionSteps:
+    def _section(self, section: Section, number: int, in_loop: bool) -> SectionSteps:
         storage = self.storage
         steps = SectionSteps(section, number)
         places = {tensor: storage.on_device(tensor, section, number, in_loop) for tensor in section.windows}
@@ -110,14 +346,11 @@ class _Builder:
             if not storage.streams(tensor):
                 continue
             if place.rotates != "pass":
-                self.keep_on_device(tensor)
+                self._keep_on_device(tensor)
                 continue
             steps.pages[tensor] = place
-            host, window, dtype = (
-                storage.on_host(tensor, in_loop),
-                section.windows[tensor],
-                self.nodes[tensor].dtype,
-            )
+            host, window = storage.on_host(tensor, in_loop), section.windows[tensor]
+            dtype = self.nodes[tensor].dtype
             if tensor in section.producers:
                 core = tuple(Extent(Span(span.length, span.tile), follows) for span, follows in window)
                 steps.downloads.append(
@@ -133,7 +366,9 @@ class _Builder:
             self._kernel(steps, kernel, places, in_loop)
         for kernel in section.kernels:
             totals = [total.tensor for total in kernel.body.totals]
-            steps.after += [self.read_number(total, in_loop) for total in totals if self.read_by_host(total)]
+            steps.after += [
+                self._read_number(total, in_loop) for total in totals if self._read_by_host(total)
+            ]
         return steps
 
     def _kernel(
@@ -147,7 +382,7 @@ class _Builder:
         by_value = {
             tensor: storage.landing(tensor).items[0]
             for tensor in body.reads
-            if self.read_by_host(tensor) and not (in_loop and tensor in storage.phases.carry)
+            if self._read_by_host(tensor) and not (in_loop and tensor in storage.phases.carry)
         }
         accesses = {
             tensor: access(tensor, places[tensor], window, False)
@@ -170,7 +405,8 @@ class _Builder:
             parts = {total: storage.parts(total, groups) for total in results}
             accesses |= {~total: access(total, place, place.layout, True) for total, place in parts.items()}
             folded = {~total: access(total, place, place.layout, False) for total, place in parts.items()}
-            finish = shape_finish(body, groups, self.target)
+            # One work-group folds the parts.
+            finish = Shaped(body.finish, (Span(groups),), Grid(1, groups, 1, self.target.group_size, 1))
             steps.after.append(
                 KernelStep(kernel.finish_name, finish, folded | results, {}, self.target, self.trace)
             )

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from microbench.opencl.observed import Action, Copied, Launched, Observed, Waited
+from microbench.plan import Counts
 from perfmodel.compiler.lower import Lowered
-from perfmodel.compiler.program import SectionSteps
-from perfmodel.compiler.steps import KernelStep
+from perfmodel.compiler.program import KernelStep, SectionSteps
 from perfmodel.compiler.tile.storage import tensor_name
 from perfmodel.pipeline.graph import Graph
 from perfmodel.pipeline.ranges import Ranges
-
-Pair = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +53,13 @@ class TileTrace:
     steps: int
     high_water: dict[str, int]
     tiles_read: dict[str, tuple[int, ...]]
-    ranges: dict[str, Pair]
+    ranges: dict[str, tuple[int, int]]
     value_ranges: tuple[ValueRange, ...]
     warnings: tuple[str, ...]
 
 
 def planned_trace(lowered: Lowered, proven: Ranges) -> TileTrace:
-    graph, schedule = lowered.pipeline.graph, lowered.pipeline.schedule
+    schedule = lowered.pipeline.schedule
     kernels: list[KernelTrace] = []
     pages: dict[int, int] = {}
     reads: Counter[tuple[int, int]] = Counter()
@@ -78,29 +76,14 @@ def planned_trace(lowered: Lowered, proven: Ranges) -> TileTrace:
             overlapped = tensor in steps.pages and schedule.sync == "end"
             pages[tensor] = max(pages.get(tensor, 1), len(steps.pages[tensor].items) if overlapped else 1)
 
-    phases, counts = lowered.kernels.phases, lowered.plan.counts()
+    phases = lowered.kernels.phases
     live = {*phases.inputs, *phases.setup, *phases.body}
-    return TileTrace(
-        tuple(kernels),
-        counts.launches,
-        counts.bytes_to_device,
-        counts.bytes_to_host,
-        counts.blocking_reads,
-        passes,
-        _named(graph, pages),
-        _tiles_read(lowered, reads),
-        *_ranges(
-            graph,
-            {node: pair for node, pair in proven.nodes.items() if node in live},
-            {node: pair for node, pair in proven.accumulators.items() if node in live},
-        ),
-        (*lowered.warnings, *proven.warnings),
-    )
+    ranges = replace(proven, nodes={node: pair for node, pair in proven.nodes.items() if node in live})
+    return _trace(lowered, kernels, lowered.plan.counts(), passes, pages, reads, ranges)
 
 
 def observed_trace(lowered: Lowered, observed: Observed, seen: Ranges) -> TileTrace:
     """Counted from the driver calls. `lowered` only says what their kernels and buffers stand for."""
-    graph, counts = lowered.pipeline.graph, observed.counts
     known = {step.name: (steps, stages) for steps in lowered.sections for step, stages in _launched(steps)}
     each_tile = {kernel.name: kernel for steps in lowered.sections for kernel in steps.section.kernels}
     launches = [action for action in observed.actions if isinstance(action, Launched)]
@@ -117,21 +100,10 @@ def observed_trace(lowered: Lowered, observed: Observed, seen: Ranges) -> TileTr
             pages |= dict.fromkeys(kernel.body.dtypes, 1)
     reads = Counter((tensor, number) for (number, _, _), read in read_in_pass.items() for tensor in read)
 
-    return TileTrace(
-        tuple(
-            KernelTrace(name, known[name][1], count)
-            for name, count in Counter(launch.kernel for launch in launches).items()
-        ),
-        counts.launches,
-        counts.bytes_to_device,
-        counts.bytes_to_host,
-        counts.blocking_reads,
-        len(read_in_pass),
-        _named(graph, pages | _pages_between_waits(lowered, observed.actions)),
-        _tiles_read(lowered, reads),
-        *_ranges(graph, seen.nodes, seen.accumulators),
-        (*lowered.warnings, *seen.warnings),
-    )
+    launched = Counter(launch.kernel for launch in launches)
+    kernels = [KernelTrace(name, known[name][1], count) for name, count in launched.items()]
+    pages |= _pages_between_waits(lowered, observed.actions)
+    return _trace(lowered, kernels, observed.counts, len(read_in_pass), pages, reads, seen)
 
 
 def blank_ranges(graph: Graph) -> NDArray[np.int32]:
@@ -182,21 +154,21 @@ def _pages_between_waits(lowered: Lowered, actions: Sequence[Action]) -> dict[in
     return most
 
 
-def _named(graph: Graph, counts: Mapping[int, int]) -> dict[str, int]:
-    return {tensor_name(graph, tensor): counts[tensor] for tensor in sorted(counts)}
-
-
-def _tiles_read(lowered: Lowered, reads: Counter[tuple[int, int]]) -> dict[str, tuple[int, ...]]:
-    numbers = range(len(lowered.sections))
-    return {
-        tensor_name(lowered.pipeline.graph, tensor): tuple(reads[tensor, number] for number in numbers)
+def _trace(
+    lowered: Lowered,
+    kernels: Sequence[KernelTrace],
+    counts: Counts,
+    passes: int,
+    pages: Mapping[int, int],
+    reads: Counter[tuple[int, int]],
+    ranges: Ranges,
+) -> TileTrace:
+    """`pages` are by tensor, and `reads` by tensor and section."""
+    graph, nodes, numbers = lowered.pipeline.graph, ranges.nodes, range(len(lowered.sections))
+    tiles_read = {
+        tensor_name(graph, tensor): tuple(reads[tensor, number] for number in numbers)
         for tensor in sorted({tensor for tensor, _ in reads})
     }
-
-
-def _ranges(
-    graph: Graph, nodes: Mapping[int, Pair], accumulators: Mapping[int, Pair]
-) -> tuple[dict[str, Pair], tuple[ValueRange, ...]]:
     stages = {
         name: nodes[node]
         for name, node in graph.names.items()
@@ -205,7 +177,19 @@ def _ranges(
     values = []
     for node in sorted(nodes):
         name, op = tensor_name(graph, node), graph.nodes[node].op
-        if node in accumulators:
-            values.append(ValueRange(name, op, "accumulator", *accumulators[node]))
+        if node in ranges.accumulators:
+            values.append(ValueRange(name, op, "accumulator", *ranges.accumulators[node]))
         values.append(ValueRange(name, op, "node", *nodes[node]))
-    return stages, tuple(values)
+    return TileTrace(
+        tuple(kernels),
+        counts.launches,
+        counts.bytes_to_device,
+        counts.bytes_to_host,
+        counts.blocking_reads,
+        passes,
+        {tensor_name(graph, tensor): pages[tensor] for tensor in sorted(pages)},
+        tiles_read,
+        stages,
+        tuple(values),
+        (*lowered.warnings, *ranges.warnings),
+    )

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from graphlib import TopologicalSorter
-from math import prod
+from itertools import pairwise
 from typing import NamedTuple
 
 from perfmodel.compiler.fuse.kernels import Fused
 from perfmodel.compiler.fuse.positions import Position
-from perfmodel.pipeline.graph import Graph, Node
+from perfmodel.pipeline.graph import Node
 
 MAX_HALO_TILES = 16
 """Each tile that a halo spans at an edge is a distinct case in the Plan, and all are recomputed."""
@@ -59,17 +59,6 @@ def moves(window: Window) -> bool:
     return any(extent.span.tile for extent in window)
 
 
-def elements(window: Window, tile: Sequence[int]) -> int:
-    return prod(stop - start for start, stop in (extent.region(tile) for extent in window))
-
-
-class LikeTiles(NamedTuple):
-    """Consecutive tiles along one axis that are all alike."""
-
-    first: int
-    length: int
-
-
 @dataclass(slots=True)
 class Section:
     """Kernels that one tile passes through before the next tile starts."""
@@ -89,20 +78,16 @@ class Section:
     def passes(self) -> int:
         return self.tiles(0) * self.tiles(1)
 
-    def runs(self, axis: int) -> list[LikeTiles]:
+    def runs(self, axis: int) -> list[range]:
         """The interior tiles as one run; a tile that is ragged or whose halo meets an edge stands alone."""
         if axis not in self.tiling:
-            return [LikeTiles(0, 1)]
+            return [range(1)]
         length, tile, before, after = self._widest(axis)
         count = self.tiles(axis)
         start = min(count, -(-before // tile))
         stop = max(start, (length - after) // tile)
-        interior = [LikeTiles(start, stop - start)] if stop > start else []
-        return [
-            *(LikeTiles(one, 1) for one in range(start)),
-            *interior,
-            *(LikeTiles(one, 1) for one in range(stop, count)),
-        ]
+        cuts = sorted({*range(start + 1), *range(stop, count + 1)})
+        return [range(first, end) for first, end in pairwise(cuts)]
 
     def _widest(self, axis: int) -> Span:
         spans = [own[axis] for own in self.spans.values()]
@@ -118,20 +103,14 @@ class Section:
         )
 
 
-def make_sections(
-    graph: Graph, kernels: Sequence[Fused], tile: Sequence[int], notes: list[str]
-) -> list[Section]:
-    """Keeps each section going while some kernel can join it. Appends to `notes` what it cannot tile."""
-    sections, new_notes = _sections(graph.nodes, tuple(kernels), tuple(tile))
-    notes += new_notes
-    return list(sections)
-
-
 @lru_cache(maxsize=256)
-def _sections(
+def make_sections(
     nodes: tuple[Node, ...], kernels: tuple[Fused, ...], tile: tuple[int, ...]
 ) -> tuple[list[Section], list[str]]:
-    """Cached, since a search tries each tile under several transfers. Nothing changes a Section later."""
+    """Keeps each section going while some kernel can join it. The notes say what it cannot tile.
+
+    Cached, since a search tries each tile under several transfers. Nothing changes a Section later.
+    """
     notes: list[str] = []
     tilings = {kernel: _tiling(kernel, tile, notes) for kernel in kernels}
     producer = {
