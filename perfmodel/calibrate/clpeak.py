@@ -11,8 +11,7 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
 from microbench.samples.records import Fingerprint
-from perfmodel.calibrate.clpeak_figures import WORDS, plausible
-from perfmodel.calibrate.clpeak_log import LoggedDevice, is_clpeak, read_clpeak
+from perfmodel.calibrate.clpeak_log import WORDS, LoggedDevice, is_clpeak, plausible, read_clpeak
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.model import Coefficient, Curve, Model, Quality
 from perfmodel.model.specs import LARGE_BYTES

@@ -1,4 +1,4 @@
-"""Reads what the clpeak benchmark prints, or saves as XML, into a few figures for each device."""
+"""Reads what the clpeak benchmark prints, or saves as XML, into a few plausible figures for each device."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from xml.etree import ElementTree
 
 from microbench.base.errors import InputError
@@ -35,6 +35,23 @@ _DEVICE = re.compile(r"(?:(\w+) )?device(?: ?\d+)?", re.IGNORECASE)
 _HEADING = re.compile(r"(.*)\(([\w/]+)\)")
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
 _NO_RESULT = re.compile(r"$|.*(?:skip|support|error|fail|n/a)", re.IGNORECASE)
+
+
+_BANDWIDTH, _RATE, _TIME = ("GB/s", 1e9), ("Gop/s", 1e9), ("µs", 1e-6)
+_FIGURES = {
+    "memory": ("memory bandwidth", 0.05, 3e4, _BANDWIDTH),
+    "float32": ("float32 rate", 0.01, 1e6, _RATE),
+    "float64": ("float64 rate", 0.001, 1e6, _RATE),
+    "int32": ("int32 rate", 0.01, 1e6, _RATE),
+    "to_device": ("copy bandwidth to the device", 0.01, 1e3, _BANDWIDTH),
+    "to_host": ("copy bandwidth to the host", 0.01, 1e3, _BANDWIDTH),
+    "latency": ("launch latency", 2, 1e4, _TIME),
+    "round_trip": ("launch round trip", 2, 1e4, _TIME),
+}
+"""Each figure in words, and the least and the most that a real device could give."""
+WORDS = {name: words for name, (words, *_) in _FIGURES.items()}
+_MOST_OPERATIONS_A_BYTE = 500
+_MOST_RATE_OF_A_UNIT = 3e12
 
 
 @dataclass(slots=True)
@@ -188,3 +205,37 @@ def _record(device: LoggedDevice, test: str, row: str, value: str, unit: str, pl
         )
     known = device.figures.get(name, 0.0)
     device.figures[name] = max(known, float(figure) * scale) if is_width else float(figure) * scale
+
+
+def plausible(device: LoggedDevice) -> tuple[LoggedDevice, list[str]]:
+    """The device without its implausible figures, and a sentence on each of those."""
+    kept, doubts = dict(device.figures), []
+
+    def drop(name: str, reason: str) -> None:
+        unit, scale = _FIGURES[name][-1]
+        doubts.append(
+            f"clpeak's {WORDS[name]} of {kept.pop(name) / scale:,.6g} {unit} is implausible, as {reason}. "
+            "It is not used."
+        )
+
+    for name, value in device.figures.items():
+        _, low, high, (unit, scale) = _FIGURES[name]
+        if not low * scale <= value <= high * scale:
+            drop(name, f"real ones lie between {low:g} and {high:,.0f} {unit}")
+    rate = kept.get("float32", 0)
+    if "memory" in kept and rate > _MOST_OPERATIONS_A_BYTE * kept["memory"]:
+        drop("memory", "it is far too low for a device that computes so fast")
+    for way in ("to_device", "to_host"):
+        if "memory" in kept and kept.get(way, 0) > kept["memory"]:
+            drop(way, "it is more than the device's memory delivers")
+    if rate and kept.get("float64", 0) > 2 * rate:
+        drop("float64", "it is far above the float32 rate")
+    if "round_trip" in kept and kept["round_trip"] < kept.get("latency", 0):
+        drop("round_trip", "it is shorter than the latency that it includes")
+    units = device.compute_units
+    if units and rate > units * _MOST_RATE_OF_A_UNIT:
+        doubts.append(
+            f"The count of {units} compute units is implausible for so fast a device. It is not used."
+        )
+        units = 0
+    return replace(device, figures=kept, compute_units=units), doubts

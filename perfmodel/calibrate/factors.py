@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from math import isnan
+from typing import cast
 
 import numpy as np
 from scipy.stats import t as student
@@ -17,7 +18,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.robust_compare import TrimmedMean
 
 from microbench.base.errors import InputError
-from microbench.factors.design import COLD_STEPS, CONTRASTS, CROSSED, CROSSED_BATCHES, PLAIN
+from microbench.factors.design import COLD_STEPS, CONTRASTS, CROSSED, CROSSED_BATCHES, PLAIN, SPANS
 from microbench.job import label
 from microbench.samples.records import Failure, ProbeSamples, Sweep
 from perfmodel.model.findings import Effect, EffectVerdict, Findings, PartName, Timing
@@ -49,13 +50,6 @@ CHANGES = {
     "build": "building a new program",
     "first_launch": "a new kernel's first launch",
 }
-_SPANS: tuple[PartName, ...] = (
-    "queued_to_start",
-    "queued_to_submit",
-    "submit_to_start",
-    "execution",
-    "wake_up",
-)
 
 ByProcess = Mapping[int, float]
 
@@ -80,7 +74,7 @@ def analyse(sweep: Sweep) -> Findings:
         "binding": _less(of("call", caller="pyopencl"), driver),
         "driver": driver,
     }
-    parts |= {span: of("span", span=span) for span in _SPANS}
+    parts |= {cast(PartName, span): of("span", span=span) for span in SPANS}
     launch = {name: _timing(own)[0] for name, own in parts.items() if own}
 
     crossed = [probe for probe in probes if probe.name == "factors.crossed"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count as counter
 from random import Random
@@ -13,7 +13,6 @@ from microbench.base.errors import InputError
 from perfmodel.cases.draft import Sketch, log_uniform
 from perfmodel.cases.recipes import RECIPES
 from perfmodel.cases.rough import REGIMES, rough_check_s, rough_times_s
-from perfmodel.cases.schedules import OVERHEADS, DrawnTiling, draw_schedule, draw_tiling
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.graph import Pipeline
@@ -33,6 +32,25 @@ _TRIES_AT_A_TIME = 25
 _SIZING_STEPS = 4
 _GUESSED_ELEMENTS_PER_S = 1e8
 _SIZED_FOR = Target(compute_units=2)
+
+
+_USUAL: dict[str, dict[Any, float]] = {
+    "fusion": {"auto": 5, "none": 3, "groups": 2},
+    "transfer": {"whole": 3, "tile": 1.5, "none": 4},
+    "pages": {1: 4, 2: 3, 3: 1, 4: 1},
+    "host_memory": {"pageable": 2, "pinned": 1},
+    "sync": {"end": 8, "tile": 1, "launch": 1},
+    "scalars": {"device": 2, "host": 1},
+    "watch_every": {1: 3, 2: 1, 5: 1, 10: 1},
+    "contract": {"prepared": 8, "session": 1, "fresh": 1},
+}
+_LEANINGS: dict[str, dict[str, dict[Any, float]]] = {
+    "sync": {"sync": {"end": 2, "tile": 3, "launch": 3}, "scalars": {"device": 1, "host": 2}},
+    "transfer": {"transfer": {"whole": 1, "tile": 1}},
+    "allocation": {"contract": {"session": 3, "fresh": 4, "workspace": 3}},
+}
+OVERHEADS = ("launch", "sync")
+"""The regimes of many small kernels."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,16 +95,18 @@ def _attempt(random: Random, index: int, aim: str, time_s: float, float64: bool)
     draft = Sketch(random, dtype, costly, odd=random.random() < 0.35)
     recipe = random.choices([*RECIPES], [*RECIPES.values()])[0]
     recipe(draft)
-    sizer = _Sizer(
-        draft,
-        f"{index:02}-{recipe.__name__}",
-        draw_schedule(draft, aim),
-        draw_tiling(random, aim, bool(draft.carry)),
-    )
+    schedule, tiling = draw_schedule(draft, aim), _draw_tiling(random, aim, bool(draft.carry))
+
+    def config_for(elements: float, steps: int) -> dict[str, Any]:
+        config = draft.config(elements, steps)
+        shape = [config["params"].get(length, length) for length in draft.shape]
+        tile = tiling.extents(shape) if tiling else []
+        return {"name": f"{index:02}-{recipe.__name__}", **config, "schedule": {**schedule, "tile": tile}}
+
     try:
-        config, lowered = sizer.sized_for(time_s, aim)
+        config, lowered = _sized(draft, config_for, time_s, aim)
     except InputError:  # the fusion groups that were drawn are impossible
-        if isinstance(sizer.schedule["fusion"], str):
+        if isinstance(schedule["fusion"], str):
             raise
         return None
     return Case(lowered.pipeline, config, aim) if _suits(lowered, aim, time_s, random) else None
@@ -108,36 +128,68 @@ def _suits(lowered: Lowered, aim: str, time_s: float, random: Random) -> bool:
     )
 
 
+def _sized(
+    draft: Sketch, config_for: Callable[[float, int], dict[str, Any]], time_s: float, aim: str
+) -> tuple[dict[str, Any], Lowered]:
+    """Adjusts the loop count, or else the tensors, until the rough time is near `time_s`."""
+    random, by_steps = draft.random, bool(draft.carry) and aim in OVERHEADS
+    steps = log_uniform(random, 2, 60) if draft.carry else 1
+    elements = log_uniform(random, 256, 2**17) if by_steps else time_s * _GUESSED_ELEMENTS_PER_S / steps
+    for _ in range(_SIZING_STEPS):
+        config = config_for(elements, round(steps))
+        lowered = lower(pipeline_from_dict(config), _SIZED_FOR)
+        if lowered.pipeline.schedule.contract == "workspace":
+            break
+        times_s = rough_times_s(lowered.plan)
+        ratio = time_s / sum(times_s.values())
+        hopeless = times_s[aim] < 0.25 * max(times_s.values())
+        if 0.8 < ratio < 1.25 or hopeless:
+            break
+        if by_steps:
+            steps = max(2, steps * ratio)
+        else:
+            elements = min(max(256, elements * ratio**0.85), MAX_BYTES)
+    return config, lowered
+
+
 @dataclass(frozen=True, slots=True)
-class _Sizer:
-    draft: Sketch
-    name: str
-    schedule: dict[str, Any]
-    tiling: DrawnTiling | None
+class DrawnTiling:
+    """Tiles of about `elements`. With an `aspect`, columns to rows, they are cut along two axes."""
 
-    def sized_for(self, time_s: float, aim: str) -> tuple[dict[str, Any], Lowered]:
-        """Adjusts the loop count, or else the tensors, until the rough time is near `time_s`."""
-        random, by_steps = self.draft.random, bool(self.draft.carry) and aim in OVERHEADS
-        steps = log_uniform(random, 2, 60) if self.draft.carry else 1
-        elements = log_uniform(random, 256, 2**17) if by_steps else time_s * _GUESSED_ELEMENTS_PER_S / steps
-        for _ in range(_SIZING_STEPS):
-            config = self._config(elements, round(steps))
-            lowered = lower(pipeline_from_dict(config), _SIZED_FOR)
-            if self.schedule["contract"] == "workspace":
-                break
-            times_s = rough_times_s(lowered.plan)
-            ratio = time_s / sum(times_s.values())
-            hopeless = times_s[aim] < 0.25 * max(times_s.values())
-            if 0.8 < ratio < 1.25 or hopeless:
-                break
-            if by_steps:
-                steps = max(2, steps * ratio)
-            else:
-                elements = min(max(256, elements * ratio**0.85), MAX_BYTES)
-        return config, lowered
+    elements: float
+    aspect: float | None
+    odd: bool
 
-    def _config(self, elements: float, steps: int) -> dict[str, Any]:
-        config = self.draft.config(elements, steps)
-        shape = [config["params"].get(length, length) for length in self.draft.shape]
-        tile = self.tiling.extents(shape) if self.tiling else []
-        return {"name": self.name, **config, "schedule": {**self.schedule, "tile": tile}}
+    def extents(self, shape: Sequence[int]) -> list[int]:
+        area = self.elements / math.prod(shape[2:])
+        if len(shape) == 1 or self.aspect is None:
+            return [self._rounded(area / math.prod(shape[1:2]))]
+        columns = min(shape[1], self._rounded(math.sqrt(area * self.aspect)))
+        return [self._rounded(area / columns), columns]
+
+    def _rounded(self, extent: float) -> int:
+        return max(1, round(extent)) if self.odd else 1 << max(0, round(math.log2(extent)))
+
+
+def _draw_tiling(random: Random, regime: str, looped: bool) -> DrawnTiling | None:
+    small = regime in OVERHEADS or (regime == "transfer" and random.random() < 0.25)
+    if random.random() < (0.6 * looped if small else 0.5):
+        return None
+    elements = log_uniform(random, 128, 16384) if small else log_uniform(random, 2**14, 2**20)
+    return DrawnTiling(
+        elements, log_uniform(random, 1, 16) if random.random() < 0.5 else None, random.random() < 0.3
+    )
+
+
+def draw_schedule(draft: Sketch, regime: str) -> dict[str, Any]:
+    """Every key but `tile`, which depends on the sizes. They lean towards what brings the regime about."""
+    options = _USUAL | _LEANINGS.get(regime, {})
+    schedule = {key: draft.random.choices([*odds], [*odds.values()])[0] for key, odds in options.items()}
+    if schedule["fusion"] == "groups":
+        groups: list[list[str]] = []
+        for stage in draft.stages:
+            if not groups or draft.chance(0.35):
+                groups.append([])
+            groups[-1].append(stage)
+        schedule["fusion"] = groups
+    return schedule

@@ -7,8 +7,16 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise, product
 
-from perfmodel.cases.draft import Sketch, log_uniform
-from perfmodel.cases.expressions import Bounded, apply, grow_integers, positive, shifted, within
+from perfmodel.cases.draft import (
+    Bounded,
+    Sketch,
+    apply,
+    grow_integers,
+    log_uniform,
+    positive,
+    shifted,
+    within,
+)
 from perfmodel.pipeline.intervals import Interval
 
 _INTEGERS = ("int8", "uint8", "int16", "int32", "int32")
@@ -22,18 +30,16 @@ def chain(draft: Sketch) -> None:
 
 def dag(draft: Sketch) -> None:
     """Branches that share their inputs, and then meet or end as separate outputs."""
-    floats, random = draft.floats, draft.random
+    random = draft.random
     shape = draft.choose_shape((1, 2, 2, 3))
     inputs = [draft.stored_input(shape) for _ in range(random.randint(1, 3))]
-    trunk = draft.stage(floats.grow(reduce(floats.join, inputs), inputs, 1))
-    ends = [
-        draft.stage(floats.grow(trunk, inputs, random.randint(1, 3))) for _ in range(random.randint(2, 3))
-    ]
-    for end in ends if draft.chance(0.3) else [reduce(floats.join, ends)]:
+    trunk = draft.stage(draft.grow(reduce(draft.join, inputs), inputs, 1))
+    ends = [draft.stage(draft.grow(trunk, inputs, random.randint(1, 3))) for _ in range(random.randint(2, 3))]
+    for end in ends if draft.chance(0.3) else [reduce(draft.join, ends)]:
         draft.stored_output(end)
     if draft.chance(0.3):
         quantised = f'cast({inputs[0].text}*64, "{random.choice(_INTEGERS)}")'
-        draft.output(random.choice((floats.mask(inputs[0]), quantised)))
+        draft.output(random.choice((draft.mask(inputs[0]), quantised)))
 
 
 def stencil(draft: Sketch) -> None:
@@ -42,7 +48,7 @@ def stencil(draft: Sketch) -> None:
     for _ in range(draft.random.randint(1, 3)):
         value = draft.stage(_filtered(draft, value))
         if draft.chance(0.5):
-            value = draft.stage(draft.floats.grow(value, [image], draft.random.randint(1, 3)))
+            value = draft.stage(draft.grow(value, [image], draft.random.randint(1, 3)))
     draft.stored_output(value)
 
 
@@ -92,7 +98,7 @@ def quantised(draft: Sketch) -> None:
     total = draft.define(f'cast({left}, "int32") @ cast({right}, "int32") + {bias}')
     if draft.chance(0.3):
         scaled = Bounded(f'(cast({total}, "{draft.dtype}") / (10000*{inner}**0.5))', Interval(-8.0, 8.0))
-        draft.output(draft.floats.grow(scaled, [], 1).text)
+        draft.output(draft.grow(scaled, [], 1).text)
     else:
         scaled_down = draft.define(f"({total}*{random.randint(3, 60)}) >> {random.randint(13, 17)}")
         draft.output(f'cast(clip({scaled_down}, {random.choice((0, -128))}, 127), "int8")')
@@ -124,16 +130,16 @@ def integers(draft: Sketch) -> None:
 
 def relaxation(draft: Sketch) -> None:
     """A loop that carries a field. Each step is a contraction, so rounding errors do not grow."""
-    floats, random = draft.floats, draft.random
+    random = draft.random
     shape = draft.choose_shape((1, 2, 2, 2, 3))
     field = replace(draft.input(shape, (0.5, 1.5)), bounds=Interval(-2.0, 2.0), exact=False, slope=1.0)
     others = [draft.input(shape)] if draft.chance(0.5) else []
     if others and draft.chance(0.5):
-        others = [draft.stage(floats.grow(others[0], [], 2), setup=True)]
+        others = [draft.stage(draft.grow(others[0], [], 2), setup=True)]
     change = draft.stage(_filtered(draft, field)) if draft.chance(0.65) else field
     if draft.chance(0.25):
         change = apply("sub", change, apply("mul", 0.5, _reduced(draft, "mean", change, _axis(draft))))
-    change = floats.grow(reduce(floats.join, others, change), others, random.randint(0, 2))
+    change = draft.grow(reduce(draft.join, others, change), others, random.randint(0, 2))
     rate = min(0.4 / max(change.slope, 1), 0.6 / change.bounds.magnitude)
     draft.carry[field.text] = draft.output(f"0.5*{field.text} + {rate:.3g}*{change.text} + 0.375")
     _maybe_watch(draft, f"({draft.outputs[0]} - {field.text})")
@@ -157,7 +163,7 @@ def _jacobi(draft: Sketch, n: str, x: str) -> None:
 
 def _momentum(draft: Sketch, n: str, x: str) -> None:
     a, b = draft.declare([n, n], draft.dtype, "spd"), draft.input([n]).text
-    before = draft.define(f"{draft.floats.constant():.3g}*{x}", setup=True)
+    before = draft.define(f"{draft.constant():.3g}*{x}", setup=True)
     gradient = draft.define(f"{a} @ {x} - {b}")
     inertia = draft.random.uniform(0.2, 0.6)
     draft.carry |= {x: draft.output(f"{x} - 0.1*{gradient} + {inertia:.3g}*({x} - {before})"), before: x}
@@ -165,14 +171,14 @@ def _momentum(draft: Sketch, n: str, x: str) -> None:
 
 
 def _power_iteration(draft: Sketch, n: str, x: str) -> None:
-    image = draft.define(f"{draft.input([n, n], (0, 1)).text} @ {x} + {draft.floats.constant():.3g}*{x}")
+    image = draft.define(f"{draft.input([n, n], (0, 1)).text} @ {x} + {draft.constant():.3g}*{x}")
     size = draft.output(draft.random.choice((f"sqrt({image} @ {image})", f"max(abs({image}))")))
     draft.carry[x] = draft.output(f"{image} / {size}")
     draft.watch = size if draft.chance(0.5) else None
 
 
 def _recurrent(draft: Sketch, n: str, x: str) -> None:
-    drive = draft.define(f"{draft.floats.constant():.3g}*({_weights(draft, [n, n], n)} @ {x})")
+    drive = draft.define(f"{draft.constant():.3g}*({_weights(draft, [n, n], n)} @ {x})")
     activation = draft.random.choice(("tanh", "sigmoid", "sin"))
     draft.carry[x] = draft.output(f"{activation}(0.7*{drive} + {draft.input([n], (-1, 1)).text})")
     _maybe_watch(draft, f"({draft.outputs[0]} - {x})")
@@ -181,7 +187,7 @@ def _recurrent(draft: Sketch, n: str, x: str) -> None:
 def _conjugate_gradients(draft: Sketch, n: str, x: str) -> None:
     """`tiny` lets a converged iteration idle, clear of denormals and of 0/0."""
     a, b, tiny = draft.declare([n, n], draft.dtype, "spd"), draft.input([n]).text, 1e-12
-    ridge = f"{draft.floats.constant():.3g}"
+    ridge = f"{draft.constant():.3g}"
     r = draft.define(f"{b} - {a} @ {x} - {ridge}*{x}", setup=True)
     p, rr = draft.define(r, setup=True), draft.define(f"{r} @ {r}", setup=True)
     ap = draft.define(f"{a} @ {p} + {ridge}*{p}")
@@ -205,8 +211,8 @@ def _pointwise(draft: Sketch, value: Bounded, stages: int) -> Bounded:
         ops = draft.random.randint(1, 3)
         if draft.chance(0.4):
             others.append(draft.input(draft.shape if draft.chance(0.4) else draft.broadcast_shape()))
-            value, ops = draft.floats.join(value, others[-1]), ops - 1
-        value = draft.stage(draft.floats.grow(value, others, ops))
+            value, ops = draft.join(value, others[-1]), ops - 1
+        value = draft.stage(draft.grow(value, others, ops))
     return value
 
 
@@ -246,11 +252,11 @@ def _reduced(draft: Sketch, op: str, value: Bounded, axis: str) -> Bounded:
 
 def _normalised(draft: Sketch, value: Bounded, axis: str | None = None) -> Bounded:
     axis = _axis(draft) if axis is None else axis
-    value, floor = within(value, 8), draft.floats.constant() / 10
+    value, floor = within(value, 8), draft.constant() / 10
     kind = draft.random.choice(("softmax", "layer", "rms", "range"))
     if kind == "softmax":
         peak = _reduced(draft, "max", value, axis)
-        weights = draft.define(f"exp({0.5 + draft.floats.constant():.3g}*({value.text} - {peak.text}))")
+        weights = draft.define(f"exp({0.5 + draft.constant():.3g}*({value.text} - {peak.text}))")
         return draft.stage(Bounded(f"({weights} / sum({weights}{axis}))", Interval(0.0, 1.0)))
     if kind == "range":
         least = _reduced(draft, "min", value, axis).text
@@ -260,7 +266,7 @@ def _normalised(draft: Sketch, value: Bounded, axis: str | None = None) -> Bound
         value = draft.stage(apply("sub", value, _reduced(draft, "mean", value, axis)))
     power = _reduced(draft, "mean", apply("pow", value, 2), axis)
     scaled = apply("mul", value, apply("rsqrt", apply("add", power, floor)))
-    return draft.stage(apply("add", scaled, draft.floats.constant()))
+    return draft.stage(apply("add", scaled, draft.constant()))
 
 
 def _weights(draft: Sketch, shape: Sequence[str], inner: str) -> str:

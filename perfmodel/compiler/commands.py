@@ -24,7 +24,7 @@ MakeBody = Callable[[Affine, int], list[Command]]
 """Gives the commands for one value of a loop's index, inside so many Repeats."""
 
 
-class Layout:
+class CallLayout:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.schedule = program.storage.schedule

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from microbench.base.errors import InputError
 from microbench.plan import Allocate, Bind, Buffer, Command, Free, HostArray, Plan, Range
-from perfmodel.compiler.commands import Layout
+from perfmodel.compiler.commands import CallLayout
 from perfmodel.compiler.fuse.kernels import Kernels, make_kernels
 from perfmodel.compiler.program import Program, SectionSteps
 from perfmodel.compiler.tile.sections import make_sections
@@ -67,7 +67,7 @@ def lower(
         results.update(page for tensor in made for page in steps.pages[tensor].items)
     commands = _under_contract(
         schedule.contract,
-        Range("solve", tuple(Layout(program).commands())),
+        Range("solve", tuple(CallLayout(program).commands())),
         [buffer for buffer in buffers if buffer in results],
         [buffer for buffer in buffers if buffer not in results and buffer not in inputs],
     )

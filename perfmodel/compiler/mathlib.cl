@@ -1,4 +1,4 @@
-// Helper functions in standard OpenCL C 1.2, for every device. mathlib.py explains the notation.
+// Helper functions in standard OpenCL C 1.2, for every device. dialect.py explains the notation.
 
 // A scalar comparison gives 1, and a vector one gives -1 in lanes as wide as its operands'.
 //: mask floats integers scalar

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from math import copysign, prod
+from typing import Any
 
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
@@ -82,10 +83,7 @@ class GraphBuilder:
         loop: Loop | None = None,
     ) -> Graph:
         """Inputs that `fills` leaves out are random."""
-        given = fills or {}
-        inputs = (node.stage for node in self.nodes if node.op == "input")
-        all_fills = {name: given.get(name, "random") for name in inputs}
-        return Graph(tuple(self.nodes), dict(self.names), tuple(outputs), all_fills, frozenset(setup), loop)
+        return Graph(tuple(self.nodes), dict(self.names), tuple(outputs), fills or {}, frozenset(setup), loop)
 
     def constant(self, value: float, dtype: str) -> int:
         dtype = dtype_named(dtype)
@@ -143,24 +141,14 @@ class GraphBuilder:
             if misused:
                 raise InputError(f"{op} takes no {keyword}. Remove it.")
 
-    def _add(
-        self,
-        op: str,
-        inputs: Sequence[int],
-        shape: Shape,
-        dtype: str,
-        *,
-        value: float = 0,
-        axis: int | None = None,
-        offsets: tuple[int, ...] = (),
-    ) -> int:
+    def _add(self, op: str, inputs: Sequence[int], shape: Shape, dtype: str, **details: Any) -> int:
         if prod(shape) >= MAX_ELEMENTS:
             raise InputError("the tensor has more elements than the limit of 2**62. Use smaller sizes.")
         if len(self.nodes) >= MAX_NODES:
             raise InputError(f"the pipeline passes the limit of {MAX_NODES} ops. Repeat work with [loop].")
-        node = Node(op, tuple(inputs), shape, dtype, self._stage, value, axis, offsets)
+        node = Node(op, tuple(inputs), shape, dtype, self._stage, **details)
         # 0.0 and -0.0 compare equal, yet are different constants.
-        index = self._shared.setdefault((node, copysign(1, value)), len(self.nodes))
+        index = self._shared.setdefault((node, copysign(1, node.value)), len(self.nodes))
         if index == len(self.nodes):
             self.nodes.append(node)
         return index

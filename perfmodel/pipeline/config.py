@@ -1,4 +1,4 @@
-"""Reads a pipeline config, with its overrides, into a Pipeline."""
+"""Reads a pipeline config, with its overrides, into a Pipeline, and writes a schedule back."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from microbench.base.errors import InputError, show
 from microbench.base.files import StrPath, did_you_mean, read_text
@@ -26,10 +26,7 @@ from perfmodel.pipeline.document import (
     parse_document,
 )
 from perfmodel.pipeline.expression import canonical, read_expression
-from perfmodel.pipeline.graph import INTEGERS, InputFill, Loop, Node, Pipeline
-from perfmodel.pipeline.schedule import read_schedule, schedule_to_dict
-
-__all__ = ["load_pipeline", "parse_override", "pipeline_from_dict", "read_config", "schedule_to_dict"]
+from perfmodel.pipeline.graph import INTEGERS, InputFill, Loop, Node, Pipeline, Schedule
 
 VERSION = 1
 MAX_FILE_BYTES = 4 << 20
@@ -37,9 +34,16 @@ MAX_NAMES = 20_000
 MAX_NAME_CHARACTERS = 500
 
 _NAMED_TABLES = ("params", "inputs", "setup", "stages")
-_KEYS = ("version", "name", "outputs", *_NAMED_TABLES, "loop", "schedule")
+_TOP_KEYS = ("version", "name", "outputs", *_NAMED_TABLES, "loop", "schedule")
 
 Overrides = Mapping[str, Any] | None
+
+
+MAX_PAGES = 1024
+
+_HINTS = get_type_hints(Schedule)
+KEYS = tuple(_HINTS)
+CHOICES = {key: get_args(hint) for key, hint in _HINTS.items() if get_origin(hint) is Literal}
 
 
 def load_pipeline(path: StrPath, params: Overrides = None, schedule: Overrides = None) -> Pipeline:
@@ -113,7 +117,7 @@ class _Reader:
         # Before the keys, since a newer format may have new ones.
         with self.at("version"):
             _check_version(config.get("version"))
-        self.config = self.source.table(config, _KEYS)
+        self.config = self.source.table(config, _TOP_KEYS)
         self.tables: dict[str, dict[str, Any]] = {}
         for table in (*_NAMED_TABLES, "schedule"):
             with self.at(table):
@@ -134,7 +138,7 @@ class _Reader:
         with self.at("outputs"):
             outputs = self._read_outputs(stages, loop.carry if loop else {})
         settings = self.tables["schedule"] | self.overrides["schedule"]
-        schedule = read_schedule(settings, self.source, stages, self.params)
+        schedule = _read_schedule(settings, self.source, stages, self.params)
         with self.at("name"):
             stem = Path(self.source.origin.removesuffix(".gz")).stem
             name = as_text(self.config.get("name", "")) or stem or "pipeline"
@@ -313,3 +317,61 @@ def _check_version(value: object) -> None:
 
 def _describe(node: Node) -> str:
     return f"{node.dtype} {list(node.shape)}"
+
+
+def _read_schedule(
+    table: Mapping[str, Any], source: Source, stages: Collection[str], params: Mapping[str, Operand]
+) -> Schedule:
+    settings: dict[str, Any] = {}
+    for key, value in source.table(table, KEYS, "schedule").items():
+        with source.at("schedule", key):
+            if key == "fusion":
+                settings[key] = _fusion(value, stages)
+            elif key == "tile":
+                settings[key] = _tile(value, params)
+            elif key == "pages":
+                settings[key] = as_count(value, params, MAX_PAGES)
+            elif key == "watch_every":
+                settings[key] = as_count(value, params)
+            else:
+                settings[key] = as_choice(value, CHOICES[key])
+    return Schedule(**settings)
+
+
+def schedule_to_dict(schedule: Schedule) -> dict[str, Any]:
+    """Every key, as a config's [schedule] table or JSON holds it."""
+    table = {key: getattr(schedule, key) for key in KEYS}
+    table["tile"] = list(schedule.tile)
+    if not isinstance(schedule.fusion, str):
+        table["fusion"] = [list(group) for group in schedule.fusion]
+    return table
+
+
+def _tile(value: object, params: Mapping[str, Operand]) -> tuple[int, ...]:
+    if isinstance(value, str) and value.strip().lower() == "whole":
+        return ()
+    if isinstance(value, str) and (
+        pair := re.fullmatch(r"\(?(\d{1,19}) ?[,xX× ] ?([1-9]\d{0,18})\)?", value)
+    ):
+        raise InputError(f"cannot use {show(value)}. For rows and columns, write [{pair[1]},{pair[2]}].")
+    extents = as_list(value)
+    if len(extents) > 2:
+        raise InputError(f"a tile has at most two extents, not {len(extents)}. Give [rows] or [rows, cols].")
+    return tuple(as_count(extent, params) for extent in extents)
+
+
+def _fusion(value: object, stages: Collection[str]) -> Any:
+    if not isinstance(value, list | tuple):
+        return as_choice(value, ("auto", "none"), ', or list groups of stages: [["a", "b"], ["c"]]')
+    seen = set()
+    for group in value:
+        if not isinstance(group, list | tuple) or not group:
+            raise InputError('each group is a list of one or more stages. Write [["a", "b"], ["c"]].')
+        for name in group:
+            if not isinstance(name, str) or name not in stages:
+                hint = did_you_mean(name, stages) if isinstance(name, str) else ""
+                raise InputError(f"{show(name)} is not a stage.{hint or ' Name stages only.'}")
+            if name in seen:
+                raise InputError(f"the stage {name!r} is listed twice. Keep it in one group.")
+            seen.add(name)
+    return tuple(tuple(group) for group in value)

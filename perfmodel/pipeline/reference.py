@@ -16,13 +16,13 @@ _EXACT_TERMS = 1 << 20
 def evaluate(graph: Graph, inputs: Mapping[str, Array], *, precise: bool = False) -> dict[str, Array]:
     """The outputs in their declared types or, if `precise`, with every float computed as float64."""
     needed = graph.ancestors(graph.outputs)
-    once, repeated, values = [], [], {}
-    for index in sorted(needed):
-        node = graph.nodes[index]
-        if node.op == "input":
-            values[index] = np.asarray(inputs[node.stage], numpy_dtype(_dtype(node, precise)))
-        else:
-            (once if node.stage in graph.setup else repeated).append(index)
+    given = {index: graph.nodes[index] for index in needed if graph.nodes[index].op == "input"}
+    values = {
+        index: np.asarray(inputs[node.stage], numpy_dtype(_dtype(node, precise)))
+        for index, node in given.items()
+    }
+    once = sorted(filter(graph.runs_once, needed - given.keys()))
+    repeated = sorted(needed.difference(given, once))
     outputs = {graph.names[name] for name in graph.outputs}
     carry = {key: value for key, value in graph.carry.items() if key in needed}
     kept = outputs | set(carry.values())

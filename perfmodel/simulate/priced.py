@@ -129,10 +129,3 @@ def slot_name(slot: Slot, indices: tuple[int, ...]) -> str:
 def check_count(loop: PricedLoop) -> None:
     if loop.count < 0:
         raise InputError(f"A loop has the count {loop.count}. Give a count of 0 or more.")
-
-
-def check_depth(queue_depth: int | None) -> None:
-    if queue_depth is not None and queue_depth < 1:
-        raise InputError(
-            f"The queue depth is {queue_depth}. Give 1 or more, or none if the queue never fills."
-        )

@@ -11,8 +11,7 @@ from microbench.base.files import StrPath, did_you_mean
 from perfmodel.compiler.lower import lower
 from perfmodel.model.estimate import estimate
 from perfmodel.model.what_if import SpecChange, WhatIfs, with_specs
-from perfmodel.pipeline.config import Overrides, load_pipeline, read_config
-from perfmodel.pipeline.schedule import KEYS
+from perfmodel.pipeline.config import KEYS, Overrides, load_pipeline, read_config
 from perfmodel.workflows.advice import fits
 from perfmodel.workflows.arguments import ModelLike, as_model
 from perfmodel.workflows.predict import breakdown_of, warnings_for

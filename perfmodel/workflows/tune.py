@@ -14,8 +14,8 @@ from microbench.base.files import StrPath
 from microbench.base.units import parse_size
 from perfmodel.model.interval import spread
 from perfmodel.model.model import Model
+from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
-from perfmodel.pipeline.schedule import schedule_to_dict
 from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,

@@ -11,15 +11,14 @@ import perfmodel
 from microbench.measure.sweep import measure
 from perfmodel.cases import REGIMES, random_cases
 from perfmodel.cases.draft import Sketch
+from perfmodel.cases.drawing import draw_schedule
 from perfmodel.cases.recipes import RECIPES
 from perfmodel.cases.rough import rough_times_s
-from perfmodel.cases.schedules import draw_schedule
 from perfmodel.compiler.lower import lower
 from perfmodel.pipeline.builder import ARITY, DTYPES
-from perfmodel.pipeline.config import pipeline_from_dict
+from perfmodel.pipeline.config import CHOICES, pipeline_from_dict
 from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.reference import evaluate_node
-from perfmodel.pipeline.schedule import CHOICES
 from perfmodel.target import Target, target_for
 from perfmodel.workflows.run import case_job
 

@@ -53,7 +53,7 @@ class Accumulator:
     def update(self, into: str, term: str, width: int, tally: Tally | None = None) -> None:
         if not self.compensated:
             self.fold(into, term, width, tally)
-            self.observe(into, width)
+            self.writer.observe(2 * self.value.tensor + 1, self.dtype, into, width)
             return
         writer, zero = self.writer, self.identity(width)
         fixed = writer.declare(self.dtype, width, f"{term} - c{into}")
@@ -63,9 +63,6 @@ class Accumulator:
         writer.line(f"{into} = {total};")
         if tally:
             tally.add([(f"add.{self.dtype}", 5), (f"select.{self.dtype}", 1)])
-
-    def observe(self, name: str, width: int) -> None:
-        self.writer.observe(2 * self.value.tensor + 1, self.dtype, name, width)
 
     def fold_lanes(self, width: int) -> None:
         """Fold the vector's lanes into the scalar."""

@@ -44,7 +44,7 @@ class AxisPass:
     scalar: Tally = field(default_factory=Tally)
 
 
-def edges_of(writer: Writer, numbers: Iterable[int]) -> tuple[int, int]:
+def _edges_of(writer: Writer, numbers: Iterable[int]) -> tuple[int, int]:
     clamped = [
         index.clamped
         for number in numbers
@@ -73,7 +73,7 @@ def write_sweep(
     varying = [number for number in numbers if last in values[number].axes]
     fixed = [number for number in numbers if last not in values[number].axes]
     # Every sweep that shares the arrays must agree on which elements are in vectors.
-    edges = edges_of(writer, range(len(values)) if slot else varying)
+    edges = _edges_of(writer, range(len(values)) if slot else varying)
     sweep = AxisPass(writer.frame.target.vector_width, edges, overlaps=not (accumulators or slot or in_place))
     sweep.deep, sweep.band = deep, BAND_ROWS if deep and sweep.width > 1 else 1
     sweep.vector.chain = sweep.scalar.chain = _longest_chain(writer.body, varying, writer.bound.keys())

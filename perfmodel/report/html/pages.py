@@ -6,8 +6,8 @@ from microbench.base.files import StrPath
 from microbench.samples.records import Sweep
 from perfmodel.compiler.lower import lower
 from perfmodel.model.model import Model
+from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
-from perfmodel.pipeline.schedule import schedule_to_dict
 from perfmodel.programs.window import predicted_timeline
 from perfmodel.report.figures.accuracy import accuracy_figure
 from perfmodel.report.figures.breakdown import breakdown_figure

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import gcd, inf, lcm
 from operator import itemgetter
 from typing import Generic, TypeVar
 
 from microbench.plan import Slot
-from perfmodel.simulate.closed_form import rotation
-from perfmodel.simulate.closed_form.rotation import Indices
 from perfmodel.simulate.closed_form.ticks import Ticks
 from perfmodel.simulate.priced import (
     WAIT_LABEL,
@@ -33,6 +31,10 @@ Layout = TypeVar("Layout", bound=Ticks)
 Issue = tuple[int, int, int, int, tuple[int, ...], tuple[int, ...]]
 """An Enqueue: the host's cost, the ticks to its end from the host and from the device being ready, its
 queue's clock, and the other clocks that it reads and writes. A bare tuple, since that unpacks fastest."""
+
+
+Indices = tuple[int, ...]
+"""Of the loops around the loop in question."""
 
 
 @dataclass(slots=True)
@@ -179,10 +181,10 @@ class ClockProgram(Generic[Layout]):
 
     def _loop(self, loop: PricedLoop, indices: Indices) -> list[ClockOp]:
         slots = self._summaries[id(loop.body)].slots.values()
-        positions = [rotation.position(slot, indices) for slot in slots] if any(indices) else []
+        positions = [_position(slot, indices) for slot in slots] if any(indices) else []
         key = (id(loop.body), id(self._slots), loop.count, len(indices), *positions)
         if key not in self._loops:
-            regular = rotation.regular_range(slots, indices, loop.count)
+            regular = _regular_range(slots, indices, loop.count)
             self._loops[key] = [
                 *self._unrolled(loop, indices, range(regular.start)),
                 *self._regular(loop, indices, regular.start, regular.stop - regular.start),
@@ -195,8 +197,8 @@ class ClockProgram(Generic[Layout]):
         slots, inner, outer = summary.slots.values(), self._places(summary), self._slots
         # A pass takes enough turns of the loop to outweigh the handling of its clocks.
         turns = 1 + len(inner) // (_CLOCKS_PER_COMMAND * (summary.enqueues or 1))
-        if (successors := rotation.renaming(slots, indices, turns)) is None:
-            turns, successors = rotation.period(slots, indices), {}
+        if (successors := _renaming(slots, indices, turns)) is None:
+            turns, successors = _period(slots, indices), {}
         passes, rest = divmod(count, turns)
         if passes < 2:
             return self._unrolled(loop, indices, range(first, first + count))
@@ -208,7 +210,7 @@ class ClockProgram(Generic[Layout]):
             names = map(renamed.get, inner, inner) if renamed else inner
             return [*range(self._first_slot), *(places[name] for name in names)]
 
-        targets = order(outer, successors and rotation.renaming(slots, indices, passes * turns))
+        targets = order(outer, successors and _renaming(slots, indices, passes * turns))
         rename = itemgetter(*order(inner, successors)) if successors else None
         return [
             Repeated(
@@ -219,3 +221,53 @@ class ClockProgram(Generic[Layout]):
 
     def _unrolled(self, loop: PricedLoop, indices: Indices, iterations: range) -> list[ClockOp]:
         return [op for index in iterations for op in self._translate(loop.body, (*indices, index))]
+
+
+def _position(slot: Slot, indices: Indices) -> int:
+    """Equal for two sets of indices only if the slot goes on to pick the same names under both."""
+    index = slot.index.at(indices)
+    if _clear_of_lead(slot, indices) and len(slot.items) > slot.lead:
+        return slot.lead + (index - slot.lead) % (len(slot.items) - slot.lead)
+    return index
+
+
+def _regular_range(slots: Collection[Slot], indices: Indices, count: int) -> range:
+    """The iterations in which no moving slot can pick an item of its lead."""
+    first, stop = 0, count
+    for slot in slots:
+        step = _step(slot, indices)
+        if step and not _clear_of_lead(slot, indices):
+            if step > 0:
+                first = max(first, min(count, slot.lead))
+            else:
+                stop = min(stop, count - slot.lead)
+    return range(first, max(first, stop))
+
+
+def _renaming(slots: Collection[Slot], indices: Indices, turns: int) -> dict[str, str] | None:
+    """What each name has become after `turns` regular iterations; None if the slots disagree."""
+    successors: dict[str, str] = {}
+    for items, lead, step in {(slot.items, slot.lead, _step(slot, indices)) for slot in slots}:
+        names = items[lead:] if step else items
+        by = step * turns % (len(names) or 1)
+        for name, successor in zip(names, names[by:] + names[:by], strict=True):
+            if successors.setdefault(name, successor) != successor:
+                return None
+    return {name: successor for name, successor in successors.items() if name != successor}
+
+
+def _period(slots: Collection[Slot], indices: Indices) -> int:
+    """The regular iterations after which every slot picks the same name again."""
+    sizes = ((len(slot.items) - slot.lead or 1, _step(slot, indices)) for slot in slots)
+    return lcm(*(size // gcd(size, step) for size, step in sizes))
+
+
+def _step(slot: Slot, indices: Indices) -> int:
+    steps = slot.index.steps
+    return steps[len(indices)] if len(indices) < len(steps) else 0
+
+
+def _clear_of_lead(slot: Slot, indices: Indices) -> bool:
+    if not slot.lead:
+        return True
+    return slot.index.at(indices) >= slot.lead and all(step >= 0 for step in slot.index.steps[len(indices) :])

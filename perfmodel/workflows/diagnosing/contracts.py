@@ -12,8 +12,8 @@ from microbench.device import DeviceInfo
 from microbench.measure.instrumented import Instrumented, run_instrumented
 from microbench.plan import program_source
 from perfmodel.compiler.lower import Lowered, lower
+from perfmodel.pipeline.config import CHOICES
 from perfmodel.pipeline.graph import Pipeline
-from perfmodel.pipeline.schedule import CHOICES
 from perfmodel.target import target_for
 from perfmodel.timeline.analysis.summary import Analysis, analyze
 from perfmodel.timeline.instrumented import end_to_end, observed_timeline

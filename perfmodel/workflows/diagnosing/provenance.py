@@ -14,8 +14,8 @@ from typing import Any
 import microbench
 from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
+from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
-from perfmodel.pipeline.schedule import schedule_to_dict
 from perfmodel.target import GENERATOR_VERSION
 from perfmodel.workflows.arguments import ModelLike
 

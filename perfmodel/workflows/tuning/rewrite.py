@@ -15,10 +15,9 @@ from tomlkit.items import Array, InlineTable
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, read_text, write_atomic
-from perfmodel.pipeline.config import MAX_FILE_BYTES, pipeline_from_dict
+from perfmodel.pipeline.config import MAX_FILE_BYTES, pipeline_from_dict, schedule_to_dict
 from perfmodel.pipeline.document import as_number, parse_document
 from perfmodel.pipeline.graph import Pipeline, Schedule
-from perfmodel.pipeline.schedule import schedule_to_dict
 
 Changes = dict[str, dict[str, Any]]
 """New values, by table and key."""
