@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from math import prod
 from typing import Generic, Literal, TypeVar
 
@@ -13,7 +13,7 @@ from microbench.plan import Buffer, Fill, HostArray, Ring
 from perfmodel.compiler.fuse.kernels import Phases
 from perfmodel.compiler.tile.grid import allocated
 from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
-from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, Graph, Schedule
+from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, Graph, Schedule, Shape
 
 BufferOrArray = TypeVar("BufferOrArray", Buffer, HostArray)
 
@@ -37,6 +37,11 @@ def tensor_name(graph: Graph, tensor: int) -> str:
     return stage if graph.names[stage] == tensor else f"{stage}#{tensor}"
 
 
+@lru_cache(maxsize=256)
+def _uncut(shape: Shape) -> Window:
+    return tuple(Extent(Span(length)) for length in shape)
+
+
 class Storage:
     def __init__(
         self,
@@ -54,7 +59,8 @@ class Storage:
         self._in_loop = set(phases.body)
         self._pages = self._carried_pages()
         self._scratch: dict[int, Place[Buffer]] = {}
-        self.whole, self.on_host = cache(self._whole), cache(self._on_host)
+        self._whole: dict[tuple[int, bool], Place[Buffer]] = {}
+        self._on_host: dict[tuple[int, bool], Place[HostArray]] = {}
         sections = [*setup, *body]
         self.crossing = phases.kept.union(
             *(section.windows.keys() - section.producers.keys() for section in sections)
@@ -85,17 +91,22 @@ class Storage:
         items = tuple(Buffer(f"{name}, section {number}, page {page}", nbytes) for page in range(pages))
         return Place(items, window, "pass")
 
-    def _whole(self, tensor: int, in_loop: bool) -> Place[Buffer]:
+    def whole(self, tensor: int, in_loop: bool) -> Place[Buffer]:
         if tensor in self._scratch:
             return self._scratch[tensor]
-        copies, lead = self._copies(tensor, in_loop)
-        return Place(tuple(self._buffer(*copy) for copy in copies), self._all_of(tensor), lead=lead)
+        if (tensor, in_loop) not in self._whole:
+            copies, lead = self._copies(tensor, in_loop)
+            items = tuple(self._buffer(*copy) for copy in copies)
+            self._whole[tensor, in_loop] = Place(items, self._all_of(tensor), lead=lead)
+        return self._whole[tensor, in_loop]
 
-    def _on_host(self, tensor: int, in_loop: bool) -> Place[HostArray]:
-        copies, lead = self._copies(tensor, in_loop)
-        pinned, nbytes = self.schedule.host_memory == "pinned", self.graph.nodes[tensor].nbytes
-        items = tuple(HostArray(self._name(*copy), nbytes, pinned) for copy in copies)
-        return Place(items, self._all_of(tensor), lead=lead)
+    def on_host(self, tensor: int, in_loop: bool) -> Place[HostArray]:
+        if (tensor, in_loop) not in self._on_host:
+            copies, lead = self._copies(tensor, in_loop)
+            pinned, nbytes = self.schedule.host_memory == "pinned", self.graph.nodes[tensor].nbytes
+            items = tuple(HostArray(self._name(*copy), nbytes, pinned) for copy in copies)
+            self._on_host[tensor, in_loop] = Place(items, self._all_of(tensor), lead=lead)
+        return self._on_host[tensor, in_loop]
 
     def landing(self, tensor: int) -> Place[HostArray]:
         """Where the host reads one number to."""
@@ -108,7 +119,7 @@ class Storage:
         return Place((Buffer(name, 2 * groups * self.graph.nodes[total].nbytes),), (Extent(Span(groups)),))
 
     def _all_of(self, tensor: int) -> Window:
-        return tuple(Extent(Span(length)) for length in self.graph.nodes[tensor].shape)
+        return _uncut(self.graph.nodes[tensor].shape)
 
     def _nbytes(self, tensor: int, window: Window) -> int:
         return prod(allocated(window)) * ITEM_BYTES[self.graph.nodes[tensor].dtype]
