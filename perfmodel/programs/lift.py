@@ -16,11 +16,9 @@ from typing import Literal
 from microbench.features import CopyFeatures, LaunchFeatures, Queueing
 from microbench.plan import Command, DeviceTime, HostTime, Plan, Ring, Slot, TracedCall
 from perfmodel.programs.window import QUEUE_FULL
-from perfmodel.timeline.analysis.columns import call_columns, command_columns
 from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S, PART_OF_A_LAUNCH, delays
-from perfmodel.timeline.timeline import Call, DeviceCommand, Kind, Timeline
+from perfmodel.timeline.timeline import ENQUEUES, Call, DeviceCommand, Kind, Timeline
 
-_ENQUEUES = ("launch", "copy", "map")
 _UNORDERED = Queueing()
 
 
@@ -41,7 +39,7 @@ def lift(timeline: Timeline, *, use_features: bool = False) -> Lifted:
     for place, command in enumerate(timeline.commands):
         if command.call is not None:
             owned[command.call].append(place)
-    late_s, compiling = delays(call_columns(timeline.calls), command_columns(timeline.commands))
+    late_s, compiling = delays(timeline)
     held_s = {int(place): float(late_s[place]) for place in compiling.nonzero()[0]}
     if timeline.commands and late_s[0] > LONGEST_LATENCY_S:
         held_s[0] = float(late_s[0])
@@ -151,7 +149,7 @@ class _Host:
     def _acts(self, place: int) -> bool:
         call = self.calls[place]
         is_known = self.use_features and call.features is not None
-        return place in self.owned or call.kind == "wait" or call.kind in _ENQUEUES or is_known
+        return place in self.owned or call.kind == "wait" or call.kind in ENQUEUES or is_known
 
     def _work(self, end_s: float) -> None:
         """The host's time up to `end_s`. Short calls of one name are added up, to keep the Plan small."""
@@ -237,7 +235,7 @@ class _Host:
         stall_s = 0.0
         if commands and commands[0].place in self.held_s and not call.blocking:
             stall_s = max(0.0, min(call.end_s, self.commands[commands[0].place].start_s) - call.start_s)
-        enqueues = call.kind in _ENQUEUES or (bool(commands) and call.kind != "allocation")
+        enqueues = call.kind in ENQUEUES or (bool(commands) and call.kind != "allocation")
         issued = place, commands, enqueues, stall_s, call.features if self.use_features else None
         if not waits:
             return TracedCall(*issued)
