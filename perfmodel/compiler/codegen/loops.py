@@ -10,12 +10,12 @@ from functools import partial
 from perfmodel.compiler.codegen.accumulate import Accumulator
 from perfmodel.compiler.codegen.passes import AxisPass, write_sweep
 from perfmodel.compiler.codegen.writer import Scope, Writer
-from perfmodel.compiler.dialect import access_cost, cost
+from perfmodel.compiler.dialect import access_cost
 from perfmodel.compiler.fuse.body import Store
 from perfmodel.compiler.fuse.positions import home
 from perfmodel.compiler.tile.grid import COLUMN_CHUNK, outer_axes
 from perfmodel.compiler.weights import weight
-from perfmodel.pipeline.graph import REDUCTIONS
+from perfmodel.pipeline.graph import REDUCTIONS, reachable
 
 PARKED_WEIGHT = 6
 """Simple operations that cost more to repeat than a store and a load in cache."""
@@ -124,19 +124,14 @@ def _worth_parking(writer: Writer, levels: list[Level]) -> Store | None:
     if len(levels) < 2:
         return None
     values, whole = writer.body.values, home(writer.body.domain)
+    along = {number for number, value in enumerate(values) if writer.last_axis in value.axes}
 
     def varying(targets: Iterable[int]) -> set[int]:
-        found = {number for number in targets if writer.last_axis in values[number].axes}
-        pending = list(found)
-        while pending:
-            new = {arg for arg in values[pending.pop()].args if writer.last_axis in values[arg].axes} - found
-            found |= new
-            pending += new
-        return found
+        return reachable(along.intersection(targets), lambda number: along.intersection(values[number].args))
 
     def saved(store: Store) -> float:
         steps = [values[number] for number in varying([store.value]) if values[number].args]
-        return sum(weight(cost(one.op, [values[arg].dtype for arg in one.args], one.dtype)) for one in steps)
+        return sum(weight(writer.body.cost(one)) for one in steps)
 
     before, last = (
         varying([*(store.value for store in stores), *(one.operand for one in accumulators)])

@@ -10,7 +10,7 @@ from math import prod
 from typing import Generic, Literal, TypeVar
 
 from microbench.plan import Buffer, Fill, HostArray, Ring
-from perfmodel.compiler.fuse.phases import Phases
+from perfmodel.compiler.fuse.kernels import Phases
 from perfmodel.compiler.tile.grid import allocated
 from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
 from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, Graph, Schedule, Shape
@@ -54,7 +54,8 @@ class Storage:
         self.graph = graph
         self.schedule = schedule
         self.phases = phases
-        self.count = graph.loop.count if graph.loop else 1
+        self.setup, self.body = setup, body
+        self.count = graph.iterations
         self._in_loop = set(phases.body)
         self._pages = self._carried_pages()
         self._scratch: dict[int, Place[Buffer]] = {}

@@ -15,8 +15,8 @@ from microbench.base.files import StrPath, write_atomic
 from microbench.samples.records import Sweep
 from perfmodel.compiler.lower import lower
 from perfmodel.model.model import Model
+from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
-from perfmodel.pipeline.schedule import schedule_to_dict
 from perfmodel.programs.window import predicted_timeline
 from perfmodel.report import units
 from perfmodel.report.diagnosis.tables import Room, cause_table, contract_table, evidence, range_tables
