@@ -141,7 +141,7 @@ def _prepare(name: str, axes: Axes, batch: Batch, session: Any) -> PreparedPlan:
         case "factors.call":
             return routines.EnqueueCalls(session, str(axes["caller"]))
         case "factors.span":
-            return routines.Stamps(session, str(axes["span"]))
+            return routines.StampedLaunch(session, str(axes["span"]))
         case "factors.stamps":
-            return routines.Stamps(session)
+            return routines.StampedLaunch(session)
     return routines.Batches(session, batch)

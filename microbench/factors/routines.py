@@ -184,7 +184,7 @@ def _each_s(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> tuple
     return (perf_counter() - start) / len(calls), results
 
 
-class Stamps(Routine):
+class StampedLaunch(Routine):
     """The profiled round trip, or a `span` of it. The whole ends at an implausible stamp, and says why."""
 
     def __init__(self, session: Session, span: str | None = None) -> None:

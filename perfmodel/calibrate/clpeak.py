@@ -13,7 +13,7 @@ from microbench.device import DeviceInfo
 from microbench.samples.records import Fingerprint
 from perfmodel.calibrate.clpeak_log import WORDS, LoggedDevice, is_clpeak, plausible, read_clpeak
 from perfmodel.model.costs import Costs, knot_name
-from perfmodel.model.model import Coefficient, Curve, Model, Quality
+from perfmodel.model.model import Coefficient, Model, Quality, costs_and_curves
 from perfmodel.model.specs import LARGE_BYTES
 from perfmodel.model.terms import MIB, assumed_costs, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for
@@ -107,11 +107,7 @@ def _model(logged: LoggedDevice, notes: Sequence[str], doubts: Sequence[str]) ->
         fingerprint=Fingerprint(info, "unknown", 0, "unknown", {}, {"source": "clpeak"}),
         target=target_for(info),
         generator_version=GENERATOR_VERSION,
-        costs={name: coefficient(name) for name in costs.values if "@" not in name},
-        curves={
-            name: Curve(at_bytes=sizes, points=tuple(coefficient(knot_name(name, size)) for size in sizes))
-            for name, sizes in costs.knots.items()
-        },
+        **costs_and_curves({name: coefficient(name) for name in costs.values}),
         queue_depth=None,
         held_from_bytes={},
         most_launches=1,

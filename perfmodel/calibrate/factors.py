@@ -21,8 +21,7 @@ from microbench.base.errors import InputError
 from microbench.factors.design import COLD_STEPS, CONTRASTS, CROSSED, CROSSED_BATCHES, PLAIN, SPANS
 from microbench.job import label
 from microbench.samples.records import Failure, ProbeSamples, Sweep
-from perfmodel.model.findings import Effect, EffectVerdict, Findings, PartName, Timing
-from perfmodel.model.model import Model
+from perfmodel.model.model import Effect, EffectVerdict, Findings, Model, PartName, Timing
 from perfmodel.target import GENERATOR_VERSION, target_for
 
 ALPHA = 0.05

@@ -14,9 +14,8 @@ from microbench.samples.records import ProbeSamples, Sweep
 from perfmodel.calibrate.back_pressure import held_from_bytes, may_block, probed_curve, queue_depth
 from perfmodel.calibrate.probes import recorded_features
 from perfmodel.calibrate.regression import Problem, Solution, solve
-from perfmodel.model.costs import knot_name
 from perfmodel.model.estimate import count_launches
-from perfmodel.model.model import Coefficient, Curve, Model, Quality
+from perfmodel.model.model import Coefficient, Model, Quality, costs_and_curves
 from perfmodel.model.specs import EMPTY
 from perfmodel.model.terms import KIB, MIB, assumed_costs, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for
@@ -41,12 +40,7 @@ def pose(sweep: Sweep) -> Problem:
 def fit_model(sweep: Sweep) -> Model:
     problem = pose(sweep)
     probes, assumed, solution = problem.probes, problem.assumed, solve(problem)
-    fitted = {name: _coefficient(name, solution, probes) for name in solution.costs.values}
-    curves = {}
-    for name, sizes in assumed.knots.items():
-        points = {size: fitted.pop(knot_name(name, size)) for size in sizes}
-        if measured := {size: point for size, point in points.items() if point.fitted_range}:
-            curves[name] = Curve(at_bytes=tuple(measured), points=tuple(measured.values()))
+    fitted = {name: _coefficient(name, solution, probes) for name, users in solution.users.items() if users}
     families: dict[str, list[int]] = defaultdict(list)
     for number, probe in enumerate(probes):
         families[probe.family].append(number)
@@ -58,8 +52,7 @@ def fit_model(sweep: Sweep) -> Model:
         fingerprint=sweep.fingerprint,
         target=target_for(sweep.fingerprint.device),
         generator_version=int(sweep.fingerprint.context.get("generator_version", GENERATOR_VERSION)),
-        costs={name: coefficient for name, coefficient in fitted.items() if coefficient.fitted_range},
-        curves=curves,
+        **costs_and_curves(fitted),
         queue_depth=assumed.queue_depth,
         held_from_bytes=assumed.held_from_bytes,
         most_launches=max(map(count_launches, problem.features)),
@@ -110,7 +103,7 @@ def _coefficient(name: str, solution: Solution, probes: Sequence[ProbeSamples]) 
         unit=unit_of(name),
         interval=(_rounded(value * exp(-spread)), _rounded(value * exp(spread))),
         identified=spread < log(2),
-        fitted_range=(_rounded(min(times_s)), _rounded(max(times_s))) if times_s else None,
+        fitted_range=(_rounded(min(times_s)), _rounded(max(times_s))),
     )
 
 

@@ -27,7 +27,6 @@ from microbench.samples.records import ProbeSamples
 from perfmodel.calibrate.tape import SHARP, Playback, Tape, TracedCosts, Vector
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.prices import price
-from perfmodel.model.terms import CURVES
 from perfmodel.simulate.priced import Enqueue, HostWork, Priced, PricedLoop, leaves, times_of
 from perfmodel.simulate.simulator import slopes
 
@@ -122,7 +121,7 @@ class Problem:
     def _bends(self) -> Iterator[Vector]:
         """A cost for each byte changes smoothly with the working set, so neighbouring knots pull together."""
         for curve, sizes in self.assumed.knots.items():
-            for low, high in pairwise(sizes) if CURVES[curve].smooth else ():
+            for low, high in pairwise(sizes) if not curve.startswith("transfer.to_") else ():
                 yield self._tie(knot_name(curve, low), knot_name(curve, high), SMOOTHING)
 
     def _twins(self) -> Iterator[Vector]:

@@ -63,7 +63,7 @@ def predict(
     specs = latest("--what-if", map(_spec, what_if or ()))
     if is_trace(source):
         _refuse_for_trace({"-p": params, "-s": schedule, "--over": over, "--plot": plot, "--html": html})
-        from perfmodel.report.replay import show_replay
+        from perfmodel.report.programs import show_replay
 
         replayed = perfmodel.replay(source, model, what_if=specs, perfetto=perfetto)
         emit(replayed, as_json, lambda: show_replay(replayed), replayed.warnings)

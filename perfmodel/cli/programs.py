@@ -77,7 +77,7 @@ def scale(
     as_json: Json = False,
 ) -> None:
     """Predict a program's time at large sizes from small runs."""
-    from perfmodel.report.scale import show_scale
+    from perfmodel.report.programs import show_scale
 
     name = over[0].partition("=")[0].strip()
     shown, said_s = Status(), time.monotonic()

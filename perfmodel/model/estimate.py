@@ -2,18 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import exp
+from math import exp, hypot, log1p
+from typing import Literal
 
 from microbench.features import Features, LaunchFeatures, features_of, flattened
 from microbench.plan import Launch, Plan
 from perfmodel.model.costs import Costs
-from perfmodel.model.interval import spread
 from perfmodel.model.model import Model
 from perfmodel.model.prices import price
 from perfmodel.simulate.simulator import simulate
 from perfmodel.timeline.causes import Cause
+
+Against = Literal["run", "model", "schedule"]
+"""What the time is set against: a later measurement, another model of the device, or another schedule."""
+
+UNSEEN = 1.1
+"""Errors on new work, as a multiple of those on the probes that were fitted."""
+LATER_RUN, LATER_SWEEP = 0.10, 0.06
+"""How far a shared machine moves from one hour to the next, nine times in ten; no one sweep can show it."""
+UNKNOWN_DRIFT = 0.3
+"""For probes that ran in one process, and so perhaps in a bad moment throughout."""
+ASSUMED = 3.0
+"""The relative error to allow for a family of costs that was never measured."""
+
+
+def spread(model: Model, breakdown: Mapping[str, float], against: Against = "run") -> float:
+    """Each cause of the time has the error of the family of probes that explains it."""
+    weighted_s = sum(
+        part_s * log1p(_error(model, "sync" if cause == "host" else cause, against))
+        for cause, part_s in breakdown.items()
+    )
+    return weighted_s / (sum(breakdown.values()) or 1)
+
+
+def _error(model: Model, family: str, against: Against) -> float:
+    if (quality := model.quality.get(family)) is None:
+        return ASSUMED
+    drift = quality.drift if quality.drift_known else UNKNOWN_DRIFT
+    if against == "schedule":
+        # Drift moves all schedules alike.
+        return quality.p90_error
+    if against == "model" and not model.coarse:
+        # A fit's errors mostly repeat from sweep to sweep.
+        return hypot(quality.median_error, drift, LATER_SWEEP)
+    return hypot(UNSEEN * quality.p90_error, drift, LATER_RUN)
+
 
 _NAMED = 4
 
@@ -54,25 +89,19 @@ def _warnings(launches: int, model: Model, costs: Costs) -> Iterator[str]:
             f"The model has no measurement of {assumed}, so typical values stand in. "
             "Fit it to a full `perfmodel sweep`."
         )
-    for curve, option in (
-        ("memory.read", "--sizes"),
-        ("memory.write", "--sizes"),
-        ("transfer.to_device", "--volumes"),
-        ("transfer.to_host", "--volumes"),
-    ):
-        names = [name for name in costs.beyond if name in (curve, f"{curve}.pageable", f"{curve}.pinned")]
-        for name in sorted(model.curves.keys() & names):
+    for name, curve in sorted(model.curves.items()):
+        first, last, is_copy = curve.at_bytes[0], curve.at_bytes[-1], name.startswith("transfer.to_")
+        if name in costs.beyond and (is_copy or name in ("memory.read", "memory.write")):
             yield (
                 f"{name} is needed at {costs.beyond[name]:,.0f} bytes, outside its fitted range, "
-                f"which ends at {model.curves[name].at_bytes[-1]:,}. Sweep larger {option} to cover it."
+                f"which ends at {last:,}. Sweep larger {'--volumes' if is_copy else '--sizes'} to cover it."
             )
-    for name in sorted(name for name in model.curves.keys() & costs.below if name.startswith("transfer.to_")):
-        yield (
-            f"{name} is needed at {costs.below[name]:,.0f} bytes, outside its fitted range, "
-            f"which starts at {model.curves[name].at_bytes[0]:,}. Sweep smaller --volumes to cover it."
-        )
-    for name in sorted(model.curves.keys() & costs.beyond & {"allocation.touch", "allocation.touch_alone"}):
-        if costs.beyond[name] > 4 * (last := model.curves[name].at_bytes[-1]):
+        if name in costs.below and is_copy:
+            yield (
+                f"{name} is needed at {costs.below[name]:,.0f} bytes, outside its fitted range, "
+                f"which starts at {first:,}. Sweep smaller --volumes to cover it."
+            )
+        if name.startswith("allocation.touch") and costs.beyond.get(name, 0) > 4 * last:
             yield (
                 f"{name} is needed at {costs.beyond[name]:,.0f} bytes, far outside its fitted range, "
                 f"which ends at {last:,}. The cost of each byte is taken to stay the same."

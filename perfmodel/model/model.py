@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -11,10 +12,60 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validat
 from microbench.samples.records import Fingerprint
 from perfmodel.model import version_1
 from perfmodel.model.costs import Costs, knot_name
-from perfmodel.model.findings import Findings
 from perfmodel.model.specs import SPECS
 from perfmodel.model.terms import assumed_costs, unit_of
 from perfmodel.target import Target
+
+EffectVerdict = Literal["slower", "faster", "paid once", "no detectable effect", "cannot tell"]
+PartName = Literal[
+    "steady",
+    "round_trip",
+    "enqueue",
+    "binding",
+    "driver",
+    "queued_to_start",
+    "queued_to_submit",
+    "submit_to_start",
+    "execution",
+    "wake_up",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """A trimmed mean over worker processes. Its 95% `interval` is None if there was only one."""
+
+    seconds: float
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """What `change` adds to each launch, or if `once`, to a kernel's first use only.
+
+    `interval` is at 95%, and `p_value` is corrected for the number of factors; both are None if only one
+    process measured the factor. An effect is `detected` if it is significant and large enough to matter.
+    """
+
+    name: str
+    change: str
+    seconds: float
+    interval: tuple[float, float] | None
+    p_value: float | None
+    detected: bool
+    verdict: EffectVerdict
+    once: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """`launch` has the parts of a launch by name, and `factors` is ranked. `notes` say what is left out."""
+
+    processes: int
+    launch: dict[PartName, Timing]
+    factors: tuple[Effect, ...]
+    notes: tuple[str, ...]
+
 
 # Bounded so that no product or quotient of a few of them overflows.
 NonNegative = Annotated[float, Field(ge=0, lt=1e60)]
@@ -81,6 +132,21 @@ class Version1(_Part):
     baseline: Baseline | None
 
 
+def costs_and_curves(coefficients: Mapping[str, Coefficient]) -> dict[str, Any]:
+    """Those two fields of a Model, from what its `coefficients` would give."""
+    points: dict[str, dict[int, Coefficient]] = {}
+    for name, coefficient in coefficients.items():
+        if "@" in name:
+            curve, size = name.split("@")
+            points.setdefault(curve, {})[int(size)] = coefficient
+    return {
+        "costs": {name: coefficient for name, coefficient in coefficients.items() if "@" not in name},
+        "curves": {
+            name: Curve(at_bytes=tuple(own), points=tuple(own.values())) for name, own in points.items()
+        },
+    }
+
+
 class Model(_Part):
     """What work costs on one device. A cost that is absent was not measured, and is assumed."""
 
@@ -141,24 +207,14 @@ class Model(_Part):
 
     def with_values(self, values: Mapping[str, float]) -> Model:
         """A copy in which these costs are measured. One that was keeps its interval, in proportion."""
-        known = dict(self.coefficients())
-
-        def moved(name: str) -> Coefficient:
-            if name in known:
-                return known[name].at(values.get(name, known[name].value))
-            value = values.get(name) or self.table.values[name]
-            return Coefficient(
-                value=value, unit=unit_of(name), interval=(value, value), identified=False, fitted_range=None
-            )
-
-        changed = {name.partition("@")[0] for name in values}
-        costs = {name: moved(name) for name in values if "@" not in name}
-        curves = {
-            name: Curve(at_bytes=sizes, points=tuple(moved(knot_name(name, size)) for size in sizes))
-            for name, sizes in self.table.knots.items()
-            if name in changed
-        }
-        return self.replaced(costs=self.costs | costs, curves=self.curves | curves)
+        known, changed = dict(self.coefficients()), {name.partition("@")[0] for name in values}
+        for name, was in self.table.values.items():
+            if name.partition("@")[0] in changed:
+                assumed = Coefficient(
+                    value=was, unit=unit_of(name), interval=(was, was), identified=False, fitted_range=None
+                )
+                known[name] = known.get(name, assumed).at(values.get(name, was))
+        return self.replaced(**costs_and_curves(known))
 
     def migrated(self) -> Model:
         """A version 1 model in today's terms."""
@@ -166,18 +222,13 @@ class Model(_Part):
         values = version_1.migrated(
             {n: own.value for n, own in old.items()}, assumed_costs(self.fingerprint.device)
         )
-        moved, renamed = {name: old[name].at(value) for name, value in values.items()}, version_1.RENAMED
-        curves = {
-            renamed.get(name, name): Curve(at_bytes=curve.at_bytes, points=points)
-            for name, curve in self.curves.items()
-            if (points := tuple(moved[knot] for knot in moved if knot.startswith(f"{name}@")))
-        }
         # Only its warning tells a drift that was 0 from one that was not seen.
         known = not any("from one process" in warning for warning in self.warnings)
         return self.replaced(
             version=2,
-            costs={renamed.get(name, name): own for name, own in moved.items() if "@" not in name},
-            curves=curves,
+            **costs_and_curves(
+                {version_1.new_name(name): old[name].at(value) for name, value in values.items()}
+            ),
             quality={
                 name: own.model_copy(update={"drift_known": known}) for name, own in self.quality.items()
             },

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from microbench.device import DeviceInfo
-from microbench.work import LoopEvent
+from microbench.work import LoopEvent, OpKind
 from perfmodel.model.costs import Costs, knot_name
 
 US, NS = 1e-6, 1e-9
@@ -53,6 +53,8 @@ CONSTANTS: dict[str, Term] = {
     "compute.pipes_add": Term("1", 0.6, 0.6),
     "compute.scalar_penalty": Term("1", 7, None),
     "memory.compute_adds": Term("1", 0.5, 0.3),
+    "latency.simple": Term("s", 0.3 * NS, 0.3 * NS),
+    "latency.spin": Term("s", 1.5 * NS, 1.5 * NS),
     "latency.barrier": Term("s", None, 30 * NS),
 }
 
@@ -67,71 +69,42 @@ LOOP_EVENTS_NS: dict[LoopEvent, float] = {
 }
 """Nanoseconds on one CPU core. A GPU has no such costs, and the other events cost too little to tell."""
 
-OPERATIONS_NS: dict[str, float] = {
+FLOAT_OPERATIONS_NS: dict[OpKind, tuple[float, float, float]] = {
+    "add": (0.02, 0.04, 1),
+    "mul": (0.02, 0.04, 1),
+    "select": (0.04, 0.08, 1.3),
+    "round": (0.08, 0.16, 3),
+    "convert": (0.03, 0.06, 2),
+    "div": (0.15, 0.4, 4),
+    "sqrt": (0.2, 0.7, 5),
+    "exp": (0.3, 2, 12),
+    "log": (0.45, 4, 15),
+    "trig": (0.4, 4, 15),
+    "tanh": (0.4, 4, 15),
+    "pow": (2.5, 27, 50),
+    "mod": (1, 10, 20),
+    "const_pow": (2, 25, 0),
+    "const_mod": (0.8, 9, 0),
+    "product": (0.025, 0.05, 0),
+}
+"""On one CPU core: for an element of float32, for one of float64, and the wait for a result in a chain."""
+OTHER_OPERATIONS_NS = {
     "load": 0.02,
     "store": 0.04,
     "gather": 1,
-    "const_div.int32": 0.4,
-    "const_pow.float32": 2,
-    "const_pow.float64": 25,
-    "const_mod.float32": 0.8,
-    "const_mod.float64": 9,
     "clamp": 0.03,
     "simple.int32": 0.012,
     "select.int32": 0.02,
     "mul.int32": 0.025,
     "div.int32": 0.8,
+    "const_div.int32": 0.4,
     "product.int32": 0.03,
     "convert.float16": 0.2,
     "convert.bfloat16": 0.08,
-    "add.float32": 0.02,
-    "mul.float32": 0.02,
-    "select.float32": 0.04,
-    "round.float32": 0.08,
-    "convert.float32": 0.03,
-    "div.float32": 0.15,
-    "sqrt.float32": 0.2,
-    "exp.float32": 0.3,
-    "log.float32": 0.45,
-    "trig.float32": 0.4,
-    "tanh.float32": 0.4,
-    "pow.float32": 2.5,
-    "mod.float32": 1,
-    "product.float32": 0.025,
-    "add.float64": 0.04,
-    "mul.float64": 0.04,
-    "select.float64": 0.08,
-    "round.float64": 0.16,
-    "convert.float64": 0.06,
-    "div.float64": 0.4,
-    "sqrt.float64": 0.7,
-    "exp.float64": 2,
-    "log.float64": 4,
-    "trig.float64": 4,
-    "tanh.float64": 4,
-    "pow.float64": 27,
-    "mod.float64": 10,
-    "product.float64": 0.05,
 }
-"""Nanoseconds for one element on one CPU core."""
-
-LATENCIES_NS = {
-    "add": 1,
-    "mul": 1,
-    "select": 1.3,
-    "simple": 0.3,
-    "div": 4,
-    "sqrt": 5,
-    "round": 3,
-    "convert": 2,
-}
-LATENCIES_NS |= {"exp": 12, "log": 15, "trig": 15, "tanh": 15, "pow": 50, "mod": 20, "spin": 1.5}
-"""How long a work-item waits for the result of each kind of operation."""
-
 _GPU_UNIT_SPEED = 3
 """How many CPU cores a GPU's compute unit is worth."""
-
-
+_USUAL_SIZES = (64 * KIB, MIB, 16 * MIB, 256 * MIB)
 _MAPPED = 128 * KIB
 """A CPU's buffers of this size or more are new pages, which fault when they are first touched."""
 
@@ -139,13 +112,11 @@ Assumed = Callable[[int, bool], float]
 
 
 class CurveTerm(NamedTuple):
-    """`assumed` takes the size and whether the device is a CPU. `sizes` are an unmeasured curve's knots."""
+    """`assumed` takes the size and whether the device is a CPU."""
 
     unit: str
     assumed: Assumed
-    smooth: bool = False
     on_gpu: bool = True
-    sizes: tuple[int, ...] = (64 * KIB, MIB, 16 * MIB, 256 * MIB)
 
 
 def _rising(in_cache: float, in_memory: float, on_gpu: float) -> Assumed:
@@ -162,21 +133,21 @@ def _linear(cpu_s: float, cpu_ns: float, gpu_s: float, gpu_ns: float, from_bytes
 
 
 CURVES: dict[str, CurveTerm] = {
-    "memory.read": CurveTerm("s/B", _rising(0.01, 0.03, 0.002), smooth=True),
-    "memory.write": CurveTerm("s/B", _rising(0.012, 0.05, 0.002), smooth=True),
-    "memory.read_alone": CurveTerm("s/B", _rising(0.015, 0.06, 0.05), smooth=True),
-    "memory.write_alone": CurveTerm("s/B", _rising(0.02, 0.1, 0.05), smooth=True),
-    "memory.packing_wait": CurveTerm("s", _rising(0.08, 0.22, 0), smooth=True, on_gpu=False),
-    "memory.per_row": CurveTerm("s", _rising(5, 40, 0), smooth=True, on_gpu=False),
-    "transfer.cold_read": CurveTerm("s/B", _rising(0.005, 0.05, 0.001), smooth=True),
-    "transfer.cold_write": CurveTerm("s/B", _rising(0.005, 0.05, 0.001), smooth=True),
-    "transfer.after_kernel": CurveTerm("s/B", _rising(0.01, 0.005, 0.0001), smooth=True),
-    "transfer.per_row": CurveTerm("s", _rising(5, 40, 1), smooth=True),
-    "allocation.create": CurveTerm("s", _linear(2 * US, 0, 5 * US, 0.001), smooth=True),
-    "allocation.release": CurveTerm("s", _linear(1 * US, 0, 5 * US, 0.001), smooth=True),
-    "allocation.free": CurveTerm("s", _linear(2 * US, 0.1, 50 * US, 0.005, _MAPPED), smooth=True),
-    "allocation.touch": CurveTerm("s", _linear(5 * US, 0.4, 100 * US, 0.01, _MAPPED), smooth=True),
-    "allocation.touch_alone": CurveTerm("s", _linear(5 * US, 0.6, 100 * US, 0.01, _MAPPED), smooth=True),
+    "memory.read": CurveTerm("s/B", _rising(0.01, 0.03, 0.002)),
+    "memory.write": CurveTerm("s/B", _rising(0.012, 0.05, 0.002)),
+    "memory.read_alone": CurveTerm("s/B", _rising(0.015, 0.06, 0.05)),
+    "memory.write_alone": CurveTerm("s/B", _rising(0.02, 0.1, 0.05)),
+    "memory.packing_wait": CurveTerm("s", _rising(0.08, 0.22, 0), on_gpu=False),
+    "memory.per_row": CurveTerm("s", _rising(5, 40, 0), on_gpu=False),
+    "transfer.cold_read": CurveTerm("s/B", _rising(0.005, 0.05, 0.001)),
+    "transfer.cold_write": CurveTerm("s/B", _rising(0.005, 0.05, 0.001)),
+    "transfer.after_kernel": CurveTerm("s/B", _rising(0.01, 0.005, 0.0001)),
+    "transfer.per_row": CurveTerm("s", _rising(5, 40, 1)),
+    "allocation.create": CurveTerm("s", _linear(2 * US, 0, 5 * US, 0.001)),
+    "allocation.release": CurveTerm("s", _linear(1 * US, 0, 5 * US, 0.001)),
+    "allocation.free": CurveTerm("s", _linear(2 * US, 0.1, 50 * US, 0.005, _MAPPED)),
+    "allocation.touch": CurveTerm("s", _linear(5 * US, 0.4, 100 * US, 0.01, _MAPPED)),
+    "allocation.touch_alone": CurveTerm("s", _linear(5 * US, 0.6, 100 * US, 0.01, _MAPPED)),
 }
 for _direction in ("to_device", "to_host"):
     for _memory, _gpu_ns in (("pageable", 0.1), ("pinned", 0.04)):
@@ -194,16 +165,19 @@ def _assumed_constants(cpu: bool, units: int) -> dict[str, float]:
     values = {
         name: value for name, term in CONSTANTS.items() if (value := term.on_cpu if cpu else term.on_gpu)
     }
-    values |= {f"op.{kind}": ns * NS / speed for kind, ns in OPERATIONS_NS.items()}
+    values |= {f"op.{kind}": ns * NS / speed for kind, ns in OTHER_OPERATIONS_NS.items()}
     values |= {f"loop.{event}": ns * NS / speed for event, ns in LOOP_EVENTS_NS.items() if cpu}
-    return values | {f"latency.{kind}": ns * NS for kind, ns in LATENCIES_NS.items()}
+    for kind, (single, double, latency) in FLOAT_OPERATIONS_NS.items():
+        values |= {f"op.{kind}.float32": single * NS / speed, f"op.{kind}.float64": double * NS / speed}
+        values |= {f"latency.{kind}": latency * NS} if latency else {}
+    return values
 
 
 def assumed_costs(device: DeviceInfo, knots: Mapping[str, Sequence[int]] = {}) -> Costs:
     """Typical costs for this kind of device, with curves at the given `knots` or at a few usual sizes."""
     cpu = device.kind == "cpu"
     sizes = {
-        name: tuple(knots.get(name) or term.sizes) for name, term in CURVES.items() if cpu or term.on_gpu
+        name: tuple(knots.get(name) or _USUAL_SIZES) for name, term in CURVES.items() if cpu or term.on_gpu
     }
     points = {
         knot_name(name, size): CURVES[name].assumed(size, cpu) for name in sizes for size in sizes[name]

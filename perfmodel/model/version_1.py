@@ -64,6 +64,11 @@ def known_units(assumed: Costs) -> dict[str, str]:
     return units | {name: unit for unit, names in DROPPED.items() for name in names}
 
 
+def new_name(old: str) -> str:
+    term, at, size = old.partition("@")
+    return RENAMED.get(term, term) + at + size
+
+
 def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, float]:
     """By the old names, each value that has a successor on this kind of device."""
 
@@ -89,7 +94,7 @@ def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, float]:
     values = {}
     for name, value in old.items():
         term, group = name.partition("@")[0], name.partition(".")[0]
-        if RENAMED.get(term, term) in (assumed.knots if "@" in name else assumed.values):
+        if new_name(term) in (assumed.knots if "@" in name else assumed.values):
             value = value * factors.get(term, factors.get(group, 1)) + added.get(term, 0)
             if group in ("op", "latency") or term in _STREAMS:
                 value *= 1 + of("compute.interrupted") / 2

@@ -10,7 +10,7 @@ from perfmodel.report.page import Page
 from perfmodel.report.units import amount, change, counted, duration, figures, size
 
 if TYPE_CHECKING:
-    from perfmodel.model.findings import Effect
+    from perfmodel.model.model import Effect
     from perfmodel.workflows.compare import Comparison, Difference
     from perfmodel.workflows.explain import Explanation
 

@@ -7,9 +7,8 @@ from typing import Literal
 
 from perfmodel.model.costs import Costs
 from perfmodel.model.estimate import unmeasured
-from perfmodel.model.findings import Effect, Findings, PartName
 from perfmodel.model.formula import BreakEven, Formula, break_evens, formula
-from perfmodel.model.model import Model
+from perfmodel.model.model import Effect, Findings, Model, PartName
 from perfmodel.model.prices.launch import price_launch
 from perfmodel.model.specs import EMPTY, launch_s, wait_s
 from perfmodel.workflows.arguments import ModelLike, as_model

@@ -16,7 +16,7 @@ from microbench.measure.sweep import measure
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import CaseSamples
 from perfmodel.compiler.lower import lower
-from perfmodel.model.interval import spread
+from perfmodel.model.estimate import spread
 from perfmodel.model.model import Model
 from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline

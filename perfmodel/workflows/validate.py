@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import median
@@ -19,7 +20,6 @@ from microbench.measure.sweep import measure
 from microbench.plan import Plan
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import CaseSamples, Failure, Sweep
-from perfmodel.calibrate.drift import drift
 from perfmodel.calibrate.probes import CONTEXT, probe_jobs, sentinel_jobs
 from perfmodel.cases import Case, random_cases
 from perfmodel.compiler.lower import Lowered, lower
@@ -306,3 +306,12 @@ def _compare(
     if not results:
         raise error_for(failures)(f"No case could be measured. {failures[0]}")
     return tuple(results), tuple(failures)
+
+
+def drift(model: Model, sweep: Sweep) -> dict[str, float]:
+    """For each family, the time now over the time then."""
+    ratios: dict[str, list[float]] = defaultdict(list)
+    for probe in sweep.probes:
+        if probe.label in model.sentinels:
+            ratios[probe.family].append(probe.median_s / model.sentinels[probe.label])
+    return {family: median(own) for family, own in ratios.items()}

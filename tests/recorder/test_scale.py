@@ -249,7 +249,7 @@ def test_a_real_program_gives_its_counts_and_its_output_stays_out_of_the_json(pr
 
 
 def test_the_page_gives_the_time_the_formulas_and_the_assumptions(program, capsys):
-    from perfmodel.report.scale import show_scale
+    from perfmodel.report.programs import show_scale
 
     show_scale(perfmodel.scale([program, "sized", "{size}"], "size", [1, 2, 4], [16], repeat=2))
     page = capsys.readouterr().out

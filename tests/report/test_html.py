@@ -7,7 +7,7 @@ import pytest
 
 import perfmodel
 from microbench.probes import jobs_for
-from perfmodel.model.findings import Effect, Findings
+from perfmodel.model.model import Effect, Findings
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.report.figures.device import device_curves, factor_figure
 from perfmodel.report.html import write_explanation_page, write_prediction_page

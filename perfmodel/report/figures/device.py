@@ -18,8 +18,7 @@ from microbench.job import Axes as ProbeAxes
 from microbench.samples.records import Sweep
 from perfmodel.calibrate.probes import probe_jobs, recorded_features
 from perfmodel.model.estimate import estimate
-from perfmodel.model.findings import Effect
-from perfmodel.model.model import Model
+from perfmodel.model.model import Effect, Model
 from perfmodel.report.figures.style import GREY, PALETTE, canvas, label, log_ticks, time_tick
 from perfmodel.report.units import duration, size
 
