@@ -8,45 +8,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from microbench.base.errors import CheckError as CheckError
-    from microbench.base.errors import DeviceError as DeviceError
-    from microbench.base.errors import InputError as InputError
-    from microbench.base.errors import PerfmodelError as PerfmodelError
-    from perfmodel.compiler.fuse.analyzer import FusionAnalyzer as FusionAnalyzer
-    from perfmodel.compiler.fuse.analyzer import FusionResult as FusionResult
+    from microbench.base.errors import (
+        CheckError as CheckError,
+        DeviceError as DeviceError,
+        InputError as InputError,
+        PerfmodelError as PerfmodelError,
+    )
+    from perfmodel.compiler.fuse.analyzer import (
+        FusionAnalyzer as FusionAnalyzer,
+        FusionResult as FusionResult,
+    )
     from perfmodel.model.file import load_model as load_model
     from perfmodel.model.model import Model as Model
     from perfmodel.pipeline.config import load_pipeline as load_pipeline
     from perfmodel.pipeline.graph import Pipeline as Pipeline
-    from perfmodel.workflows.compare import Comparison as Comparison
-    from perfmodel.workflows.compare import compare as compare
-    from perfmodel.workflows.demo import DemoResult as DemoResult
-    from perfmodel.workflows.demo import demo as demo
-    from perfmodel.workflows.devices import DeviceReport as DeviceReport
-    from perfmodel.workflows.devices import devices as devices
-    from perfmodel.workflows.diagnose import Diagnosis as Diagnosis
-    from perfmodel.workflows.diagnose import diagnose as diagnose
-    from perfmodel.workflows.explain import Explanation as Explanation
-    from perfmodel.workflows.explain import explain as explain
+    from perfmodel.workflows.compare import Comparison as Comparison, compare as compare
+    from perfmodel.workflows.demo import DemoResult as DemoResult, demo as demo
+    from perfmodel.workflows.devices import DeviceReport as DeviceReport, devices as devices
+    from perfmodel.workflows.diagnose import Diagnosis as Diagnosis, diagnose as diagnose
+    from perfmodel.workflows.explain import Explanation as Explanation, explain as explain
     from perfmodel.workflows.fit import fit as fit
-    from perfmodel.workflows.plan import PlanReport as PlanReport
-    from perfmodel.workflows.plan import plan as plan
-    from perfmodel.workflows.predict import Prediction as Prediction
-    from perfmodel.workflows.predict import predict as predict
-    from perfmodel.workflows.record import RecordResult as RecordResult
-    from perfmodel.workflows.record import record as record
-    from perfmodel.workflows.replay import Replay as Replay
-    from perfmodel.workflows.replay import replay as replay
-    from perfmodel.workflows.run import RunResult as RunResult
-    from perfmodel.workflows.run import run as run
-    from perfmodel.workflows.scale import ScaleResult as ScaleResult
-    from perfmodel.workflows.scale import scale as scale
-    from perfmodel.workflows.sweep import SweepResult as SweepResult
-    from perfmodel.workflows.sweep import sweep as sweep
-    from perfmodel.workflows.tune import TuneResult as TuneResult
-    from perfmodel.workflows.tune import tune as tune
-    from perfmodel.workflows.validate import Validation as Validation
-    from perfmodel.workflows.validate import validate as validate
+    from perfmodel.workflows.plan import PlanReport as PlanReport, plan as plan
+    from perfmodel.workflows.predict import Prediction as Prediction, predict as predict
+    from perfmodel.workflows.record import RecordResult as RecordResult, record as record
+    from perfmodel.workflows.replay import Replay as Replay, replay as replay
+    from perfmodel.workflows.run import RunResult as RunResult, run as run
+    from perfmodel.workflows.scale import ScaleResult as ScaleResult, scale as scale
+    from perfmodel.workflows.sweep import SweepResult as SweepResult, sweep as sweep
+    from perfmodel.workflows.tune import TuneResult as TuneResult, tune as tune
+    from perfmodel.workflows.validate import Validation as Validation, validate as validate
 
 _HOMES = {
     "microbench.base.errors": ("CheckError", "DeviceError", "InputError", "PerfmodelError"),

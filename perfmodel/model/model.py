@@ -190,11 +190,12 @@ class Model(_Part):
         """The values alone, with assumed ones for whatever is absent."""
         if self.version == 1:
             return self.migrated().table
-        assumed = assumed_costs(self.fingerprint.device)
+        assumed = assumed_costs(
+            self.fingerprint.device, {name: own.at_bytes for name, own in self.curves.items()}
+        )
         values = assumed.values | {name: coefficient.value for name, coefficient in self.coefficients()}
-        knots = assumed.knots | {name: curve.at_bytes for name, curve in self.curves.items()}
         units = self.target.compute_units
-        return Costs(values, knots, assumed.on_cpu, units, self.queue_depth, self.held_from_bytes)
+        return Costs(values, assumed.knots, assumed.on_cpu, units, self.queue_depth, self.held_from_bytes)
 
     @computed_field(repr=False)  # type: ignore[prop-decorator]
     @property

@@ -18,7 +18,7 @@ def test_the_demo_leaves_a_usable_model_and_replaces_nothing(tmp_path):
     assert result["model"] == str(tmp_path / "model-2.json")
     assert (tmp_path / "predicted-vs-measured-2.png").read_bytes().startswith(b"\x89PNG")
     page = (tmp_path / "report-2.html").read_text(encoding="utf-8")
-    assert page.count("<img") == 6
+    assert page.count("<img") == 7
     assert "Dots are the medians" in page
     factors = document("explain", result["model"])["factors"]
     assert factors

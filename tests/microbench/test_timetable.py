@@ -2,8 +2,7 @@ from itertools import pairwise
 from random import Random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from microbench.measure.timetable import Demand, affordable_processes, shuffled_rounds, visit_counts
 

@@ -2,13 +2,11 @@
 
 import random
 import tracemalloc
-from collections import Counter
 from dataclasses import replace
 from math import inf, nan
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from microbench.base.errors import InputError
 from microbench.plan import Affine, Ring
@@ -455,9 +453,11 @@ def test_unroll_reads_only_its_window_of_a_huge_loop():
     ]
 
 
-def test_a_long_trace_keeps_every_label():
+def test_a_long_list_keeps_every_label_and_neighbours_share_what_sets_one_apart():
     commands = [kernel(2, label=f"k{n}") for n in range(100_000)]
-    assert Counter(simulate(commands, 1024).by_label.values()) == {3: 1, 2: 99_999}
+    times_s = list(simulate(commands, 1024).by_label.values())
+    assert times_s == pytest.approx([2] * 100_000, rel=0.002)
+    assert sum(times_s) == pytest.approx(3 + 2 * 99_999, abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from microbench.base.errors import InputError
 from perfmodel.pipeline.config import load_pipeline, parse_override, pipeline_from_dict, schedule_to_dict

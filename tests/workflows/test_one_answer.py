@@ -8,8 +8,7 @@ import pytest
 import perfmodel
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths
-from tests.cli.command import document
-from tests.cli.command import perfmodel as command
+from tests.cli.command import document, perfmodel as command
 from tests.model.sweeps import gpu_model
 
 ROOT = Path(__file__).parents[2]
