@@ -37,7 +37,7 @@ class Costs:
         """The larger of two times as the cost named `adds` nears 0, and their sum when it is 1."""
         if not (first and second):
             return first + second
-        high, low, softness = max(first, second), min(first, second), self[adds]
+        high, low, softness = max(first, second), min(first, second), min(self[adds], 100)
         blended: float = high * (1 + (low / high) ** (1 / softness)) ** softness
         return blended
 

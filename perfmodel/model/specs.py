@@ -61,7 +61,8 @@ def launch_s(costs: Costs) -> float:
 
 
 def wait_s(costs: Costs) -> float:
-    return each_s(costs, EMPTY, wait=True) - launch_s(costs)
+    """At least the wake-up, which a long gap between launches would hide."""
+    return max(costs["sync.wake"], each_s(costs, EMPTY, wait=True) - launch_s(costs))
 
 
 def copied_byte_s(costs: Costs, ways: tuple[Direction, ...] = tuple(COPY_LABELS)) -> float:

@@ -77,6 +77,7 @@ def own_costs(constants: Sequence[Constant], lifted: Lifted) -> tuple[Costs, dic
     large = [copy for copy in copies if copy[0] >= _LARGE_BYTES]
     byte_s = sum(seconds for _, seconds in large) / (sum(nbytes for nbytes, _ in large) or 1)
     return Costs(values, {}, on_cpu=False, compute_units=1), SPECS | {
+        "wait_cost": Spec("s", "", lambda c: c["launch.latency"] + c["sync.wake"]),
         "transfer_bandwidth": Spec("B/s" if byte_s else "x", "", lambda c: c[COPY_SCALE] * (byte_s or 1)),
         "memory_bandwidth": Spec("x", "", itemgetter("memory.scale")),
         "compute_rate": Spec("x", "", itemgetter("compute.scale")),

@@ -126,19 +126,22 @@ class _Drawing:
     def _planned(self, step: StepFeatures, timed: list[Timed], start_s: float, end_s: float) -> None:
         """With several queues, a command is followed by its claims on the shared device and link.
 
-        Where the claims fall behind, the commands are put off to match, or the device would seem to finish
+        Where the claims fall behind, the command is drawn out to match, or the device would seem to finish
         early and then sit idle. The delay only grows between waits, which keeps every dependency in order.
         """
         first, last = timed[0].command, timed[-1].command
         if isinstance(first, Enqueue):
             ends_s = [one.end for one in timed[1:] if isinstance(one.command, Enqueue)]
-            self.delay_s = max([self.delay_s, *(claim_s - timed[0].end for claim_s in ends_s)])
+            was_s, self.delay_s = (
+                self.delay_s,
+                max([self.delay_s, *(claim_s - timed[0].end for claim_s in ends_s)]),
+            )
             # A launch's overhead on the device is drawn as a trace shows it: as a gap before its kernel.
             begun_s = timed[0].start + sum(part_s for cause, part_s in first.parts if cause == "launch")
             kind, done_s = _KINDS[first.cause], timed[0].end + self.delay_s
             self.end_s = max(self.end_s, timed[0].end, *ends_s)
             nbytes, way = (step.nbytes, step.direction) if isinstance(step, CopyFeatures) else (None, None)
-            times = min(begun_s + self.delay_s, done_s), done_s
+            times = min(begun_s + was_s, done_s), done_s
             self.commands.append(
                 DeviceCommand(first.label, kind, *times, first.queue, len(self.calls), nbytes, way)
             )

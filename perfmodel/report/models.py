@@ -49,8 +49,9 @@ def show_explanation(explanation: Explanation) -> None:
 def _anatomy(page: Page, explanation: Explanation) -> None:
     launch = explanation.launch
     steady, round_trip = (duration(part.seconds) for name, part in launch.items() if name in _TOTALS)
+    source = " in the factor experiment" * (launch["steady"].source == "measured")
     page.line(
-        f" costs {steady} in a batch, and {round_trip} if the host waits for it.",
+        f" costs {steady} in a batch{source}, and {round_trip} if the host waits for it.",
         lead=f"A launch on {explanation.device}",
     )
     page.table(

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _PIPED_WIDTH = 120
 _BAR_CELLS = 24
-_IN_ASCII = str.maketrans({"µ": "u", "█": "#", "▌": None})
+_IN_ASCII = str.maketrans({"µ": "u", "×": "x", "→": "->", "█": "#", "▌": None})
 
 Row = Sequence[str]
 _LOG_EVERY_S = 15.0

@@ -285,7 +285,7 @@ def _assumptions(
             yield "Almost every enqueue follows a wait, so one in a batch costs as much as the shortest did."
     yield from (f"{_GUESSES[guess]} ({count:,})." for guess, count in lifted.guesses.items())
     yield from (sentence for name, sentence in _WHAT_IFS.items() if name in asked)
-    match [name for name in KERNEL_SPECS if name in asked]:
+    match [name for name in KERNEL_SPECS if name in asked and not is_known]:
         case [only]:
             yield f"Every kernel is bound by {only}, which a trace cannot show. This is the most it can do."
         case [_, _]:
@@ -305,6 +305,8 @@ def _misfit(timeline: Timeline, simulated: Timeline, model: Model | None) -> Ite
         )
     elif model:
         cause = "The model may be of another machine. Without -m, the trace's own costs are used."
+    elif any(call.features for call in timeline.calls):
+        cause = "It was simulated from a pipeline, so give the model with -m."
     else:
         cause = "Its overheads vary too much for five constants, so take any what-if as rough."
     direction = "shorter" if error < 0 else "longer"

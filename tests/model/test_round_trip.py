@@ -107,6 +107,28 @@ def test_an_export_is_diagnosed_as_it_was_predicted(kind, name, schedule, cause,
         )
 
 
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_an_export_that_waits_after_each_launch_is_bound_by_its_waits_in_every_command(kind, tmp_path):
+    _, prediction = exported(path := tmp_path / "t.json", kind, "gelu", tile=[4096], sync="launch")
+    results = prediction, perfmodel.diagnose(path), perfmodel.replay(path, model_of(kind))
+    assert [result.bound for result in results] == ["sync"] * 3
+
+
+def test_an_export_with_overlapped_pages_asks_for_its_model(tmp_path):
+    _, prediction = exported(tmp_path / "t.json", "cpu", "gelu", tile=[65536], pages=2, transfer="tile")
+    replay = perfmodel.replay(tmp_path / "t.json")
+    # A trace's five constants cannot say that the queues share the device.
+    assert 0.7 * prediction.seconds < replay.seconds < prediction.seconds
+    assert "give the model with -m" in replay.warnings[0]
+
+
+def test_a_wait_costs_something_even_where_the_gap_between_launches_would_hide_it():
+    model = model_of("cpu").with_values({"launch.gap": 1.0})
+    (change, *_) = perfmodel.predict(example_paths()["gelu"], model, what_if={"wait": "0.5x"}).what_if.specs
+    assert change.after == pytest.approx(change.before / 2, rel=0.01)
+    assert change.before > 1e-6
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_released_export_opens_whole_and_is_replayed(version):
     path = FIXTURES / f"export-v{version}.json"

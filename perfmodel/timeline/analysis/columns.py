@@ -41,6 +41,7 @@ class Calls(Spans):
         super().__init__(calls)
         self.thread: Ints = _column(calls, "thread", np.int64)
         self.blocking: Mask = _column(calls, "blocking", np.bool_)
+        self.simulated: Mask = _column(calls, "features", np.bool_)
         self.statuses, self.status = coded(call.status for call in calls)
 
 

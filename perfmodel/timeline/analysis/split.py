@@ -70,6 +70,10 @@ def split_time(calls: Calls, commands: Commands, end_s: float, *, warm: bool = F
     for cause, these, until in _host_layers(calls, own_end):
         causes[covered(edges, calls.start[these], until[these])] = cause
     queued_as = _cause_of_latency(calls, commands, own_end)
+    # A prediction gives a start from idle to what the host does meanwhile, which is usually to wait.
+    queued_as[commands.of_call(calls.simulated, False) & (due == commands.of_call(calls.start, np.nan))] = (
+        HOST
+    )
     for cause in (SYNC, TRANSFER, LAUNCH):
         causes[covered(edges, latest[queued_as == cause], commands.start[queued_as == cause])] = cause
     if stalled.any():
