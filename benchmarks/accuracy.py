@@ -52,8 +52,10 @@ def beside(checkout, seeds, count, budget_s) -> int:
             options = ["--cases", count, "--seed", seed, "--save-samples", samples, "--json"]
             options += ["--budget", budget_s] * bool(budget_s)
             command = [sys.executable, "-m", "perfmodel", "validate", *map(str, options)]
-            theirs = loads(subprocess.run(command, cwd=checkout, stdout=subprocess.PIPE, check=True).stdout)
+            theirs = loads(subprocess.run(command, cwd=checkout, stdout=subprocess.PIPE).stdout)
             model = perfmodel.fit(samples)
+        for failure in theirs["failures"]:
+            print(f"not timed: {failure['name']}, {failure['kind']}")
         for case in theirs["cases"]:
             own_s = perfmodel.predict(pipeline_from_dict(case["config"]), model, advice=False).seconds
             pairs.append([own_s / case["measured"] - 1, case["predicted"] / case["measured"] - 1])
