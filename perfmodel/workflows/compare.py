@@ -49,15 +49,7 @@ class Quantity:
     float64: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """`assumed` is the share of `seconds` that rests on typical values and not on measurements."""
-
-    seconds: float
-    assumed: float
-
-
-def read(quantity: Quantity, model: Model) -> Reading | None:
+def read(quantity: Quantity, model: Model) -> _Time | None:
     """None if the model has next to nothing to say about it."""
     if quantity.family not in model.quality or not _covers(model, quantity):
         return None
@@ -68,8 +60,20 @@ def read(quantity: Quantity, model: Model) -> Reading | None:
     times = (name for name in costs.values if name not in measured and unit_of(name).startswith("s"))
     doubled = costs.values | {name: 2 * costs.values[name] for name in times}
     seconds, doubled_s = (quantity.timer(model.target, costs.fresh(own)) for own in (None, doubled))
-    assumed = abs(log2(doubled_s / seconds))
-    return Reading(seconds, assumed) if assumed < MOSTLY_ASSUMED else None
+    if (assumed_share := abs(log2(doubled_s / seconds))) >= MOSTLY_ASSUMED:
+        return None
+    doubts = [estimate.spread(model, {quantity.family: 1}, "model"), assumed_share * log1p(estimate.ASSUMED)]
+    if quantity.family == "memory" and not model.coarse:
+        # In a cache, a launch's overheads hide most of a kernel's time, so the rate may be loosely known.
+        doubts.append(min(_point_spread(model, way, quantity.at_bytes) for way in ("read", "write")))
+    return _Time(seconds, hypot(*doubts))
+
+
+def _point_spread(model: Model, way: str, nbytes: int) -> float:
+    if not (curve := model.curves.get(f"memory.{way}")):
+        return 0
+    _, point = min(zip(curve.at_bytes, curve.points, strict=True), key=lambda at: abs(log(at[0] / nbytes)))
+    return log(max(1, point.interval[1] / point.value))
 
 
 def _covers(model: Model, quantity: Quantity) -> bool:
@@ -283,16 +287,7 @@ def _changes(model: Model, first: Model) -> tuple[str, ...]:
 
 
 def _quantity_row(quantity: Quantity, models: dict[str, Model]) -> _Row:
-    times = {
-        name: _Time(
-            own.seconds,
-            hypot(
-                estimate.spread(model, {quantity.family: 1}, "model"), own.assumed * log1p(estimate.ASSUMED)
-            ),
-        )
-        for name, model in models.items()
-        if (own := read(quantity, model))
-    }
+    times = {name: own for name, model in models.items() if (own := read(quantity, model))}
     return _Row(quantity.name, quantity.unit, times)
 
 
