@@ -35,7 +35,8 @@ def prepare_environment() -> None:
 def use_writable_cache() -> None:
     """PoCL lists no device if it cannot write its kernel cache, and builds nothing if that is full."""
     with suppress(OSError, RuntimeError):  # the latter if the user has no home
-        cache = user_cache_path(ensure_exists=True)
+        # Its `ensure_exists` would refuse the cache that a parent process made in a shared temporary folder.
+        (cache := user_cache_path()).mkdir(parents=True, exist_ok=True)
         for folder in filter(Path.exists, (cache, cache / "pocl", cache / "pytools")):
             tempfile.TemporaryFile(dir=folder).close()
         if not _is_full(cache) or _is_full(Path(tempfile.gettempdir())):

@@ -14,7 +14,7 @@ EXAMPLES = example_paths()
 
 def test_every_public_name_can_be_imported_and_no_other():
     assert all(getattr(perfmodel, name).__name__ == name for name in perfmodel.__all__)
-    typed = re.findall(r"import (\w+) as \1$", inspect.getsource(perfmodel), re.MULTILINE)
+    typed = re.findall(r"\b(\w+) as \1\b", inspect.getsource(perfmodel))
     assert sorted(typed) == perfmodel.__all__
     assert not hasattr(perfmodel, "predcit")
 
