@@ -33,6 +33,9 @@ class Job:
 
     A `routine`, also pickled, is for what no Plan can say. It gets the session and returns the thing to time,
     and `plan` then only names its kernels.
+
+    A job that is not `warm` times something cold, so a visit is one timed call and no other. After
+    `most_visits` a job is left alone.
     """
 
     name: str
@@ -43,6 +46,8 @@ class Job:
     check: Callable[[Any], object] | None = None
     probe: bool = True
     routine: Callable[[Any], PreparedPlan] | None = None
+    warm: bool = True
+    most_visits: int | None = None
 
     @property
     def label(self) -> str:

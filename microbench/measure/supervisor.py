@@ -118,6 +118,10 @@ class Entry:
     evicted: bool = False
     failure: Failure | None = None
 
+    @property
+    def live(self) -> bool:
+        return self.failure is None and len(self.visits) != self.job.most_visits
+
 
 @dataclass(slots=True)
 class Journal:
@@ -189,14 +193,14 @@ class Bench:
         return time.monotonic() - self.began_s
 
     def live(self) -> list[int]:
-        return [key for key, entry in enumerate(self.entries) if entry.failure is None]
+        return [key for key, entry in enumerate(self.entries) if entry.live]
 
     def run(self, rounds: Iterable[Sequence[int]], wanted: Callable[[Entry], bool]) -> None:
         """Visit the jobs of each round in order, except those that are not `wanted` when their turn comes."""
         queue = deque((number, key) for number, keys in enumerate(rounds, self.rounds) for key in keys)
 
         def due(key: int) -> bool:
-            return self.entries[key].failure is None and wanted(self.entries[key])
+            return self.entries[key].live and wanted(self.entries[key])
 
         while queue:
             key = queue[0][1]

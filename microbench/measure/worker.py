@@ -66,6 +66,7 @@ class _Worker:
     def __init__(self, notes: Connection[Note, None]) -> None:
         self.notes = notes
         self.prepared: dict[int, PreparedPlan] = {}
+        self.cold: set[int] = set()
 
     def obey(self, order: Order) -> object:
         match order:
@@ -90,6 +91,8 @@ class _Worker:
         else:
             prepared = self.session.prepare(job.plan, job.data() if job.data else {}, share=order.share)
         self.prepared[order.key] = prepared
+        if not job.warm:
+            self.cold.add(order.key)
         if not order.check or job.check is None:
             return Ready(prepared.compile_s)
         start_s = time.monotonic()
@@ -105,7 +108,7 @@ class _Worker:
         end_s = time.monotonic() + BATCH_S
         for key in keys:
             start_s = time.monotonic()
-            seconds = visit(self.prepared[key])
+            seconds = (self.prepared[key].call(),) if key in self.cold else visit(self.prepared[key])
             now_s = time.monotonic()
             self.notes.send((start_s, now_s - start_s, seconds))
             if now_s > end_s:
