@@ -35,7 +35,7 @@ class Job:
     and `plan` then only names its kernels.
 
     A job that is not `warm` times something cold, so a visit is one timed call and no other. After
-    `most_visits` a job is left alone.
+    `most_visits` a job is left alone. A `sentinel` is visited several times a second, whatever else is due.
     """
 
     name: str
@@ -48,6 +48,7 @@ class Job:
     routine: Callable[[Any], PreparedPlan] | None = None
     warm: bool = True
     most_visits: int | None = None
+    sentinel: bool = False
 
     @property
     def label(self) -> str:

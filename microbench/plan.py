@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from microbench.work import Work
 
@@ -336,3 +336,15 @@ def program_source(kernels: Sequence[Kernel]) -> str:
     """One program for all of `kernels`, since every program costs a compiler start."""
     needs = dict.fromkeys(need for kernel in kernels for need in kernel.needs)
     return "\n".join([*needs, *(kernel.source for kernel in kernels)])
+
+
+def rewritten(part: Any, change: Callable[[object], object | None]) -> Any:
+    """A Plan, or a part of one, with whatever `change` gives in place of the parts that it answers for."""
+    if (changed := change(part)) is not None:
+        return changed
+    if isinstance(part, tuple):
+        return tuple(rewritten(item, change) for item in part)
+    if isinstance(part, Plan | Range | Repeat | Launch | Copy | Ring | Allocate | Free):
+        inner = {"commands", "body", "args", "items", "buffer", "host"}.intersection(part.__slots__)
+        return replace(part, **{name: rewritten(getattr(part, name), change) for name in inner})
+    return part

@@ -17,6 +17,7 @@ OpType = Literal["int32", "float16", "bfloat16", "float32", "float64"]
 LoopEvent = Literal[
     "row_start", "vector_step", "scalar_step", "fold_lanes", "shared_row", "band_step", "running_result",
     "pack_left", "pack_right", "pack_edge", "product_panel",
+    "divided_row", "row_pointer", "row_again", "split_load", "spilled_pointer", "spilled_value", "narrow_load",
 ]  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from microbench.job import Device, Job
-from microbench.measure.sweep import run_once
+from microbench.measure.single import run_once
 from microbench.measure.worker import visit
 from microbench.opencl.devices import Listed
 from microbench.opencl.observed import Observed

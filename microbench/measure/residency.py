@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from microbench.base.errors import InputError
 from microbench.device import DeviceInfo
 from microbench.job import Job
 from microbench.opencl.checks import allocated_in_call, check_device_fits, host_room
-from microbench.plan import Buffer, HostArray, Kernel, Plan
-from microbench.work import Work
+from microbench.plan import Buffer, HostArray, Plan, rewritten
 
 _FILL_SHARE = 0.5  # of the device's memory or the host's; the driver and the checks need room too
 
@@ -21,17 +19,6 @@ def _memory(plan: Plan) -> tuple[set[Buffer | HostArray], int]:
     in_call = allocated_in_call(plan)
     lasting: set[Buffer | HostArray] = {*plan.buffers(), *plan.host_arrays()}
     return lasting - in_call.keys(), sum(buffer.nbytes * copies for buffer, copies in in_call.items())
-
-
-def _grown(part: Any, larger: Mapping[Buffer | HostArray, Buffer | HostArray]) -> Any:
-    """A plan, or a part of one, with `larger` memory in place of its own."""
-    if isinstance(part, Buffer | HostArray):
-        return larger.get(part, part)
-    if isinstance(part, tuple):
-        return tuple(_grown(item, larger) for item in part)
-    if is_dataclass(part) and not isinstance(part, type | Kernel | Work):
-        return replace(part, **{f.name: _grown(getattr(part, f.name), larger) for f in fields(part)})
-    return part
 
 
 class Residency:
@@ -83,8 +70,13 @@ class Residency:
         job = self._jobs[key]
         if key in self.sharing and key not in self._pooled:
             lasting = _memory(job.plan)[0]
-            larger = {item: replace(item, nbytes=self._pool[replace(item, nbytes=0)]) for item in lasting}
-            self._pooled[key] = replace(job, plan=_grown(job.plan, larger))
+
+            def larger(item: object) -> Buffer | HostArray | None:
+                if isinstance(item, Buffer | HostArray) and item in lasting:
+                    return replace(item, nbytes=self._pool[replace(item, nbytes=0)])
+                return None
+
+            self._pooled[key] = replace(job, plan=rewritten(job.plan, larger))
         return self._pooled.get(key, job)
 
     def next_batch(self, first: int, later: Iterable[int]) -> list[int]:

@@ -1,109 +1,39 @@
-"""Carries out visits in one worker after another: prepares and evicts jobs, and survives their failures.
-
-A runtime compiles one kernel at a time, and a cold sweep would spend most of its budget on that. So first
-the kernels are grouped into programs, and several processes at once fill the runtime's disk cache.
-"""
+"""Carries out visits in one worker after another: prepares and evicts jobs, and survives their failures."""
 
 from __future__ import annotations
 
+import math
 import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from statistics import median_low
-from threading import Event, Thread
+from typing import Any
 
-from microbench.base.errors import DeviceError, PerfmodelError
+from microbench.base.errors import DeviceError
 from microbench.job import Device, Job
-from microbench.machine import usable_cores
-from microbench.measure.orders import BATCH_S, BATCH_VISITS, Build, Prepare, Ready, Release, VisitEach
+from microbench.measure.bundles import bundled
+from microbench.measure.compiling import precompile, programs_for, worth_precompiling
+from microbench.measure.orders import BATCH_S, BATCH_VISITS, Order, Prepare, Ready, Release, VisitEach
 from microbench.measure.residency import Residency
 from microbench.measure.timetable import Demand
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
-from microbench.plan import Kernel
 from microbench.samples.fingerprint import scrub
-from microbench.samples.records import Failure, FailureKind, Visit
+from microbench.samples.records import Failure, FailureKind, ProbeSamples, Visit
 from microbench.samples.writing import SampleWriter
 
-_KERNELS_TO_SPLIT = 32
-_PARTS = 4
 _FAILURES_IN_A_ROW = 10
 _PATIENCE = 10  # times the timeout for a check or a build, and times its usual length for a visit
 _CACHED_COMPILE_S = 0.01
+_SENTINELS_EVERY_S = 0.15
+_COMPILING_SHARE = 0.6  # of the time before a deadline
 
 
-@dataclass(frozen=True, slots=True)
-class KernelSet:
-    """Kernels that are built together, and a few small jobs that between them launch every one."""
-
-    build: Build
-    launchers: tuple[Job, ...]
-
-
-def _programs_for(jobs: Sequence[Job]) -> list[KernelSet]:
-    """The disk cache knows a program by its whole source, so probes and cases never share one."""
-    programs = []
-    for probe in (True, False):
-        own = [job for job in jobs if job.probe == probe]
-        seen: set[Kernel] = set()
-        launchers = []
-        for job in sorted(own, key=lambda job: sum(buffer.nbytes for buffer in job.plan.buffers())):
-            if new := [kernel for kernel in job.plan.kernels() if kernel not in seen]:
-                seen.update(new)
-                launchers.append((job, new))
-        parts = _PARTS if len(seen) > _KERNELS_TO_SPLIT else 1
-        for part in filter(None, (launchers[start::parts] for start in range(parts))):
-            kernels = tuple(kernel for _, new in part for kernel in new)
-            programs.append(KernelSet(Build(kernels), tuple(job for job, _ in part)))
-    return programs
-
-
-def _precompile(
-    programs: Sequence[KernelSet], device: Device, timeout_s: float, idle_s: float, tick: Callable[[], None]
-) -> list[str]:
-    """Only saves time, so no job is failed here. Returns why any process crashed or hung."""
-    processes = min(len(usable_cores()), _PARTS)
-    if processes < 2 or sum(len(program.build.kernels) for program in programs) <= _KERNELS_TO_SPLIT:
-        return []
-    waiting, stop = deque(programs), Event()
-    losses: list[str] = []
-
-    def work() -> None:
-        try:
-            _compile(waiting, stop, device, timeout_s, idle_s)
-        except OrderFailed as error:
-            if error.lost:
-                losses.append(str(error))
-        except PerfmodelError as error:
-            losses.append(str(error.__context__ or error))
-
-    threads = [Thread(target=work, daemon=True) for _ in range(processes)]
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            while thread.is_alive():
-                tick()
-                thread.join(0.5)
-    finally:
-        stop.set()
-        for thread in filter(Thread.is_alive, threads):
-            thread.join()
-    return losses
-
-
-def _compile(waiting: deque[KernelSet], stop: Event, device: Device, timeout_s: float, idle_s: float) -> None:
-    # PoCL compiles on its own threads, which would all be bound to the same cores.
-    with closing(WorkerHandle(device, idle_s, {"POCL_AFFINITY": "0"}, stop)) as worker, suppress(IndexError):
-        while not stop.is_set():
-            program = waiting.popleft()
-            worker.ask(program.build, timeout_s)
-            for job in takewhile(lambda _: not stop.is_set(), program.launchers):
-                worker.ask(Prepare(0, Job(job.name, job.plan), share=False, check=False), timeout_s)
-                worker.ask(Release(0), timeout_s)
+class OutOfTime(Exception):
+    """The deadline passed in the middle of an order."""
 
 
 @dataclass(slots=True)
@@ -117,10 +47,12 @@ class Entry:
     ready: Ready | None = None
     evicted: bool = False
     failure: Failure | None = None
+    compiled: bool = True
+    described: ProbeSamples | None = None
 
     @property
     def live(self) -> bool:
-        return self.failure is None and len(self.visits) != self.job.most_visits
+        return self.failure is None and self.compiled and len(self.visits) != self.job.most_visits
 
 
 @dataclass(slots=True)
@@ -162,7 +94,10 @@ def _uninterrupted() -> Iterator[None]:
 
 
 class Bench:
-    """Jobs are known by their index. `start_s` is what a new worker costs before its first job."""
+    """Jobs are known by their index. `start_s` is what a new worker costs before its first job.
+
+    Whatever is under way at `deadline_s` is cut short, with OutOfTime.
+    """
 
     def __init__(
         self,
@@ -171,7 +106,9 @@ class Bench:
         memory_bytes: int | None,
         timeout_s: float,
         to: Journal,
+        deadline_s: float = math.inf,
     ) -> None:
+        self.deadline_s = deadline_s
         self.entries = entries
         self.began_s = time.monotonic()
         self.start_s = 0.0
@@ -182,11 +119,16 @@ class Bench:
         self._journal = to
         self._worker: WorkerHandle | None = None
         self._failures_in_a_row = 0
-        self._residency = Residency([entry.job for entry in entries], device.info, memory_bytes)
+        self._sentinels_s = -math.inf
+        self._jobs = [entry.job for entry in entries]
+        if device.info.kind == "cpu":
+            self._jobs = bundled(self._jobs)
+        self._residency = Residency(self._jobs, device.info, memory_bytes)
         for key, reason in self._residency.refusals.items():
             self._fail(key, "skipped", reason)
-        self._programs = _programs_for([entries[key].job for key in self.live()])
-        self._precompiled = False
+        self._programs = programs_for([self._jobs[key] for key in self.live()])
+        self._precompiling = deadline_s < math.inf or worth_precompiling(self._programs)
+        self._warm = False
 
     @property
     def elapsed_s(self) -> float:
@@ -202,7 +144,13 @@ class Bench:
         def due(key: int) -> bool:
             return self.entries[key].live and wanted(self.entries[key])
 
+        if queue and self._precompiling:
+            self._precompile()
+        sentinels = [key for key in self.live() if self.entries[key].job.sentinel]
         while queue:
+            if self.elapsed_s > self._sentinels_s + _SENTINELS_EVERY_S:
+                queue.extendleft((queue[0][0], key) for key in sentinels)
+                self._sentinels_s = math.inf
             key = queue[0][1]
             if not due(key):
                 queue.popleft()
@@ -210,8 +158,9 @@ class Bench:
             worker = self._worker or self._start_worker()
             if key not in self._residency:
                 # Compiling and mapping memory disturb the timings that follow, so they are done in batches.
+                until_s = (3 * self.elapsed_s + self.deadline_s) / 4
                 for other in self._residency.next_batch(key, (turn[1] for turn in queue if due(turn[1]))):
-                    if self._worker is worker:
+                    if self._worker is worker and (other == key or self.elapsed_s < until_s):
                         self._prepare(worker, other)
                         self._journal.progressed()
                 if key not in self._residency:
@@ -219,6 +168,7 @@ class Bench:
             ready = takewhile(
                 lambda turn: turn[1] in self._residency and due(turn[1]), islice(queue, 1, None)
             )
+            self._sentinels_s = min(self._sentinels_s, self.elapsed_s)
             for _ in range(self._visit(worker, [queue[0], *islice(ready, BATCH_VISITS - 1)])):
                 queue.popleft()
 
@@ -230,12 +180,26 @@ class Bench:
         for entry in self.entries:
             entry.demand.loaded = False
 
+    def _ask(self, worker: WorkerHandle, order: Order, timeout_s: float) -> Any:
+        try:
+            return worker.ask(order, min(timeout_s, self.deadline_s - self.elapsed_s))
+        except OrderFailed as error:
+            if error.kind == "hung" and self.elapsed_s >= self.deadline_s:
+                raise OutOfTime from None
+            raise
+
+    def _precompile(self) -> None:
+        self._precompiling, self._warm = False, True
+        until_s = self.began_s + _COMPILING_SHARE * self.deadline_s
+        limit_s, tick = _PATIENCE * self._timeout_s, self._journal.progressed
+        late, losses = precompile(self._programs, self._device, limit_s, self._timeout_s, until_s, tick)
+        for reason in losses:
+            self._journal.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
+        self._programs = [one for one in self._programs if not late.issuperset(one.build.kernels)]
+        for entry, job in zip(self.entries, self._jobs, strict=True):
+            entry.compiled = late.isdisjoint(job.plan.kernels())
+
     def _start_worker(self) -> WorkerHandle:
-        if not self._precompiled:
-            self._precompiled = True
-            limit_s, tick = _PATIENCE * self._timeout_s, self._journal.progressed
-            for reason in _precompile(self._programs, self._device, limit_s, self._timeout_s, tick):
-                self._journal.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
         start_s = self.elapsed_s
         try:
             worker = self._worker = WorkerHandle(self._device, self._timeout_s)
@@ -246,7 +210,7 @@ class Bench:
         opened_s = self.elapsed_s
         for program in self._programs:
             try:
-                worker.ask(program.build, _PATIENCE * self._timeout_s)
+                self._ask(worker, program.build, _PATIENCE * self._timeout_s)
             except OrderFailed as error:
                 self._journal.warn(
                     f"The kernels did not build together ({error}). Building them job by job takes longer."
@@ -255,8 +219,9 @@ class Bench:
                 self.stop_worker()
                 return self._start_worker()
         self.process += 1
-        # Only the first worker's build is cold, so it says nothing about later ones.
-        self.start_s = (self.elapsed_s if self.process else opened_s) - start_s
+        # A cold build says nothing about later ones.
+        self.start_s = (self.elapsed_s if self._warm else opened_s) - start_s
+        self._warm = True
         return worker
 
     def _prepare(self, worker: WorkerHandle, key: int) -> None:
@@ -267,8 +232,8 @@ class Bench:
         try:
             for victim in self._residency.admit(key):
                 self.entries[victim].evicted = True
-                worker.ask(Release(victim), self._timeout_s)
-            ready: Ready = worker.ask(order, self._timeout_s * (1 if entry.job.probe else _PATIENCE))
+                self._ask(worker, Release(victim), self._timeout_s)
+            ready: Ready = self._ask(worker, order, self._timeout_s * (1 if entry.job.probe else _PATIENCE))
         except OrderFailed as error:
             self._blame(key, error)
             return
@@ -286,7 +251,7 @@ class Bench:
         longest_s = max(self.entries[key].demand.visit_s for key in keys)
         failure = None
         try:
-            worker.ask(VisitEach(keys), BATCH_S + self._timeout_s + _PATIENCE * longest_s)
+            self._ask(worker, VisitEach(keys), BATCH_S + self._timeout_s + _PATIENCE * longest_s)
         except OrderFailed as error:
             failure = error
         finally:  # on Ctrl-C too

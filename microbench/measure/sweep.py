@@ -6,8 +6,8 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
@@ -16,11 +16,10 @@ from microbench.base.files import StrPath
 from microbench.features import features_of
 from microbench.job import Device, DeviceSession, Job
 from microbench.machine import Load, device_lock
-from microbench.measure.orders import Prepare, Ready, VisitOnce
-from microbench.measure.residency import Residency
-from microbench.measure.supervisor import Bench, Entry, Journal
+from microbench.measure.orders import Ready
+from microbench.measure.supervisor import Bench, Entry, Journal, OutOfTime
 from microbench.measure.timetable import Demand, affordable_processes, shuffled_rounds, visit_counts
-from microbench.measure.worker_handle import IDLE_S, OrderFailed, WorkerHandle, pickled
+from microbench.measure.worker_handle import IDLE_S, pickled
 from microbench.opencl.devices import Listed
 from microbench.opencl.environment import prepare_environment
 from microbench.samples.fingerprint import kernels_hash, take_fingerprint
@@ -45,21 +44,20 @@ class Progress:
     jobs: int
 
 
+@dataclass(frozen=True, slots=True)
+class Guidance:
+    """How to go on: with a new budget, which may be spent already, and `weights` for probes by label."""
+
+    budget_s: float
+    weights: Mapping[str, float]
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during `measure`, with what had been finished."""
 
     def __init__(self, measurements: Measurements) -> None:
         super().__init__()
         self.measurements = measurements
-
-
-@dataclass(frozen=True, slots=True)
-class Run:
-    """The seconds of each timed call, and what the job's check returned."""
-
-    seconds: tuple[float, ...]
-    compile_s: float
-    checked: object
 
 
 def measure(
@@ -77,19 +75,21 @@ def measure(
     resume: bool = False,
     overwrite: bool = False,
     context: Mapping[str, int | float | str] | None = None,
+    review: Callable[[Sweep], Guidance] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_warning: Callable[[str], None] | None = None,
 ) -> Measurements:
     """Time `jobs`, appending the probes' samples to `output`. The result holds this call's samples only.
 
     The budget covers set-up and compiling, but not a wait for another measurement of the device. Every
-    job is visited `min_rounds` times, even past the budget. A job that is too big for the device or for
-    `memory_bytes`, fails, or is silent for `timeout_s` is dropped with a warning. The callbacks run in
+    job is visited `min_rounds` times, even past the budget; with 0 the budget is kept whatever is left out.
+    A job that is too big for the device or for `memory_bytes`, fails, or is silent for `timeout_s` is dropped
+    with a warning. `review` sees the samples so far between one process and the next. The callbacks run in
     this thread while the worker is idle: draw from them, never from a thread of your own.
     """
     _check_limits(budget_s, processes, min_rounds, max_rounds)
-    _check_jobs(jobs)
-    device = _openable(device)
+    check_jobs(jobs)
+    device = openable(device)
     fingerprint = take_fingerprint(device.info, context or {})
     journal = Journal(on_warning)
     random = Random(seed)
@@ -106,48 +106,21 @@ def measure(
             for warning in journal.writer.warnings:
                 journal.warn(warning)
         stack.enter_context(device_lock(device.info, journal.warn))
-        bench = Bench(entries, device, memory_bytes, timeout_s, journal)
+        bench = Bench(entries, device, memory_bytes, timeout_s, journal, math.inf if min_rounds else budget_s)
         stack.callback(bench.stop_worker)
         if on_progress:
             journal.progressed = _reporter(bench, budget_s, on_progress)
         if max_rounds is None:
-            max_rounds = max(min_rounds, math.ceil(_VISITS_PER_S * budget_s / len(jobs)))
+            max_rounds = max(1, min_rounds, math.ceil(_VISITS_PER_S * budget_s / len(jobs)))
+        rounds = Rounds(bench, budget_s, min_rounds, max_rounds, random, journal.warn)
+        if review:
+            rounds.review = lambda: review(_measurements(bench, fingerprint, journal).sweep)
         try:
-            Rounds(bench, budget_s, min_rounds, max_rounds, random, journal.warn).run(processes, earlier)
+            with suppress(OutOfTime):
+                rounds.run(processes, earlier)
         except KeyboardInterrupt:
             raise Interrupted(_measurements(bench, fingerprint, journal)) from None
         return _measurements(bench, fingerprint, journal)
-
-
-def run_once(
-    job: Job,
-    device: Listed | Device,
-    repeat: int,
-    *,
-    timeout_s: float = 900.0,
-    on_warning: Callable[[str], None] | None = None,
-) -> Run:
-    """Check one job, then visit it with `repeat` timed calls. Here a failure of any kind raises."""
-    if repeat < 0:
-        raise InputError(f"Cannot time {repeat} calls. Give a count of 0 or more.")
-    _check_jobs([job])
-    device = _openable(device)
-    if refusals := Residency([job], device.info, None).refusals:
-        raise InputError(f"{job.label}: {refusals[0]}")
-    journal = Journal(on_warning)
-    with device_lock(device.info, journal.warn):
-        load = Load.now()
-        with closing(WorkerHandle(device)) as worker:
-            try:
-                ready: Ready = worker.ask(Prepare(0, job, share=False, check=True), timeout_s)
-                limit_s = timeout_s + 10 * repeat * ready.first_call_s
-                seconds = worker.ask(VisitOnce(0, repeat), limit_s) if repeat else ()
-            except OrderFailed as error:
-                remedy = ". Try smaller sizes, or another device." if error.lost else ""
-                raise error.error(f"{job.label}: {error}{remedy}") from None
-        if busy := load.warning():
-            journal.warn(busy)
-    return Run(seconds, ready.compile_s, ready.checked)
 
 
 def check_budget(budget_s: float) -> None:
@@ -157,15 +130,13 @@ def check_budget(budget_s: float) -> None:
 
 def _check_limits(budget_s: float, processes: int, min_rounds: int, max_rounds: int | None) -> None:
     check_budget(budget_s)
-    if processes < 1 or min_rounds < 1:
-        raise InputError(
-            f"Cannot measure {min_rounds} rounds in {processes} processes. Give at least 1 of each."
-        )
+    if processes < 1 or min_rounds < 0:
+        raise InputError(f"Cannot measure {min_rounds} rounds in {processes} processes. Give more.")
     if max_rounds is not None and max_rounds < min_rounds:
         raise InputError(f"max_rounds is {max_rounds}, which is below min_rounds. Give {min_rounds} or more.")
 
 
-def _check_jobs(jobs: Sequence[Job]) -> None:
+def check_jobs(jobs: Sequence[Job]) -> None:
     if not jobs:
         raise InputError("There is nothing to measure. Choose at least one probe or pipeline.")
     for label, count in Counter(job.label for job in jobs if job.probe).items():
@@ -191,8 +162,10 @@ def _reporter(bench: Bench, budget_s: float, on_progress: Callable[[Progress], N
 
 def _probe_samples(entry: Entry) -> ProbeSamples:
     job = entry.job
-    features = features_of(job.plan) if job.generated else None
-    return ProbeSamples(job.name, dict(job.axes), features, tuple(entry.visits), kernels_hash(job.plan))
+    if entry.described is None:
+        features = features_of(job.plan) if job.generated else None
+        entry.described = ProbeSamples(job.name, dict(job.axes), features, (), kernels_hash(job.plan))
+    return replace(entry.described, visits=tuple(entry.visits))
 
 
 def _case_samples(entry: Entry) -> CaseSamples:
@@ -212,7 +185,7 @@ def _measurements(bench: Bench, fingerprint: Fingerprint, journal: Journal) -> M
     )
 
 
-def _openable(device: Listed | Device) -> Device:
+def openable(device: Listed | Device) -> Device:
     if isinstance(device, Device):
         return device
     # Here too, so that with a read-only home the workers inherit one kernel cache, which we remove.
@@ -239,6 +212,7 @@ class Rounds:
     max_rounds: int
     random: Random
     warn: Callable[[str], None]
+    review: Callable[[], Guidance] | None = None
 
     @property
     def _left_s(self) -> float:
@@ -263,7 +237,12 @@ class Rounds:
             if load and (busy := load.warning()):
                 self.warn(busy)
                 load = None
+            if later and self.review:
+                self._follow(self.review())
+                later *= self._left_s > 2 * bench.start_s
 
+        if not self.min_rounds:
+            return
         if first_round_s > self.budget_s or (self.min_rounds > 1 and self._left_s < -0.05 * self.budget_s):
             least = "one complete round" if self.min_rounds == 1 else f"{self.min_rounds} complete rounds"
             self.warn(
@@ -276,6 +255,13 @@ class Rounds:
                 "processes, so intervals will be less sure. Raise the budget, or measure again now that the "
                 "kernels are compiled."
             )
+
+    def _follow(self, guidance: Guidance) -> None:
+        self.budget_s = guidance.budget_s
+        if not self.min_rounds:
+            self.bench.deadline_s = guidance.budget_s
+        for entry in self.bench.entries:
+            entry.demand.emphasis = guidance.weights.get(entry.job.label, 1.0)
 
     def _affordable(self, new: bool) -> int:
         """How many processes can follow this one, which is about to start if it is `new`."""

@@ -10,7 +10,7 @@ from math import sqrt
 from random import Random
 from statistics import median
 
-_SHORT_VISIT_S = 0.02
+_SHORT_VISIT_S = 0.005
 _PROCESS_MARGIN = 2.2
 _STEPS = 1 << 30  # into which the rounds are divided, in the search for as many as there is time for
 _COVERAGE_SHARE = 0.75  # of a process's time, the most that goes to visiting every job once
@@ -21,7 +21,7 @@ class Demand:
     """What one job costs, and what it has had so far.
 
     `credit` is the fraction of a visit that it is owed; it starts at random, to stagger the long jobs.
-    `weight` scales its share of the rounds.
+    `weight` scales its share of the rounds, and so does `emphasis`, which follows what has been learnt.
     """
 
     credit: float
@@ -29,6 +29,7 @@ class Demand:
     setup_s: float = 0.0
     loaded: bool = False
     weight: float = 1.0
+    emphasis: float = 1.0
     even_odd_visits: list[int] = field(default_factory=lambda: [0, 0])
 
     @property
@@ -45,7 +46,7 @@ def _shares(demands: Sequence[Demand]) -> list[float]:
     For a given total time, that makes the sum of the medians' variances least.
     """
     short_s = max(_SHORT_VISIT_S, median(demand.visit_s for demand in demands))
-    return [demand.weight * sqrt(short_s / max(demand.visit_s, short_s)) for demand in demands]
+    return [one.weight * one.emphasis * sqrt(short_s / max(one.visit_s, short_s)) for one in demands]
 
 
 def affordable_processes(demands: Sequence[Demand], left_s: float, start_s: float) -> int:

@@ -10,7 +10,7 @@ from microbench.plan import Allocate, Bind, Buffer, Command, Free, Plan, Wait
 from microbench.probes.kernels import touch
 
 # A C library takes small blocks from its heap, and those of 128 KiB or more from the system.
-SIZES = (4 << 10, 124 << 10, 128 << 10, 512 << 10, 2 << 20, 6 << 20, 24 << 20)
+SIZES = (4 << 10, 124 << 10, 128 << 10, 512 << 10, 2 << 20, 12 << 20)
 
 
 def cycle(nbytes: int, count: int, groups: int, items: int, free: int) -> Plan:

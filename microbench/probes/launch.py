@@ -10,8 +10,8 @@ from microbench.job import Axes
 from microbench.plan import Affine, Kernel, Plan, Repeat, Scalar, Wait
 from microbench.probes.kernels import SPIN_S, repeats, spin
 
-COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 12_000)
-SPINS = (500, 2_000, 6_000, 16_000, 50_000, 200_000)
+COUNTS = (1, 2, 4, 16, 64, 128, 1024, 12_000)
+SPINS = (500, 2_000, 16_000, 50_000, 200_000)
 DEEP_QUEUE: Axes = {"count": 4096, "spins": 10_000}
 """Launches that take the device much longer than the host, so that the queue fills."""
 _MOST_QUEUED = 100_000
@@ -51,6 +51,7 @@ def turns(count: int, every: int, kernels: int, **shape: int) -> Plan:
 
 PLANS: dict[str, Callable[..., Plan]] = {
     "launch.burst": burst,
+    "launch.sentinel": burst,
     "launch.turns": turns,
     "launch.enqueue": enqueue,
     "launch.arguments": arguments,
@@ -78,14 +79,14 @@ def points(device: DeviceInfo, counts: Sequence[int] = COUNTS) -> Iterator[tuple
         yield "launch.burst", {"count": count, "items": items}
     for shape in busy_shapes(device):
         yield "launch.burst", shape
-    for buffers, scalars in ((2, 1), (8, 1), (2, 3)):
+    for buffers, scalars in ((2, 1), (12, 1), (2, 3)):
         shape = {"items": items, "buffers": buffers, "scalars": scalars}
         yield "launch.burst", {"count": 256, **shape}
         yield "launch.burst", {"count": 128, "spins": 6_000, **shape}
         yield "launch.enqueue", {"count": 64, "spins": 6_000, **shape}
         yield "launch.arguments", {"count": 64, "spins": 6_000, **shape}
     for shape in turn_shapes(device):
-        for count, launches in ((1, 48), (1, 240), (1, 1020), (8, 1020)):
+        for count, launches in ((1, 48), (1, 240), (1, 1020)):
             yield "launch.turns", {"count": count, "every": launches // int(shape["kernels"]), **shape}
     for groups in (4 * units, 16 * units):
         yield "launch.burst", {"count": 4, "spins": 16_000, "groups": groups, "items": items}

@@ -10,7 +10,7 @@ from microbench.plan import Buffer, Copy, Flush, HostArray, Plan, Repeat, Wait
 from microbench.probes.kernels import spin
 from microbench.probes.launch import busy_shapes, turn_shapes, turns
 
-COUNTS = (1, 2, 4, 16, 64, 1024, 10_000)
+COUNTS = (1, 4, 16, 256)
 
 
 def round_trips(count: int, every: int = 1, **shape: int) -> Plan:
@@ -35,6 +35,7 @@ def flushes(count: int) -> Plan:
 
 PLANS: dict[str, Callable[..., Plan]] = {
     "sync.launch": round_trips,
+    "sync.sentinel": round_trips,
     "sync.turns": turns,
     "sync.read": reads,
     "sync.idle": idle,
@@ -49,11 +50,12 @@ def points(device: DeviceInfo, counts: Sequence[int] = COUNTS) -> Iterator[tuple
     for shape in busy_shapes(device):
         yield "sync.launch", {**shape, "count": int(shape["count"]) // 3 + 1}
     for spins in (0, 2_000, 16_000):
-        for every in (1, 2, 4, 12):
+        for every in (1, 4, 12):
             for name in ("sync.launch", "sync.read"):
                 yield name, {"count": 24 // every, "every": every, "spins": spins, "items": items}
     for shape in turn_shapes(device):
-        for count, every in ((12, 0), (12, 1), (300, 1), (6, 4)):
+        for count, every in ((6, 0), (12, 1), (6, 4)):
             yield "sync.turns", {"count": count, "every": every, **shape}
-    yield "sync.idle", {"count": 256}
+    for count in (1, 256):
+        yield "sync.idle", {"count": count}
     yield "sync.flush", {"count": 256}

@@ -27,13 +27,13 @@ from microbench.probes.kernels import SPIN_S, repeats, spin
 KIB, MIB = 1 << 10, 1 << 20
 DIRECTIONS: tuple[Direction, ...] = ("to_device", "to_host")
 MEMORIES = ("pageable", "pinned")
-VOLUMES = (4, KIB, 16 * KIB, 64 * KIB, *(256 * KIB << step for step in range(9)), 256 * MIB)
+VOLUMES = (4, 16 * KIB, 64 * KIB, *(256 * KIB << step for step in range(7)), 64 * MIB)
 ISSUE_VOLUMES = (64 * KIB, 4 * MIB)
 
 
 def _memory(nbytes: int, memory: str) -> tuple[Buffer, HostArray]:
     """Memory comes in two sizes, or more on request, so that the probes can share it."""
-    size = 16 * MIB if nbytes <= 16 * MIB else max(256 * MIB, 1 << (nbytes - 1).bit_length())
+    size = 16 * MIB if nbytes <= 16 * MIB else max(64 * MIB, 1 << (nbytes - 1).bit_length())
     return Buffer(f"copied {size}", size), HostArray(f"{memory} {size}", size, memory == "pinned")
 
 
@@ -98,19 +98,22 @@ PLANS: dict[str, Callable[..., Plan]] = {
 
 
 def points(device: DeviceInfo, volumes: Sequence[int] = VOLUMES) -> Iterator[tuple[str, Axes]]:
-    for direction, memory in product(DIRECTIONS, MEMORIES):
+    usual = set(VOLUMES) <= set(volumes)
+    for (way, direction), (sort, memory) in product(enumerate(DIRECTIONS), enumerate(MEMORIES)):
         kind = {"direction": direction, "memory": memory}
         for number, nbytes in enumerate(volumes):
+            if usual and device.unified_memory and (way + sort + number) % 2:
+                continue  # the four kinds are then much the same copy, so they take turns
             count = repeats(1e-5 + nbytes / 1e10)
             yield "transfer.flat", {**kind, "nbytes": nbytes, "count": count, "blocking": 0}
-            if number % 3 == 0 or volumes is not VOLUMES:
+            if (number % 3 == 0 and nbytes < 4 * MIB) or not usual:
                 yield "transfer.flat", {**kind, "nbytes": nbytes, "count": count // 3 + 1, "blocking": 1}
         for nbytes, count in zip(ISSUE_VOLUMES, (32, 2), strict=True):
             yield "transfer.issue", {**kind, "nbytes": nbytes, "count": count}
 
-    spans = [span for span in (2 * MIB, 8 * MIB, 16 * MIB, 32 * MIB, 64 * MIB) if span <= max(volumes)]
+    spans = [span for span in (2 * MIB, 8 * MIB, 16 * MIB, 64 * MIB) if span <= max(volumes)]
     for direction, span in product(DIRECTIONS, spans):
-        shapes = [(128 * KIB, 1, 1), *([(256, 128, 16), (2048, 64, 4)] if span != 16 * MIB else [])]
+        shapes = [(128 * KIB, 1, 1), *([(256, 128, 16), (2048, 64, 4)] if span < 64 * MIB else [])]
         for row_bytes, rows, across in shapes:
             down = span // (row_bytes * rows * across)
             yield (
@@ -128,10 +131,10 @@ def points(device: DeviceInfo, volumes: Sequence[int] = VOLUMES) -> Iterator[tup
         if nbytes > max(volumes) or (directions == 1 and pages != 2):
             continue
         copy_spins = round((2e-6 + nbytes / 1.5e10) / SPIN_S, -2)
-        for share, groups in ((0.2, 1), (2, 1), (1, device.compute_units)):
+        for share, groups in ((0.2, 1), (2, 1), (1, device.compute_units))[:: 1 + (pages != 2 or directions == 1)]:
             sizes = {
                 "nbytes": nbytes,
-                "count": min(64, 8 * MIB // nbytes),
+                "count": min(24, 4 * MIB // nbytes),
                 "pages": pages,
                 "directions": directions,
             }

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import exp, log
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,16 +13,20 @@ from microbench.base.errors import InputError
 from microbench.features import LaunchFeatures, flattened
 from microbench.samples.records import ProbeSamples, Sweep
 from perfmodel.calibrate.back_pressure import held_from_bytes, may_block, probed_curve, queue_depth
-from perfmodel.calibrate.probes import recorded_features
+from perfmodel.calibrate.doubts import Doubts, doubts_of
+from perfmodel.calibrate.probes import drift_jobs, recorded_features
 from perfmodel.calibrate.regression import Problem, Solution, solve
+from perfmodel.calibrate.state import swing
+from perfmodel.calibrate.tape import Vector
 from perfmodel.model.estimate import count_launches
 from perfmodel.model.model import Coefficient, Model, Quality, costs_and_curves
 from perfmodel.model.specs import EMPTY
 from perfmodel.model.terms import KIB, MIB, assumed_costs, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for
 
-SENTINELS_PER_FAMILY = 5
-POOR_FIT = 0.15
+POOR_FIT = 0.2
+_SLIGHT = 0.1
+_ENOUGH_HELD_OUT = 10
 
 
 def pose(sweep: Sweep) -> Problem:
@@ -32,22 +37,63 @@ def pose(sweep: Sweep) -> Problem:
     if not pairs:
         raise InputError("The samples hold no probe to fit. Run `perfmodel sweep` with a longer --budget.")
     probes, features = zip(*pairs, strict=True)
-    assumed = assumed_costs(device, _knots(probes))
+    assumed = assumed_costs(device, _knots(probes, device.unified_memory))
     assumed.queue_depth, assumed.held_from_bytes = queue_depth(sweep.probes), held
     return Problem(probes, features, assumed, device.unified_memory)
 
 
 def fit_model(sweep: Sweep) -> Model:
-    problem = pose(sweep)
-    probes, assumed, solution = problem.probes, problem.assumed, solve(problem)
-    fitted = {name: _coefficient(name, solution, probes) for name, users in solution.users.items() if users}
+    return Fitter().fit(sweep).model
+
+
+class Fitted(NamedTuple):
+    """`wanted` says by label how much more of a probe would help, against 1 for a typical one.
+
+    The costs are `pinned` if more visits would hardly narrow them.
+    """
+
+    model: Model
+    wanted: dict[str, float]
+    pinned: bool
+
+
+class Fitter:
+    """Fits a sweep again and again as it grows, each time from where the last fit ended."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Problem, Solution] | None = None
+
+    def fit(self, sweep: Sweep) -> Fitted:
+        problem, start = pose(sweep), None
+        if self._last and _shape(self._last[0]) == _shape(problem):
+            self._last[0].measure(problem.probes)
+            problem, start = self._last[0], self._last[1].unknowns
+        solution = solve(problem, start)
+        self._last, doubts = (problem, solution), doubts_of(problem, solution)
+        wanted = {probe.label: float(own) for probe, own in zip(problem.probes, doubts.wanted, strict=True)}
+        return Fitted(_model(sweep, problem, solution, doubts), wanted, doubts.pinned)
+
+
+def _shape(problem: Problem) -> object:
+    return [probe.label for probe in problem.probes], problem.assumed.knots, problem.assumed.queue_depth
+
+
+def _model(sweep: Sweep, problem: Problem, solution: Solution, doubts: Doubts) -> Model:
+    probes, assumed = problem.probes, problem.assumed
+    typical_s = np.exp(problem.measured)
+    fitted = {
+        name: _coefficient(name, solution.costs.values[name], doubts.spreads[column], typical_s[list(users)])
+        for name, column in problem.columns.items()
+        if (users := problem.users[name])
+    }
     families: dict[str, list[int]] = defaultdict(list)
     for number, probe in enumerate(probes):
         families[probe.family].append(number)
     quality = {
-        family: _quality([probes[n] for n in numbers], [solution.predicted_s[n] for n in numbers])
+        family: _quality([probes[n] for n in numbers], solution.errors[numbers], doubts.held_out[numbers])
         for family, numbers in families.items()
     }
+    kept = {job.label for job in drift_jobs(sweep.fingerprint.device)}
     return Model(
         fingerprint=sweep.fingerprint,
         target=target_for(sweep.fingerprint.device),
@@ -58,15 +104,29 @@ def fit_model(sweep: Sweep) -> Model:
         most_launches=max(map(count_launches, problem.features)),
         quality=quality,
         sentinels={
-            probe.label: probe.median_s
-            for numbers in families.values()
-            for probe in _sentinels([probes[number] for number in numbers])
+            probe.label: _rounded(seconds)
+            for probe, seconds in zip(probes, typical_s, strict=True)
+            if probe.label in kept
         },
         warnings=tuple(_warnings(probes, quality, solution)),
+        covariance=_covariance(doubts.covariance, {name: problem.columns[name] for name in fitted}),
     )
 
 
-def _knots(probes: Sequence[ProbeSamples]) -> dict[str, list[int]]:
+def _covariance(matrix: Vector, columns: Mapping[str, int]) -> dict[str, dict[str, float]]:
+    """Each pair once, without the pairs that hardly go together."""
+    deviations, names = np.sqrt(np.diag(matrix)), list(columns)
+    return {
+        name: {
+            other: float(f"{both:.3g}")
+            for other in names[place:]
+            if abs(both := matrix[row, columns[other]]) > _SLIGHT * deviations[row] * deviations[columns[other]]
+        }
+        for place, (name, row) in enumerate(columns.items())
+    }
+
+
+def _knots(probes: Sequence[ProbeSamples], unified: bool) -> dict[str, list[int]]:
     """A curve bends only where it was measured."""
     knots: dict[str, set[int]] = defaultdict(set)
     for probe in probes:
@@ -89,15 +149,17 @@ def _knots(probes: Sequence[ProbeSamples]) -> dict[str, list[int]]:
                 knots[f"memory.{way}{'_alone' * (launch.work.groups == 1)}"].add(
                     1 << round(log(working_set, 2))
                 )
+    if unified:
+        copies = [name for name in knots if name.startswith("transfer.to_")]
+        knots |= dict.fromkeys(copies, {size for name in copies for size in knots[name]})
     knots["transfer.after_kernel"] = {128 * KIB, MIB, 4 * MIB, 32 * MIB}
     knots["memory.packing_wait"] = {MIB, 8 * MIB, 32 * MIB}
     knots["memory.per_row"] = {MIB, 8 * MIB, 32 * MIB}
     return {name: sorted(sizes) for name, sizes in knots.items()}
 
 
-def _coefficient(name: str, solution: Solution, probes: Sequence[ProbeSamples]) -> Coefficient:
-    value, spread = solution.costs.values[name], min(solution.spreads[name], 20)
-    times_s = [probes[user].median_s for user in solution.users[name]]
+def _coefficient(name: str, value: float, spread: float, times_s: Vector) -> Coefficient:
+    spread = min(float(spread), 20)
     return Coefficient(
         value=_rounded(value),
         unit=unit_of(name),
@@ -111,27 +173,19 @@ def _rounded(value: float) -> float:
     return float(f"{value:.5g}")
 
 
-def _quality(probes: Sequence[ProbeSamples], predicted_s: Sequence[float]) -> Quality:
-    errors = [abs(seconds / probe.median_s - 1) for probe, seconds in zip(probes, predicted_s, strict=True)]
-    ratios = defaultdict(list)
-    for probe in probes:
-        medians_s = probe.process_medians_s()
-        for process, own_s in medians_s.items() if len(medians_s) > 1 else ():
-            ratios[process].append(own_s / probe.median_s)
-    median, p90 = np.quantile(errors, [0.5, 0.9])
+def _quality(probes: Sequence[ProbeSamples], errors: Vector, held_out: Vector) -> Quality:
+    median, p90 = np.quantile(np.abs(np.expm1(errors)), [0.5, 0.9])
+    known = np.abs(held_out[np.isfinite(held_out)])
+    state = swing(probes)
     return Quality(
         probes=len(probes),
         median_error=_rounded(median),
         p90_error=_rounded(p90),
-        drift=_rounded(max(abs(np.median(own) - 1) for own in ratios.values()) if ratios else 0),
-        drift_known=bool(ratios),
+        drift=_rounded(max(1 / state[0], state[1]) - 1) if state else 0,
+        drift_known=bool(state),
+        held_out_error=_rounded(np.expm1(np.quantile(known, 0.9))) if len(known) >= _ENOUGH_HELD_OUT else None,
+        state=state and (_rounded(state[0]), _rounded(state[1])),
     )
-
-
-def _sentinels(probes: Sequence[ProbeSamples]) -> list[ProbeSamples]:
-    """Evenly spread over the probes that are neither too brief to time well nor slow to repeat."""
-    usable = [probe for probe in probes if 2e-4 < probe.median_s < 2e-2] or list(probes)
-    return usable[:: -(-len(usable) // SENTINELS_PER_FAMILY)]
 
 
 def _warnings(probes: Sequence[ProbeSamples], quality: dict[str, Quality], solution: Solution) -> list[str]:

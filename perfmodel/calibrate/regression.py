@@ -1,4 +1,4 @@
-"""Finds the costs that best explain the probes' times, and an interval for each.
+"""Finds the costs that best explain the probes' typical times.
 
 Each probe is predicted exactly as a pipeline is. The costs are positive and are fitted on relative error,
 with a weak pull towards the assumed values that settles what the probes leave open.
@@ -19,15 +19,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
-from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
 from microbench.features import Features
 from microbench.samples.records import ProbeSamples
+from perfmodel.calibrate.state import steadied
 from perfmodel.calibrate.tape import SHARP, Playback, Tape, TracedCosts, Vector
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.prices import price
-from perfmodel.simulate.priced import Enqueue, HostWork, Priced, PricedLoop, leaves, times_of
+from perfmodel.simulate.priced import Enqueue, HostWork, Priced, PricedLoop, all_times, times_of
 from perfmodel.simulate.simulator import slopes
 
 HOST_ONLY = ("launch.enqueue", "launch.arguments", "transfer.issue")
@@ -39,9 +39,6 @@ SMOOTHING = 0.15
 TWINNING = 0.4
 OUTLIER = 0.05
 """Beyond this relative error a probe counts by its error and not by its square."""
-LEVEL = 0.9
-USUAL_SHIFT = 0.1
-"""How far a family's times are taken to move from process to process, until several have shown it."""
 MOST_ROUNDS, MOST_STEPS = 30, 500
 _FEW_STEPS = 12
 """While new paths still turn up, more would be wasted."""
@@ -52,12 +49,11 @@ _FLAT = 1e-4
 
 @dataclass(frozen=True, slots=True)
 class Solution:
-    """`spreads` are half-widths of intervals on a log scale. `users` are the probes that read each cost."""
+    """`errors` are the probes' logarithms of predicted over typical time."""
 
+    unknowns: Vector
     costs: Costs
-    spreads: dict[str, float]
-    users: dict[str, set[int]]
-    predicted_s: list[float]
+    errors: Vector
     converged: bool
 
 
@@ -72,14 +68,14 @@ class Linearised(NamedTuple):
 
     def loss(self) -> tuple[float, Vector]:
         """With its gradient."""
-        weights, pull_weights = _weights(self.errors), _weights(self.pulled)
+        weights, pull_weights = robust_weights(self.errors), robust_weights(self.pulled)
         loss = OUTLIER**2 * (np.sum(1 / weights - 1) + np.sum(1 / pull_weights - 1))
         return loss, (weights * self.errors) @ self.jacobian + self.pulls.T @ (pull_weights * self.pulled)
 
     def normal(self) -> Vector:
         """The matrix of the weighted normal equations."""
-        weighted = self.jacobian * np.sqrt(_weights(self.errors))[:, None]
-        pulls = self.pulls.T @ (self.pulls * _weights(self.pulled)[:, None])
+        weighted = self.jacobian * np.sqrt(robust_weights(self.errors))[:, None]
+        pulls = self.pulls.T @ (self.pulls * robust_weights(self.pulled)[:, None])
         normal: Vector = weighted.T @ weighted + pulls.toarray()
         return normal
 
@@ -95,13 +91,11 @@ class Problem:
         unified: bool,
         fixed: Mapping[str, float] = {},
     ) -> None:
-        self.probes, self.features, self.assumed, self.fixed = probes, features, assumed, fixed
-        self.unified = unified
-        self.measured = np.log([probe.median_s for probe in probes])
+        self.features, self.assumed, self.fixed, self.unified = features, assumed, fixed, unified
         self.columns = {name: column for column, name in enumerate(assumed.values)}
         self.scale = np.array(list(assumed.values.values()))
-        ties = [*self._bends(), *(self._twins() if unified else ())]
-        self.pulls = csr_array(np.vstack([PULL * _noise(probes) * np.eye(len(self.scale)), *ties]))
+        self._ties = [*self._bends(), *(self._twins() if unified else ())]
+        self.measure(probes)
 
         self._tape = tape = Tape(len(self.scale))
         values: dict[str, float] = {name: tape.number({1 + n: 1}) for name, n in self.columns.items()}
@@ -112,6 +106,13 @@ class Problem:
         self.users: dict[str, set[int]] = {name: set() for name in self.columns}
         self._paths: list[list[list[int]]] = [[] for _ in probes]
         self._probe_of_path: list[int] = []
+
+    def measure(self, probes: Sequence[ProbeSamples]) -> None:
+        """Take these visits of the same probes."""
+        self.probes, self.noise = probes, _noise(probes)
+        visits = steadied(probes, self.features)
+        self.measured, self.scatter = visits.typical, visits.scatter
+        self.pulls = csr_array(np.vstack([PULL * self.noise * np.eye(len(self.scale)), *self._ties]))
 
     def _tie(self, first: str, second: str, strength: float) -> Vector:
         row = np.zeros(len(self.columns))
@@ -141,7 +142,7 @@ class Problem:
         for number, (probe, features) in enumerate(zip(self.probes, self.features, strict=True)):
             commands = price(features, costs)
             path = _host_path(commands) if probe.name in HOST_ONLY else slopes(commands, costs.queue_depth)
-            own, known = _times(commands), self._paths[number]
+            own, known = all_times(commands), self._paths[number]
             times_s.append(sum(map(mul, path, own)))
             if all(times_s[-1] > _LONGER * sum(map(mul, other, own)) for other in known):
                 known.append(path)
@@ -153,7 +154,7 @@ class Problem:
 
     def _trace(self, number: int, path: list[int]) -> None:
         self._traced.used.clear()
-        self._tape.output(sum(map(mul, path, _times(price(self.features[number], self._traced)))))
+        self._tape.output(sum(map(mul, path, all_times(price(self.features[number], self._traced)))))
         self._probe_of_path.append(number)
         for name in self._traced.used:
             self.users[name].add(number)
@@ -167,14 +168,10 @@ class Problem:
         errors = SHARP * longest - self.measured
         jacobian = csr_array((shares, (owners, np.arange(len(owners))))) @ by_path
         # A probe that is predicted too long draws the fit into its corner, which a linear view would miss.
-        drawn = np.maximum(0, _weights(errors) * errors)[owners] * shares * (shares < 1) / SHARP
+        drawn = np.maximum(0, robust_weights(errors) * errors)[owners] * shares * (shares < 1) / SHARP
         near = np.flatnonzero(drawn > 1e-9)
         corners = np.sqrt(drawn[near, None]) * (by_path[near] - jacobian[owners[near]])
         return Linearised(errors, jacobian, corners, self.pulls @ unknowns, self.pulls)
-
-
-def _times(commands: Sequence[Priced]) -> list[float]:
-    return [seconds for leaf in leaves(commands) for seconds in times_of(leaf)]
 
 
 def _host_path(commands: Sequence[Priced], turns: int = 1) -> list[int]:
@@ -197,8 +194,8 @@ def solve(problem: Problem, start: Vector | None = None) -> Solution:
             times_s, found = problem.simulate(unknowns)
             if converged and not found:
                 break
-        spreads = dict(zip(problem.columns, _spreads(problem, unknowns).tolist(), strict=True))
-    return Solution(problem.costs(unknowns), spreads, problem.users, times_s, converged and not found)
+    errors = np.log(times_s) - problem.measured
+    return Solution(unknowns, problem.costs(unknowns), errors, converged and not found)
 
 
 def _noise(probes: Sequence[ProbeSamples]) -> float:
@@ -207,7 +204,7 @@ def _noise(probes: Sequence[ProbeSamples]) -> float:
     return max(LEAST_NOISE, float(np.median(gaps))) if gaps else USUAL_NOISE
 
 
-def _weights(residuals: Vector) -> Vector:
+def robust_weights(residuals: Vector) -> Vector:
     return 1 / np.sqrt(1 + (residuals / OUTLIER) ** 2)
 
 
@@ -231,23 +228,3 @@ def _optimum(problem: Problem, start: Vector, most_steps: int) -> tuple[Vector, 
         options={"gtol": _FLAT, "maxiter": most_steps, "max_trust_radius": 4},
     )
     return result.x, bool(result.success)
-
-
-def _spreads(problem: Problem, unknowns: Vector) -> Vector:
-    """Two doubts add: the misfit, which the pulls bound, and the change from one process to the next."""
-    linear, probes = problem.linearised(unknowns), problem.probes
-    covariance, weights = np.linalg.inv(linear.normal()), _weights(linear.errors)
-    response = covariance @ (linear.jacobian.T * weights)
-    # With few probes the fit can meet them all, so their noise stands in for one more residual.
-    freedom = 1 + len(probes) - float(np.sum(response * linear.jacobian.T))
-    variance = (_noise(probes) ** 2 + np.sum(weights * linear.errors**2)) / freedom
-    misfit = stdtrit(freedom, 0.5 + LEVEL / 2) * np.sqrt(variance * np.diag(covariance))
-
-    medians = [(probe.process_medians_s(), probe.median_s) for probe in probes]
-    processes = sorted({process for own, _ in medians for process in own})
-    moved = response @ np.log([[own.get(p, all_s) / all_s for p in processes] for own, all_s in medians])
-    # The usual shift stands in for one more process, so that a lone one does not pass for a steady machine.
-    squares = (USUAL_SHIFT * response.sum(axis=1)) ** 2 + len(processes) * moved.var(axis=1)
-    between = stdtrit(len(processes), 0.5 + LEVEL / 2) * np.sqrt(squares) / len(processes)
-    spreads: Vector = np.hypot(misfit, between)
-    return spreads

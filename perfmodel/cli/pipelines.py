@@ -35,7 +35,10 @@ def run(
     output: Annotated[
         str | None, Option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")
     ] = None,
-    repeat: Annotated[int, Option("--repeat", metavar="N", help="Timed calls.")] = 10,
+    repeat: Annotated[
+        int | None,
+        Option("--repeat", metavar="N", help="Time N calls in a row.  [default: some in several processes]"),
+    ] = None,
     trace: Annotated[bool, Option("--trace", help="Also report what a call really issued and held.")] = False,
     seed: Seed = 0,
     device: DeviceOption = None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import exp, hypot, log1p
+from math import exp, hypot, log1p, sqrt
 from typing import Literal
 
 from microbench.features import Features, LaunchFeatures, features_of, flattened
@@ -12,42 +12,61 @@ from microbench.plan import Launch, Plan
 from perfmodel.model.costs import Costs
 from perfmodel.model.model import Model
 from perfmodel.model.prices import price
+from perfmodel.model.sensitivity import sensitivities
 from perfmodel.simulate.simulator import simulate
 from perfmodel.timeline.causes import Cause
 
 Against = Literal["run", "model", "schedule"]
 """What the time is set against: a later measurement, another model of the device, or another schedule."""
+Side = Literal["below", "above", "both"]
 
-UNSEEN = 1.1
-"""Errors on new work, as a multiple of those on the probes that were fitted."""
-LATER_RUN, LATER_SWEEP = 0.10, 0.06
-"""How far a shared machine moves from one hour to the next, nine times in ten; no one sweep can show it."""
+UNSEEN, LATER_RUN = 1.1, 0.10
+"""For a model without held-out errors: those as a multiple of the fitted ones, and what it knows nothing of."""
+LATER_SWEEP = 0.06
+"""How far a shared machine's typical times move from one sweep to the next, nine times in ten."""
 UNKNOWN_DRIFT = 0.3
 """For probes that ran in one process, and so perhaps in a bad moment throughout."""
 ASSUMED = 3.0
 """The relative error to allow for a family of costs that was never measured."""
+_NINE_IN_TEN = 1.645
+"""Standard deviations."""
 
 
-def spread(model: Model, breakdown: Mapping[str, float], against: Against = "run") -> float:
-    """Each cause of the time has the error of the family of probes that explains it."""
+def spread(model: Model, breakdown: Mapping[str, float], against: Against = "run", side: Side = "both") -> float:
+    """On a log scale. Each cause of the time has the error of the family of probes that explains it."""
     weighted_s = sum(
-        part_s * log1p(_error(model, "sync" if cause == "host" else cause, against))
+        part_s * log1p(_error(model, "sync" if cause == "host" else cause, against, side))
         for cause, part_s in breakdown.items()
     )
     return weighted_s / (sum(breakdown.values()) or 1)
 
 
-def _error(model: Model, family: str, against: Against) -> float:
+def _error(model: Model, family: str, against: Against, side: Side) -> float:
     if (quality := model.quality.get(family)) is None:
         return ASSUMED
     drift = quality.drift if quality.drift_known else UNKNOWN_DRIFT
+    if quality.state and side != "both":
+        drift = 1 / quality.state[0] - 1 if side == "below" else quality.state[1] - 1
     if against == "schedule":
         # Drift moves all schedules alike.
         return quality.p90_error
     if against == "model" and not model.coarse:
         # A fit's errors mostly repeat from sweep to sweep.
         return hypot(quality.median_error, drift, LATER_SWEEP)
-    return hypot(UNSEEN * quality.p90_error, drift, LATER_RUN)
+    return hypot(quality.held_out_error or hypot(UNSEEN * quality.p90_error, LATER_RUN), drift)
+
+
+def _costs_spread(features: Sequence[Features], model: Model) -> float:
+    """What the doubt about the costs themselves adds, which is little where they trade off in step."""
+    if not model.covariance:
+        return 0
+    slopes = sensitivities(features, model.table.fresh())
+    variance = sum(
+        (1 if other == name else 2) * slope * slopes.get(other, 0) * both
+        for name, slope in slopes.items()
+        for other, both in model.covariance.get(name, {}).items()
+    )
+    return min(log1p(ASSUMED), _NINE_IN_TEN * sqrt(max(0, variance)))
 
 
 _NAMED = 4
@@ -67,8 +86,10 @@ class Estimate:
 def estimate(plan: Plan | Sequence[Features], model: Model) -> Estimate:
     costs, features = model.table.fresh(), features_of(plan) if isinstance(plan, Plan) else plan
     result = simulate(price(features, costs), costs.queue_depth)
-    factor = exp(spread(model, {str(cause): part_s for cause, part_s in result.breakdown.items()}))
-    interval = result.seconds / factor, result.seconds * factor
+    causes = {str(cause): part_s for cause, part_s in result.breakdown.items()}
+    of_costs = _costs_spread(features, model)
+    below, above = (exp(hypot(spread(model, causes, side=side), of_costs)) for side in ("below", "above"))
+    interval = result.seconds / below, result.seconds * above
     warnings = tuple(_warnings(count_launches(features), model, costs))
     return Estimate(result.seconds, interval, result.breakdown, result.by_label, warnings)
 

@@ -107,13 +107,19 @@ class Curve(_Part):
 
 
 class Quality(_Part):
-    """How well a family of probes is fitted, and how far its times moved together in any worker process."""
+    """How well a family of probes is fitted, and how far its times moved together while it was measured."""
 
     probes: int
     median_error: NonNegative
     p90_error: NonNegative
     drift: NonNegative
     drift_known: bool = Field(default=True, description="False if no probe ran in two processes.")
+    held_out_error: NonNegative | None = Field(
+        default=None, description="The 90th percentile of the errors on probes that were left out of the fit."
+    )
+    state: tuple[Positive, Positive] | None = Field(
+        default=None, description="Nine times in ten, the family's times over their typical ones lay in this range."
+    )
 
 
 class Baseline(_Part):
@@ -177,6 +183,9 @@ class Model(_Part):
     coarse: bool = Field(default=False, description="Made from a few published figures, not from a sweep.")
     assumptions: tuple[str, ...] = Field(default=(), description="What a coarse model takes for granted.")
     findings: Findings | None = Field(default=None, description="The factor experiment's, if it was run.")
+    covariance: dict[str, dict[str, Annotated[float, Field(gt=-1e6, lt=1e6)]]] = Field(
+        default={}, repr=False, description="Of the costs' logarithms. Each pair stands once, or is taken for 0."
+    )
     version_1: Version1 | None = Field(default=None, repr=False)
 
     def coefficients(self) -> Iterator[tuple[str, Coefficient]]:

@@ -56,6 +56,8 @@ def show_plan(report: PlanReport) -> None:
 def show_run(result: RunResult) -> None:
     page, samples = Page(), result.samples
     spread = f"median of {len(samples):,} calls, {span(min(samples), max(samples))}"
+    if result.interval:
+        spread = f"90% interval: {span(*result.interval)}, from {result.processes} processes"
     page.line(
         f" on {result.device} ({spread if len(samples) > 1 else 'one call'})",
         lead=f"{result.name}: {duration(result.seconds)}",

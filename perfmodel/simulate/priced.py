@@ -97,6 +97,10 @@ def leaves(commands: Sequence[Priced]) -> Iterator[Leaf]:
         yield from leaves(command.body) if isinstance(command, PricedLoop) else (command,)
 
 
+def all_times(commands: Sequence[Priced]) -> list[float]:
+    return [seconds for leaf in leaves(commands) for seconds in times_of(leaf)]
+
+
 def checked_seconds(command: Leaf) -> float:
     """How long a command itself runs, once all of its costs are known to be usable. A Sync gives 0."""
     seconds = 0.0

@@ -12,7 +12,7 @@ from microbench.base.errors import CheckError, InputError
 from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
 from microbench.job import Job
-from microbench.measure.sweep import run_once
+from microbench.measure.single import run_once
 from microbench.opencl.checks import check_device_fits, check_host_fits
 from microbench.opencl.observed import Observed
 from microbench.plan import Buffer, HostArray
@@ -37,13 +37,15 @@ from perfmodel.workflows.outputs import check_output, save_arrays
 if TYPE_CHECKING:
     from microbench.opencl.executor import Prepared
 
-DEFAULT_REPEAT = 10
 _OBSERVED_COMMAND_BYTES = 2048
 
 
 @dataclass(frozen=True, slots=True)
 class RunResult:
-    """`seconds` is the median of `samples`. `verified` is None where the contract computes nothing."""
+    """`seconds` is the median of `samples`. `verified` is None where the contract computes nothing.
+
+    `interval` should hold another run's `seconds` nine times in ten. It is None if `processes` is 1.
+    """
 
     name: str
     device: str
@@ -58,6 +60,8 @@ class RunResult:
     warnings: tuple[str, ...]
     observed: TileTrace | None
     outputs: dict[str, Array] | None = field(repr=False)
+    interval: tuple[float, float] | None = None
+    processes: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,13 +81,14 @@ def run(
     inputs: Mapping[str, Array | StrPath] = {},
     output: StrPath | None = None,
     seed: int = 0,
-    repeat: int = DEFAULT_REPEAT,
+    repeat: int | None = None,
     trace: bool = False,
     keep_outputs: bool = False,
     on_warning: OnWarning = None,
 ) -> RunResult:
-    """Time `repeat` calls. A result that is not NumPy's raises CheckError.
+    """Time `repeat` calls in a row, or by default some in each of several processes.
 
+    A result that is not NumPy's raises CheckError.
     `inputs`, arrays or .npy files, replace fills. The outputs are saved as `output`, an .npz file.
     """
     pipeline, keep_outputs = as_pipeline(pipeline), keep_outputs or output is not None
@@ -138,6 +143,8 @@ def run(
         warn.messages,
         observed,
         checked.outputs,
+        timed.interval,
+        len(timed.processes),
     )
 
 
@@ -229,8 +236,8 @@ def _prove(graph: Graph, given: Mapping[str, Array]) -> Ranges:
     return prove_ranges(graph, {name: (float(a.min()), float(a.max())) for name, a in given.items()})
 
 
-def _check_options(pipeline: Pipeline, repeat: int, keep_outputs: bool) -> None:
-    if repeat < 1:
+def _check_options(pipeline: Pipeline, repeat: int | None, keep_outputs: bool) -> None:
+    if repeat is not None and repeat < 1:
         raise InputError(f"cannot time {repeat} calls. Give a repeat of 1 or more.")
     if keep_outputs and pipeline.schedule.contract == "workspace":
         raise InputError(

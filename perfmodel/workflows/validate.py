@@ -20,7 +20,7 @@ from microbench.measure.sweep import measure
 from microbench.plan import Plan
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import CaseSamples, Failure, Sweep
-from perfmodel.calibrate.probes import CONTEXT, probe_jobs, sentinel_jobs
+from perfmodel.calibrate.probes import CONTEXT, kept_jobs, probe_jobs
 from perfmodel.cases import Case, random_cases
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.model import Model
@@ -196,7 +196,7 @@ def validate(
     if budget_s is None:
         budget_s = (SENTINEL_BUDGET_S if saved else CALIBRATION_BUDGET_S) + CASE_BUDGET_S * len(chosen_cases)
     measured = measure(
-        [*(sentinel_jobs(saved) if saved else probes), *(case_job(c.lowered, seed) for c in chosen_cases)],
+        [*(kept_jobs(saved) if saved else probes), *(case_job(c.lowered, seed) for c in chosen_cases)],
         chosen,
         budget_s=budget_s,
         seed=seed,

@@ -9,7 +9,8 @@ import pytest
 from microbench.base.errors import CheckError, DeviceError, InputError
 from microbench.features import LaunchFeatures
 from microbench.job import Device
-from microbench.measure.sweep import measure, run_once
+from microbench.measure.single import run_once
+from microbench.measure.sweep import measure
 from microbench.samples.reading import read_sweeps
 from tests.microbench.scripted_device import INFO, job, logged, reject, report_state, scripted_device
 

@@ -6,7 +6,8 @@ from operator import methodcaller
 import numpy as np
 
 from microbench.job import Job
-from microbench.measure.sweep import measure, run_once
+from microbench.measure.single import run_once
+from microbench.measure.sweep import measure
 from microbench.plan import Buffer, Kernel, Launch, Plan, Repeat, Wait
 from microbench.samples.reading import read_sweeps
 

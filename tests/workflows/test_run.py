@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from microbench.base.errors import CheckError, InputError
-from microbench.measure.sweep import run_once
+from microbench.measure.single import run_once
 from perfmodel.compiler.lower import lower
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.data import make_inputs

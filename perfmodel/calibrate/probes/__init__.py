@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from typing import Any
 
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
-from microbench.device import DeviceInfo
+from microbench.device import DeviceInfo, group_items
 from microbench.factors.design import factor_jobs
 from microbench.features import Features, features_of
-from microbench.job import Job
+from microbench.job import Axes, Job
 from microbench.probes import PLANS, allocation, jobs_for, launch, sync, transfer
 from microbench.samples.records import ProbeSamples
 from perfmodel.calibrate.probes import kernels
@@ -23,6 +24,8 @@ FAMILIES = ("launch", "sync", "transfer", "memory", "compute", "allocation")
 """Those of a default sweep."""
 ALL_FAMILIES = (*FAMILIES, "factors")
 CONTEXT = {"generator_version": GENERATOR_VERSION}
+_LARGEST = 256 << 20
+"""Bytes for a device whose memory is its own, or whose cache the usual sizes would not leave."""
 
 
 def probe_jobs(
@@ -35,6 +38,8 @@ def probe_jobs(
 ) -> list[Job]:
     """`counts` are launches, `sizes` the bytes of a kernel's buffers, and `volumes` the bytes of copies."""
     target = target_for(info)
+    beyond = [_LARGEST] * (not info.unified_memory or info.cache_bytes > transfer.VOLUMES[-1])
+    volumes, sizes = volumes or [*transfer.VOLUMES, *beyond], sizes or [*kernels.SIZES, *beyond]
     makers: dict[str, Callable[[], Iterable[Job]]] = {
         "launch": lambda: [
             *jobs_for(launch.points(info, counts or launch.COUNTS)),
@@ -42,11 +47,11 @@ def probe_jobs(
         ],
         "sync": lambda: [*jobs_for(sync.points(info, counts or sync.COUNTS)), *call_jobs("sync", target)],
         "transfer": lambda: [
-            *jobs_for(transfer.points(info, volumes or transfer.VOLUMES)),
-            *kernels.handover_jobs(target, max(volumes or transfer.VOLUMES)),
-            *call_jobs("transfer", target, max(volumes or transfer.VOLUMES)),
+            *jobs_for(transfer.points(info, volumes)),
+            *kernels.handover_jobs(target, max(volumes)),
+            *call_jobs("transfer", target, max(volumes)),
         ],
-        "memory": lambda: kernels.memory_jobs(target, sizes or kernels.SIZES),
+        "memory": lambda: kernels.memory_jobs(target, sizes),
         "compute": lambda: kernels.compute_jobs(target),
         "allocation": lambda: [*jobs_for(allocation.points(info)), *call_jobs("allocation", target)],
         "factors": lambda: factor_jobs(info),
@@ -58,12 +63,41 @@ def probe_jobs(
                 f"The families are {', '.join(ALL_FAMILIES)}."
             )
     jobs = (job for family in families or FAMILIES for job in makers[family]())
-    return list({job.label: job for job in jobs}.values())
+    sentinels = (job for job in drift_jobs(info) if job.name.partition(".")[0] in (families or FAMILIES))
+    return list({job.label: job for job in (*jobs, *sentinels)}.values())
 
 
-def sentinel_jobs(model: Model) -> list[Job]:
-    """The few probes whose times the model keeps, to tell how far the machine has moved since."""
-    return [job for job in probe_jobs(model.fingerprint.device) if job.label in model.sentinels]
+@cache
+def drift_jobs(info: DeviceInfo) -> tuple[Job, ...]:
+    """The few probes whose times a model keeps, to tell how far the machine has moved since.
+
+    The briefest are sentinels, which show its state from moment to moment in a sweep.
+    """
+    items = group_items(info)
+    copy: Axes = {"direction": "to_device", "memory": "pageable", "blocking": 0}
+    points: list[tuple[str, Axes]] = [
+        ("launch.sentinel", {"count": 48, "items": items}),
+        ("launch.burst", {"count": 128, "items": items}),
+        ("launch.burst", {"count": 64, "spins": 2_000, "groups": info.compute_units, "items": items}),
+        ("sync.sentinel", {"count": 8, "items": items}),
+        ("sync.read", {"count": 24, "every": 1, "spins": 2_000, "items": items}),
+        ("sync.launch", {"count": 24, "every": 1, "spins": 0, "items": items}),
+        *(("transfer.flat", {**copy, "nbytes": size << 18, "count": 32 // size + 1}) for size in (1, 16, 64)),
+        *(
+            ("allocation.cycle", {"nbytes": size, "count": count, "items": items, "groups": 1, "free": 1})
+            for size, count in ((128 << 10, 4), (512 << 10, 4), (2 << 20, 2))
+        ),
+    ]
+    jobs = (*jobs_for(points), *kernels.drift_jobs(target_for(info)))
+    return tuple(replace(job, sentinel=job.name.endswith(".sentinel")) for job in jobs)
+
+
+def kept_jobs(model: Model) -> list[Job]:
+    """Those of a model's kept probes that can still be built. An older model chose its own."""
+    device = model.fingerprint.device
+    usual = {job.label: job for job in drift_jobs(device)}
+    jobs = usual.values() if model.sentinels.keys() <= usual.keys() else probe_jobs(device)
+    return [replace(job, sentinel=False) for job in jobs if job.label in model.sentinels]
 
 
 def recorded_features(probe: ProbeSamples, target: Target) -> tuple[Features, ...] | None:

@@ -24,15 +24,17 @@ _GRAPHS: dict[str, dict[str, str]] = {
     "halo": {"a": "shift(x, 0, 1) + shift(x, 1, 0)", "out": "a * 0.625 + u"},
     "total": {"a": "x * 0.625", "t": "max(a)", "out": "a - t"},
 }
-_EACH = {"launch": 36, "sync": 20, "transfer": 48, "allocation": 32}
+_EACH = {"launch": 28, "sync": 14, "transfer": 30, "allocation": 20}
+_MOST_TILES = 400
 _MOST_ELEMENTS = 1 << 21
 
 
 def call_jobs(family: str, target: Target, most_bytes: int = 4 * _MOST_ELEMENTS) -> Iterator[Job]:
-    """Calls whose time goes mostly to this family's costs."""
+    """Calls whose time goes mostly to this family's costs. The longest tell no more than the others."""
     for number in range(_EACH[family]):
         axes = _draw(Random(f"{family} {number}"), family)
-        if 4 * int(axes["rows"]) * int(axes["columns"]) <= most_bytes:
+        elements = int(axes["rows"]) * int(axes["columns"])
+        if 4 * elements <= most_bytes and elements <= _MOST_TILES * int(axes["tile_rows"]) * int(axes["tile_columns"]):
             plan = call_plan(axes, target)
             if any(plan.steps()):
                 yield Job(f"{family}.{KIND}", plan, axes, generated=True)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle, islice, product
+from math import prod
 from random import Random
 from typing import Any
 
@@ -26,8 +29,11 @@ from perfmodel.model.terms import KIB, MIB
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.target import Target
 
-SIZES = (256, 4 * KIB, 32 * KIB, *(128 * KIB << step for step in range(11)))
+SIZES = (4 * KIB, 32 * KIB, *(128 * KIB << step for step in range(10)))
 """Bytes in each of a kernel's buffers."""
+
+_INPUTS = ("x", "u", "v", "x_row", "x_column")
+_INPUT = re.compile(r"\b(?:[xuv]\d*|x_row|x_column|right)\b")
 
 # Each step maps the inputs' range into a range that the next step takes, clear of denormals.
 _FLOAT_STEPS = {
@@ -45,8 +51,6 @@ _FLOAT_STEPS = {
     "gelu": "gelu({})",
     "pow": "({} * 0.5 + 0.5) ** x",
     "mod": "({} + 3) % x",
-    "const_pow": "({} + x) ** 0.3",
-    "const_mod": "({} + x) % 0.7",
     "round": "floor({} + x)",
     "convert": 'cast(cast({} + x, "int32"), "DTYPE")',
 }
@@ -62,7 +66,10 @@ _INTEGER_STEPS = {
     "const_div": "({} + x) // 7",
 }
 _CHEAP = ("add", "mul", "select", "where", "mask", "simple")
-_SIDE_BY_SIDE = ("add", "mul", "select", "div", "exp", "log", "trig", "tanh", "gelu", "simple")
+_LENGTHS = dict.fromkeys(_CHEAP, 24) | dict.fromkeys(("round", "convert", "bfloat16"), 12)
+"""Steps in a chain, if not 3."""
+_ONLY_MIXED = ("where", "mask", "gelu")
+_SIDE_BY_SIDE = ("add", "mul", "select", "div", "exp", "tanh", "simple")
 
 _STREAMS = {
     "copy": "x * 0.75",
@@ -77,63 +84,121 @@ _SHAPES = {
     "filter": " + ".join(f"0.{tap + 5} * shift(x, 0, {tap})" for tap in range(-4, 5)),
     "row_sum": "sum(x * x_row, axis=1)",
     "row_softmax": "exp(x * 0.5) / sum(exp(x * 0.5), axis=1)",
-    "row_max": "max(x, axis=1)",
     "row_twice": "(x - min(x, axis=1)) / sum(sqrt(x), axis=1)",
     "column_sum": "sum(x, axis=0)",
     "column_max": "x - max(x, axis=0)",
-    "column_softmax": "exp(x - max(x, axis=0)) / sum(exp(x - max(x, axis=0)), axis=0)",
     "total_sum": "sum(where(x > x_row, gelu(x), abs(x - 2)))",
     "total_max": "max(x * x_row)",
 }
+
+
+def _window(rows: int, columns: int, tap: str) -> list[str]:
+    """`tap` at each place of a window, with that place's `value` and a `weight` from 3 up."""
+    places = product(range(-(rows // 2), rows // 2 + 1), range(-(columns // 2), columns // 2 + 1))
+    return [tap.format(value=f"shift(x, {i}, {j})", weight=n + 3) for n, (i, j) in enumerate(places)]
+
+
+def _pairwise(terms: Sequence[str], joins: Sequence[str]) -> str:
+    """Joined as a tree, by each of `joins` in turn."""
+    for join in islice(cycle(joins), len(terms) - 1):
+        terms = [*terms[2:], join.format(*terms[:2])]
+    return terms[0]
+
+
+_EXTREMES = ("minimum({}, {})", "maximum({}, {})")
+_WIDENED = 'cast({value}, "int32") * {weight}'
+_BODIES = {
+    "many_in": ("float32", " + ".join(f"x{n} * x{n + 1}" for n in range(0, 12, 2))),
+    "many_both": ("float32", "; ".join(f"shift(x{n}, {n % 2}, 1) * 0.5 + x{(n + 1) % 6}" for n in range(6))),
+    "many_out": ("float32", "; ".join(_window(3, 5, "{value} * {weight} - x"))),
+    "tall": ("float32", " + ".join(_window(9, 1, "{value}"))),
+    "wide": ("float32", " + ".join(_window(5, 7, "{value} * 0.{weight}"))),
+    "long": ("float32", " + ".join(_window(3, 3, "exp({value} * 0.{weight} - x) * {value}"))),
+    "double": ("float64", " + ".join(_window(3, 3, "{value} * 0.{weight}"))),
+    "byte_sum": ("uint8", f'cast(({" + ".join(_window(3, 3, _WIDENED))}) >> 6, "uint8")'),
+    "byte_plain": ("uint8", " + ".join(_window(1, 7, "{value}"))),
+    "byte_rank": ("uint8", _pairwise(_window(3, 5, "{value}"), _EXTREMES)),
+    "byte_float": ("uint8", 'cast(cast(x, "float32") * 0.7 + cast(u, "float32") * 0.2, "uint8")'),
+}
+"""With many streams, many taps or narrow types."""
+_DEEP_BODIES = {
+    "scale": ("float32", "x * x_row + 1"),
+    "cross": ("float32", " + ".join(f"shift(x, {at})" for at in ("1,0,0", "-1,0,0", "0,1,0", "0,-1,0", "0,0,1"))),
+    "centre": ("float32", "x - sum(x * x_row, axis=2)"),
+    "byte_taps": ("uint8", " + ".join(f'cast(shift(x, 0, {n}, 0), "int32") * {n + 5}' for n in range(-2, 2))),
+    "root": ("float64", "sqrt(x) / (x + 1)"),
+}
+"""Over three axes."""
 _PRODUCTS = (
     *((256, 256, 256), (12, 512, 512), (512, 32, 256), (400, 600, 300), (48, 64, 48), (384, 1024, 128)),
-    *((768, 384, 512), (130, 777, 610), (1000, 100, 10), (200, 75, 200), (64, 256, 1024), (192, 2048, 1024)),
-    *((640, 1280, 768), (96, 2560, 2048)),
+    *((130, 777, 610), (1000, 100, 10), (200, 75, 200), (64, 256, 1024), (96, 2048, 1024), (24, 2560, 2048)),
+    *((2000, 23, 16), (600, 512, 16), (500, 13, 45)),
 )
-_MIXES = {"float32": 12, "float64": 3, "int32": 3}
+_MIXES = {"float32": 7, "float64": 2, "int32": 2}
 """Kernels of operations drawn at random, which show how the classes add up."""
 
 
 def memory_jobs(target: Target, sizes: Sequence[int] = SIZES) -> Iterator[Job]:
     """Each stream over a whole buffer, and again in tiles that take one work-group each."""
+    most_bytes, chosen = max(sizes), not set(SIZES) <= set(sizes)
     for nbytes in sizes:
         elements = max(1, nbytes // 4)
         for kernel, expression in _STREAMS.items():
-            if kernel == "three" and nbytes > 32 * MIB and sizes is SIZES:
+            if not chosen and nbytes > {"three": 16 * MIB, "write": 32 * MIB}.get(kernel, nbytes):
                 continue
             shape = [elements] if kernel != "write" else [max(1, elements // 2048), min(elements, 2048)]
             yield kernel_job("memory.stream", kernel, expression, shape, target)
-            if 128 * KIB <= nbytes <= 32 * MIB:
-                tile = [16384 * shape[0] // elements]
-                yield kernel_job("memory.tiles", kernel, expression, shape, target, tile=tile)
-    for kernel in ("copy", "read", "three"):
-        for each in (256, 2048):
-            yield kernel_job("memory.small", kernel, _STREAMS[kernel], [256 * each], target, tile=[each])
-    for rows in (128 << step for step in range(6) if MIB << step <= max(sizes)):
-        for kernel in ("rows", "stencil", "row_sum"):
-            count = max(8, min(40, 16384 // rows))
-            yield kernel_job("memory.loop", kernel, _SHAPES[kernel], [rows, 2048], target, count=count)
-    for kernel, expression in _SHAPES.items():
-        for rows in (512, 2048, 3000, 5000)[: 4 if kernel == "row_sum" else 2]:
-            if rows * 2048 * 4 <= max(sizes):
+            if kernel in ("copy", "read") and 256 * KIB <= nbytes <= 16 * MIB * (1 + (kernel == "read")):
+                yield kernel_job("memory.tiles", kernel, expression, shape, target, tile=[16384])
+    for kernel, each in product(("copy", "read"), (256, 2048)):
+        yield kernel_job("memory.small", kernel, _STREAMS[kernel], [64 * each], target, tile=[each])
+    for number, (kernel, expression) in enumerate(_SHAPES.items()):
+        for rows in (512, 2048)[number % 2 : 2 if kernel.startswith(("row", "col")) else number % 2 + 1]:
+            if rows * 2048 * 4 <= most_bytes:
                 yield kernel_job("memory.shape", kernel, expression, [rows, 2048], target)
-    for side in (512, 1024, 2048):
-        if 4 * side * side <= max(sizes):
-            for tile in ([64, 64], [64, 256], [256, 512], [16]):
-                for kernel in ("rows", "stencil"):
-                    yield kernel_job(
-                        "memory.blocks", kernel, _SHAPES[kernel], [side, side], target, tile=tile
-                    )
-    for nbytes in sizes[-9::2]:
-        for kernel, expression in (("gelu", "gelu(x)"), ("chain", _chain("{} * x", 8))):
-            yield kernel_job("memory.mixed", kernel, expression, [max(1, nbytes // 4)], target)
+    for side, tile in ((512, [64, 64]), (512, [64, 256]), (1024, [64, 64]), (1024, [256, 512]), (2048, [64, 256])):
+        if 4 * side * side <= most_bytes:
+            for kernel in ("rows", "stencil"):
+                yield kernel_job("memory.blocks", kernel, _SHAPES[kernel], [side, side], target, tile=tile)
+    for nbytes in sizes[-8:-1:3]:
+        yield kernel_job("memory.mixed", "gelu", "gelu(x)", [max(1, nbytes // 4)], target)
+    for kernel, (dtype, expression) in _BODIES.items():
+        rows = 256 if kernel.startswith("many") else 1024
+        for shape in ([250, 500], [rows, 2048]):
+            if 4 * prod(shape) <= most_bytes and (target.float64 or dtype != "float64"):
+                yield kernel_job("memory.body", kernel, expression, shape, target, dtype)
+    for side in (128, 256, 400, 1024):
+        if 4 * side * side <= most_bytes:
+            yield _carried_job(side, target)
+
+
+def _carried_job(side: int, target: Target) -> Job:
+    """Each launch reads what the last one wrote, perhaps on another core."""
+    config: dict[str, Any] = {
+        "name": "probe",
+        "outputs": ["carried"],
+        "inputs": {"state": {"shape": [side, side], "fill": [0.8, 1.25]}},
+        "stages": {"carried": "0.25 * (shift(state, 1, 1) + shift(state, -1, -1)) + 0.5 * state"},
+        "loop": {"count": 24 if side < 512 else 6, "carry": {"state": "carried"}},
+        "schedule": {"transfer": "none"},
+    }
+    return Job("memory.carried", lower(pipeline_from_dict(config), target).plan, {"side": side}, generated=True)
+
+
+def drift_jobs(target: Target) -> Iterator[Job]:
+    for name, elements in (("sentinel", MIB), ("stream", MIB // 4), ("stream", 4 * MIB), ("stream", 8 * MIB)):
+        yield kernel_job(f"memory.{name}", "copy", _STREAMS["copy"], [elements], target)
+    elements = target.compute_units << 16
+    yield kernel_job("compute.sentinel", "gelu", "gelu(x)", [elements], target)
+    yield kernel_job("compute.wide", "div_float32", _side_by_side(_FLOAT_STEPS["div"], 3), [2 * elements], target)
+    yield kernel_job("compute.wide", "add_float32", _side_by_side(_FLOAT_STEPS["add"], 24), [2 * elements], target)
 
 
 def handover_jobs(target: Target, most_bytes: int) -> Iterator[Job]:
     """A buffer goes up, through a kernel and down again, which copies alone and kernels alone do not show."""
-    for nbytes in (32 * KIB << step for step in range(10) if 32 * KIB << step <= most_bytes):
-        for kernel, expression in (("copy", _STREAMS["copy"]), ("gelu", "gelu(x)")):
-            yield through_job(kernel, expression, nbytes, target)
+    for step in (step for step in range(10) if 32 * KIB << step <= most_bytes):
+        kernel, expression = ("gelu", "gelu(x)") if step % 2 else ("copy", _STREAMS["copy"])
+        yield through_job(kernel, expression, 32 * KIB << step, target)
 
 
 def compute_jobs(target: Target) -> Iterator[Job]:
@@ -141,15 +206,14 @@ def compute_jobs(target: Target) -> Iterator[Job]:
     elements = target.compute_units << (15 if target.flavour == "cpu" else 16)
     tables = [("float32", _FLOAT_STEPS | _NARROW_STEPS), ("int32", _INTEGER_STEPS)]
     for dtype, steps in tables + [("float64", _FLOAT_STEPS)] * target.float64:
-        for op, template in steps.items():
-            step, length = template.replace("DTYPE", dtype), 24 if op in _CHEAP else 3
-            forms = {"chain": _chain(step, length)}
-            if op in _SIDE_BY_SIDE and (dtype != "float64" or op in _CHEAP):
-                forms["wide"] = _side_by_side(step, length)
-                forms["short"] = _chain(step, length // 3)
-            for form, expression in forms.items():
-                for size in (elements, 2048):
-                    yield kernel_job(f"compute.{form}", f"{op}_{dtype}", expression, [size], target, dtype)
+        for op in (op for op in steps if op not in _ONLY_MIXED):
+            step, length = steps[op].replace("DTYPE", dtype), _LENGTHS.get(op, 3)
+            size = elements // (8 if op in ("pow", "mod") else 1)
+            yield kernel_job("compute.chain", f"{op}_{dtype}", _chain(step, length), [size], target, dtype)
+            if op in _SIDE_BY_SIDE and dtype != "float64":
+                expression = _side_by_side(step, length)
+                for size in (4 * elements, 8192):
+                    yield kernel_job("compute.wide", f"{op}_{dtype}", expression, [size], target, dtype)
 
     for dtype in [dtype for dtype in _MIXES if target.float64 or dtype != "float64"]:
         for number in range(_MIXES[dtype]):
@@ -161,17 +225,24 @@ def compute_jobs(target: Target) -> Iterator[Job]:
         for rows in (3, 16):
             yield kernel_job("compute.shape", kernel, _SHAPES[kernel], [rows, 4 * elements // rows], target)
     for kernel, expression in _SHAPES.items():
-        for columns in (3, 12, 40, 200, 1024):
-            for size in (4 * elements if columns > 16 else elements, 8192)[: 1 + (columns in (12, 200))]:
-                yield kernel_job("compute.shape", kernel, expression, [size // columns, columns], target)
+        for columns, size in ((3, elements // 4), (12, 8192), (40, elements), (200, 8192), (1024, 4 * elements)):
+            yield kernel_job("compute.shape", kernel, expression, [size // columns, columns], target)
+    for kernel, (dtype, expression) in _BODIES.items():
+        if target.float64 or dtype != "float64":
+            for shape in ([16, 256], [elements // 1024, 1024], [elements // 256, 72]):
+                yield kernel_job("compute.body", kernel, expression, shape, target, dtype)
+    for kernel, (dtype, expression) in _DEEP_BODIES.items():
+        if target.float64 or dtype != "float64":
+            for columns, rows in ((3, 32), (16, 32), (64, 64)):
+                yield kernel_job("compute.deep", kernel, expression, [elements // 512, rows, columns], target, dtype)
     for dtype in ("int8", "int16"):
         yield kernel_job("compute.narrow", dtype, "(x + u) * v - x", [4 * elements], target, dtype)
-    yield kernel_job("compute.shape", "diagonal", "diag(x)", [512, 512], target)
+    yield kernel_job("compute.shape", "gather", "x + diag(x)", [200, 200], target)
 
     scale = 1 if target.flavour == "cpu" else 4
-    for dtype in ("float32", "int32", "int8", *["float64"] * target.float64):
+    for dtype in ("float32", "int8", *["float64"] * target.float64):
         expression = 'cast(x, "int32") @ cast(right, "int32")' if dtype == "int8" else "x @ right"
-        for rows, inner, columns in _PRODUCTS if dtype == "float32" else _PRODUCTS[:4]:
+        for rows, inner, columns in _PRODUCTS if dtype == "float32" else _PRODUCTS[:3]:
             shape, right = [rows * scale, inner * scale], {"right": [inner * scale, columns * scale]}
             yield kernel_job("compute.product", dtype, expression, shape, target, dtype, others=right)
 
@@ -207,9 +278,7 @@ def _side_by_side(step: str, count: int) -> str:
     terms = [
         _chain(step, 1 + count // 8).replace("(x)", f"(x + {number + 1})") for number in range(min(count, 6))
     ]
-    while len(terms) > 1:
-        terms = [*terms[2:], f"({terms[0]}) + ({terms[1]})"]
-    return terms[0]
+    return _pairwise(terms, ["({}) + ({})"])
 
 
 def kernel_job(
@@ -259,16 +328,24 @@ def _lowered(
     others: Mapping[str, Sequence[int]] = {},
     transfer: str = "none",
 ) -> Plan:
-    shapes = {"x": shape, "u": shape, "v": shape, "x_row": shape[-1:], "x_column": [shape[0], 1], **others}
-    fill = [1, 100] if dtype.startswith("int") else [0.8, 1.25]
+    """Expressions that are separated by semicolons are outputs of the one kernel."""
+    shapes = {"x_row": shape[-1:], "x_column": [shape[0], 1], **others}
+    shapes = {name: shapes.get(name, shape) for name in sorted(set(_INPUT.findall(expression)), key=_rank)}
+    stages = {f"probe_kernel{n or ''}": text for n, text in enumerate(expression.split("; "))}
+    fill = [1, 100] if "int" in dtype else [0.8, 1.25]
     config: dict[str, Any] = {
         "name": "probe",
-        "outputs": ["probe_kernel"],
+        "outputs": list(stages),
         "inputs": {key: {"shape": list(dims), "dtype": dtype, "fill": fill} for key, dims in shapes.items()},
-        "stages": {"probe_kernel": expression},
+        "stages": stages,
         "schedule": {"transfer": transfer, "tile": list(tile)},
     }
     return lower(pipeline_from_dict(config), target).plan
+
+
+def _rank(name: str) -> tuple[int, str]:
+    """The order of a kernel's arguments."""
+    return _INPUTS.index(name) if name in _INPUTS else len(_INPUTS), name
 
 
 def _arguments(launch: Launch) -> dict[str, int]:

@@ -52,6 +52,13 @@ def count_work(
             detail["fold_lanes"] += passes * sweep.folds * grid.lanes
             detail["scalar_step"] += passes * scalars
             detail["vector_step"] += passes * vectors / sweep.together
+            detail["divided_row"] += rows * times * (len(outer_axes(body)) > 1) * (sweep is rendered.sweeps[0])
+            detail["row_pointer"] += passes / sweep.band * sweep.pointers
+            detail["row_again"] += passes * vectors * sweep.rows_again
+            detail["split_load"] += passes * vectors * sweep.split_loads
+            detail["narrow_load"] += passes * vectors * sweep.narrow
+            detail["spilled_pointer"] += passes * (vectors + scalars) * max(0, sweep.pointers - 12)
+            detail["spilled_value"] += passes * vectors * max(0, sweep.live - 28)
             if body.form == "column" and sweep.width > 1:
                 trips = passes * (vectors + scalars)
                 detail["band_step"] += trips * sweep.deep

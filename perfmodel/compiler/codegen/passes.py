@@ -15,6 +15,7 @@ from perfmodel.compiler.codegen.accumulate import Accumulator
 from perfmodel.compiler.codegen.writer import Scope, Tally, Writer
 from perfmodel.compiler.fuse.body import Body, Store
 from perfmodel.compiler.weights import weight
+from perfmodel.pipeline.graph import ITEM_BYTES
 
 SUM_BLOCK = 2048
 """Elements that are added plainly before their sum joins the compensated one."""
@@ -39,6 +40,11 @@ class AxisPass:
     deep: bool = False
     band: int = 1
     folds: int = 0
+    pointers: int = 0
+    rows_again: float = 0
+    split_loads: float = 0
+    narrow: float = 0
+    live: float = 0
     row: Tally = field(default_factory=Tally)
     vector: Tally = field(default_factory=Tally)
     scalar: Tally = field(default_factory=Tally)
@@ -79,6 +85,14 @@ def write_sweep(
     sweep.vector.chain = sweep.scalar.chain = _longest_chain(writer.body, varying, writer.bound.keys())
     if sweep.overlaps and sweep.vector.chain.total() > 2:
         sweep.together = 2
+    loads = [values[number] for number in varying if values[number].op == "load"]
+    rows = {(load.tensor, load.at[:-1], ITEM_BYTES[load.dtype]) for load in loads}
+    sweep.pointers = len(loads) + len(stores)
+    sweep.rows_again = (sum(row[2] for row in rows) - sum({row[0]: row[2] for row in rows}.values())) / 4
+    sweep.split_loads = sum(ITEM_BYTES[load.dtype] / 4 for load in loads if load.at[-1] and load.at[-1].offset)
+    sweep.narrow = sum(ITEM_BYTES[load.dtype] < 4 for load in loads)
+    ends = {arg: n for n in varying for arg in values[n].args if arg in varying} | {s.value: 1 << 30 for s in stores}
+    sweep.live = max([sum(1 + (values[a].dtype == "float64") for a, e in ends.items() if a <= n < e) for n in varying], default=0) * sweep.together
     indices = {axis: f"i{axis}" for axis in range(last)}
     row = Scope(1, indices, sweep.row)
     down, length = f"i{writer.body.axis}", f"n{writer.body.axis}"

@@ -1,0 +1,69 @@
+"""How much of a simulated time rests on each cost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import log
+from operator import mul
+
+from microbench.features import Features
+from perfmodel.model.costs import Costs
+from perfmodel.model.prices import price
+from perfmodel.simulate.priced import all_times
+from perfmodel.simulate.simulator import slopes
+
+
+class _Sloped(float):
+    """A number with its slopes over the costs' logarithms."""
+
+    __slots__ = ("slopes",)
+    slopes: dict[str, float]
+
+    def __add__(self, other: float) -> float:
+        return _made(float(self) + float(other), (self, 1), (other, 1)) if other else self
+
+    def __sub__(self, other: float) -> float:
+        return _made(float(self) - float(other), (self, 1), (other, -1))
+
+    def __mul__(self, other: float) -> float:
+        return _made(float(self) * float(other), (self, float(other)), (other, float(self))) if other else 0.0
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: float) -> float:
+        return _quotient(self, other)
+
+    def __rtruediv__(self, other: float) -> float:
+        return _quotient(other, self)
+
+    def __pow__(self, other: float) -> float:  # type: ignore[override]
+        base, exponent = float(self), float(other)
+        if not (value := base**exponent):
+            return 0.0
+        return _made(value, (self, exponent * value / base), (other, value * log(base)))
+
+
+def _quotient(top: float, bottom: float) -> float:
+    value = float(top) / float(bottom)
+    return _made(value, (top, 1 / float(bottom)), (bottom, -value / float(bottom)))
+
+
+def _made(value: float, *operands: tuple[float, float]) -> _Sloped:
+    made = _Sloped(value)
+    made.slopes = {}
+    for operand, partial in operands:
+        for name, slope in operand.slopes.items() if isinstance(operand, _Sloped) else ():
+            made.slopes[name] = made.slopes.get(name, 0) + partial * slope
+    return made
+
+
+def sensitivities(features: Sequence[Features], costs: Costs) -> dict[str, float]:
+    """For each cost on the critical path, the relative change of the time for a relative change of the cost."""
+    values: dict[str, float] = {}
+    for name, value in costs.values.items():
+        values[name] = sloped = _made(value)
+        sloped.slopes[name] = value
+    path = slopes(price(features, costs), costs.queue_depth)
+    total = sum(map(mul, path, all_times(price(features, costs.fresh(values)))), _made(0))
+    assert isinstance(total, _Sloped)
+    return {name: slope / float(total) for name, slope in total.slopes.items()} if total else {}
