@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from perfmodel.workflows.record import RecordResult as RecordResult, record as record
     from perfmodel.workflows.replay import Replay as Replay, replay as replay
     from perfmodel.workflows.run import RunResult as RunResult, run as run
+    from perfmodel.workflows.samples import load_samples as load_samples
     from perfmodel.workflows.scale import ScaleResult as ScaleResult, scale as scale
     from perfmodel.workflows.sweep import SweepResult as SweepResult, sweep as sweep
     from perfmodel.workflows.tune import TuneResult as TuneResult, tune as tune
@@ -56,6 +57,7 @@ _HOMES = {
     "perfmodel.workflows.record": ("RecordResult", "record"),
     "perfmodel.workflows.replay": ("Replay", "replay"),
     "perfmodel.workflows.run": ("RunResult", "run"),
+    "perfmodel.workflows.samples": ("load_samples",),
     "perfmodel.workflows.scale": ("ScaleResult", "scale"),
     "perfmodel.workflows.sweep": ("SweepResult", "sweep"),
     "perfmodel.workflows.tune": ("TuneResult", "tune"),

@@ -117,13 +117,17 @@ def fit(
         str | None,
         Option("--device", metavar="DEVICE", help="In clpeak's output, an index or a part of a name."),
     ] = None,
+    csv: Annotated[
+        str | None, Option("--csv", metavar="FILE", help="Also write the samples, a row for each timed call.")
+    ] = None,
+    every_cost: Annotated[bool, Option("--all", help="Also list every cost, with its interval.")] = False,
     as_json: Json = False,
 ) -> None:
     """Fit a model to the samples of one or more sweeps."""
     warnings: list[str] = []
-    model = perfmodel.fit(samples, output, device=device, on_warning=warnings.append)
+    model = perfmodel.fit(samples, output, device=device, csv=csv, on_warning=warnings.append)
     document = model_document(model, output) | {"warnings": warnings}
-    emit(document, as_json, lambda: show_model(model, output), warnings)
+    emit(document, as_json, lambda: show_model(model, output, every_cost=every_cost), warnings)
 
 
 def explain(

@@ -91,20 +91,45 @@ def model_document(model: Model, output: str) -> dict[str, Any]:
     }
 
 
-def show_model(model: Model, output: str) -> None:
-    page, rates = Page(), model.baseline
-    coefficients = [coefficient for _, coefficient in model.coefficients()]
-    loose = sum(not coefficient.identified for coefficient in coefficients)
+def show_model(model: Model, output: str, *, every_cost: bool = False) -> None:
+    from perfmodel.workflows.compare import headline_figures  # slow to import: it needs the compiler
+
+    page = Page()
     page.line(
         f" is in {output}", lead=f"The {'coarse ' * model.coarse}model of {model.fingerprint.device.name}"
     )
-    headlines = {
-        "launch": f"a launch in a burst costs {duration(rates.launch_s)}",
-        "transfer": f"copies move {amount(rates.copy_bytes_per_s, 'B/s')}",
-        "memory": f"kernels move {amount(rates.memory_bytes_per_s, 'B/s')}",
-    }
-    if measured := [words for family, words in headlines.items() if family in model.quality]:
-        page.line(f"In round terms, {', '.join(measured)}.")
+    if not model.coarse:  # its errors are allowances, not measurements
+        _show_quality(page, model)
+    page.table(
+        ("quantity", ">value"),
+        ((quantity.name, amount(value, quantity.unit)) for quantity, value in headline_figures(model)),
+    )
+    if every_cost:
+        _show_costs(page, model)
+    if model.assumptions:
+        page.line()
+    for assumption in model.assumptions:
+        page.line(assumption, lead="Assumed: ")
+    command = "explain" if model.findings else "predict PIPELINE -m"
+    page.next_step(f"perfmodel {command} {shlex.quote(output)}")
+
+
+def _show_quality(page: Page, model: Model) -> None:
+    if identified := [coefficient.identified for _, coefficient in model.coefficients()]:
+        page.line(
+            f"The samples pin down {sum(identified):,} of its {counted(len(identified), 'coefficient')}, "
+            "which `perfmodel fit --all` lists."
+        )
+    page.table(
+        ("family", ">probes", ">median error", ">90th percentile"),
+        (
+            (family, str(q.probes), percent(q.median_error), percent(q.p90_error))
+            for family, q in model.quality.items()
+        ),
+    )
+
+
+def _show_costs(page: Page, model: Model) -> None:
     shown = {name: cost for name, cost in model.costs.items() if cost.identified or not model.coarse}
     by_group = sorted(shown.items(), key=lambda pair: pair[0].partition(".")[0])
     for group, costs in groupby(by_group, key=lambda pair: pair[0].partition(".")[0]):
@@ -120,28 +145,9 @@ def show_model(model: Model, output: str) -> None:
             for row, n in enumerate(_spaced(curve))
         ),
     )
-    if coefficients:
+    if model.costs or model.curves:
         page.line()
-        page.line(
-            f"Of {counted(len(coefficients), 'coefficient')}, the samples leave {loose} unidentified (?). "
-            "The file has every point of each curve.",
-            "dim",
-        )
-    # Last, so that the long tables do not scroll it away.
-    page.table(
-        ("family", ">probes", ">median error", ">90th percentile"),
-        (
-            (family, str(q.probes), percent(q.median_error), percent(q.p90_error))
-            for family, q in model.quality.items()
-            if not model.coarse  # its errors are allowances, not measurements
-        ),
-    )
-    if model.assumptions:
-        page.line()
-    for assumption in model.assumptions:
-        page.line(assumption, lead="Assumed: ")
-    command = "explain" if model.findings else "predict PIPELINE -m"
-    page.next_step(f"perfmodel {command} {shlex.quote(output)}")
+        page.line("? marks a cost that is not pinned down. The file has every point of each curve.", "dim")
 
 
 def _spaced(curve: Curve) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -12,6 +12,7 @@ from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.graph import Pipeline
 
 if TYPE_CHECKING:
+    from microbench.device import DeviceInfo
     from microbench.job import Device
     from microbench.measure.sweep import Progress
     from microbench.opencl.devices import Listed
@@ -24,6 +25,10 @@ OnProgress: TypeAlias = "Callable[[Progress], None] | None"
 OnWarning: TypeAlias = "Callable[[str], None] | None"
 
 
+def as_paths(paths: StrPath | Sequence[StrPath]) -> list[StrPath]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
 def as_pipeline(pipeline: PipelineLike) -> Pipeline:
     return pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
 
@@ -34,10 +39,36 @@ def as_model(model: ModelLike) -> Model:
     return load_model(model) if isinstance(model, str | os.PathLike) else model
 
 
-def as_device(device: DeviceLike) -> Listed | Device:
-    from microbench.opencl.devices import choose_device
+def as_device(device: DeviceLike, model: Model | None = None, warn: OnWarning = None) -> Listed | Device:
+    """The device that `device` or PERFMODEL_DEVICE names, or else the model's, or else the default."""
+    from microbench.opencl.devices import DEVICE_VARIABLE, by_preference, choose_device, list_devices
 
-    return choose_device(device) if device is None or isinstance(device, str | int) else device
+    if not (device is None or isinstance(device, str | int)):
+        return device
+    chosen = choose_device(device)
+    if model is None or device is not None or os.environ.get(DEVICE_VARIABLE):
+        return chosen
+    wanted = model.fingerprint.device
+    if not any(_unlikeness(chosen.info, wanted)):
+        return chosen  # without testing every other device
+    # The name alone is enough, since a device outlives its driver's version.
+    namesakes = [own for own in by_preference(list_devices()) if own.info.name == wanted.name]
+    found = min(namesakes, key=lambda own: _unlikeness(own.info, wanted), default=None)
+    if found and not found.problem:
+        return found
+    if warn:
+        state = f"cannot be used: {found.problem}" if found else "is not on this machine."
+        warn(
+            f"The model's device, {wanted.name} ({wanted.platform} {wanted.driver_version}), {state} "
+            f"Measuring on device {chosen.index}, {chosen.label}. Choose another with --device."
+        )
+    return chosen
+
+
+def _unlikeness(one: DeviceInfo, other: DeviceInfo) -> list[bool]:
+    """Which traits differ, the most telling first."""
+    traits = ("name", "platform", "driver_version", "platform_version", "compute_units")
+    return [getattr(one, trait) != getattr(other, trait) for trait in traits]
 
 
 @dataclass(slots=True)

@@ -38,6 +38,7 @@ class Quantity:
     """`timer` gives the seconds of one event if `unit` is "s", and otherwise of one byte or operation.
 
     It rests on the probes of `family`, and perhaps on a `curve`, named by its start, at `at_bytes`.
+    One that is `minor` is left out of a model's headline figures.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Quantity:
     curve: str = ""
     at_bytes: int = 0
     float64: bool = False
+    minor: bool = False
 
 
 def read(quantity: Quantity, model: Model) -> _Time | None:
@@ -119,13 +121,13 @@ def _stream(name: str, nbytes: int) -> Quantity:
     return Quantity(name, "B/s", "memory", byte_s, "memory.read", nbytes)
 
 
-def _rate(name: str, expression: str, dtype: str, each: int) -> Quantity:
+def _rate(name: str, expression: str, dtype: str, each: int, *, minor: bool) -> Quantity:
     """Arithmetic alone, with `each` operations for an element of the result."""
 
     def operation_s(target: Target, costs: Costs) -> float:
         return kernel_time(_arithmetic(expression, dtype, target), costs).seconds / (each * _SIDE**2)
 
-    return Quantity(name, "op/s", "compute", operation_s, float64=dtype == "float64")
+    return Quantity(name, "op/s", "compute", operation_s, float64=dtype == "float64", minor=minor)
 
 
 QUANTITIES = (
@@ -136,13 +138,20 @@ QUANTITIES = (
     _stream("memory bandwidth, in cache", 2 * MIB),
     _stream("memory bandwidth, out of cache", specs.LARGE_BYTES),
     Quantity("float32 arithmetic", "op/s", "compute", _anywhere(specs.flop_s)),
-    _rate("float32 GELU", "gelu(x)", "float32", 1),
+    _rate("float32 GELU", "gelu(x)", "float32", 1, minor=True),
     *(
-        _rate(f"{dtype} matrix product", "x @ y", dtype, 2 * _SIDE)
+        _rate(f"{dtype} matrix product", "x @ y", dtype, 2 * _SIDE, minor=dtype == "int32")
         for dtype in ("float32", "float64", "int32")
     ),
     Quantity("allocating 8 MiB", "s", "allocation", _allocation_s, "allocation.touch", 8 * MIB),
 )
+
+
+def headline_figures(model: Model) -> Iterator[tuple[Quantity, float]]:
+    """The main quantities that the model has measured, each with its value in its own unit."""
+    for quantity in QUANTITIES:
+        if not quantity.minor and (time := read(quantity, model)):
+            yield quantity, time.seconds if quantity.unit == "s" else 1 / time.seconds
 
 
 DifferenceVerdict = Literal["real", "unchanged", "cannot tell"]

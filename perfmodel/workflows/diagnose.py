@@ -179,7 +179,7 @@ def _of_pipeline(
     loaded = None if model is None else as_model(model)
     if repeat < 1:
         raise InputError(f"cannot time {repeat} calls. Give a repeat of 1 or more.")
-    chosen, own = as_device(device), pipeline.schedule.contract
+    chosen, own = as_device(device, loaded, warn), pipeline.schedule.contract
     lowered = {
         contract: lower(_under(pipeline, contract), target_for(chosen.info))
         for contract in (CHOICES["contract"] if all_four else (own,))

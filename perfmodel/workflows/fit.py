@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,8 +13,9 @@ from perfmodel.calibrate.clpeak import coarse_model, is_clpeak
 from perfmodel.calibrate.probes.recorded import check_recorded
 from perfmodel.model.file import save_model
 from perfmodel.model.model import Model
-from perfmodel.workflows.arguments import OnWarning, Warnings
+from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
 from perfmodel.workflows.outputs import check_output
+from perfmodel.workflows.samples import refuse_clpeak, samples_table, save_csv
 
 
 def fit(
@@ -23,14 +23,19 @@ def fit(
     output: StrPath | None = None,
     *,
     device: str | None = None,
+    csv: StrPath | None = None,
     on_warning: OnWarning = None,
 ) -> Model:
     """Pool the files, which must come from one device, and save the model as `output` if that is given.
 
+    `csv` is a file for the table that `load_samples` gives.
     One file of clpeak's output gives a coarse model instead, and `device` picks among the devices in it.
     """
-    paths = [samples] if isinstance(samples, str | os.PathLike) else samples
+    paths = as_paths(samples)
     check_output(output, paths)
+    if csv is not None:
+        check_output(csv, [*paths, output])
+        refuse_clpeak(paths, "Remove --csv.")
     warn = Warnings(on_warning)
     if logs := [path for path in paths if is_clpeak(path)]:
         if len(paths) > 1:
@@ -42,7 +47,10 @@ def fit(
             "--device picks among the devices in clpeak's output, but samples are of one. Remove it."
         )
     warn(*sweep.warnings)
-    return fit_and_save(sweep, output, warn)
+    model = fit_and_save(sweep, output, warn)
+    if csv is not None:
+        save_csv(samples_table(sweep), csv)
+    return model
 
 
 def fit_and_save(sweep: Sweep, output: StrPath | None, warn: Warnings) -> Model:

@@ -226,7 +226,7 @@ def _measure_schedules(
     warn: Warnings,
 ) -> Sequence[CaseSamples]:
     """Each is first checked against NumPy. A wrong result raises, and so does having none to compare."""
-    chosen = as_device(device)
+    chosen = as_device(device, model, warn)
     if found := differences(model.fingerprint, take_fingerprint(chosen.info, model.fingerprint.context)):
         warn(
             f"The model belongs to another device, driver or host ({'; '.join(found)}), so the schedules "

@@ -180,7 +180,8 @@ def validate(
     count = DEFAULT_CASES * (not given) if cases is None else cases
     _check_options(given, count, seed, model, save_model, save_samples)
     saved = None if model is None else as_model(model)
-    chosen, warn = as_device(device), Warnings(on_warning)
+    warn = Warnings(on_warning)
+    chosen = as_device(device, saved, warn)
     if saved:
         if found := differences(saved.fingerprint, take_fingerprint(chosen.info, saved.fingerprint.context)):
             warn(

@@ -1,0 +1,96 @@
+"""`load_samples`: samples files as a table with a row for each timed call, and that table as CSV."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath, write_atomic
+from microbench.samples.reading import read_sweeps
+from microbench.samples.records import Sweep
+from perfmodel.calibrate.clpeak import is_clpeak
+from perfmodel.calibrate.probes.recorded import check_recorded
+from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_OF_A_PROBE = ("probe", "family", "label")
+_OF_A_CALL = ("process", "round", "at_s", "call", "seconds")
+# Text that has apostrophes before such a character gets one more, so that no two texts become the same.
+_BEFORE_A_FORMULA = re.compile(r"^(?='*[=+\-@\t\r\n])")
+
+
+def load_samples(samples: StrPath | Sequence[StrPath], *, on_warning: OnWarning = None) -> DataFrame:
+    """A row for each timed call, and a column for each axis. Files are pooled as `fit` pools them."""
+    paths = as_paths(samples)
+    refuse_clpeak(paths, "Give a file that `perfmodel sweep` wrote.")
+    sweep = read_sweeps(paths, check_recorded)
+    Warnings(on_warning)(*sweep.warnings)
+    return samples_table(sweep)
+
+
+def refuse_clpeak(paths: Iterable[StrPath], remedy: str) -> None:
+    for path in paths:
+        if is_clpeak(path):
+            raise InputError(f"{path}: this is clpeak's output, which has no samples for a table. {remedy}")
+
+
+def samples_table(sweep: Sweep) -> DataFrame:
+    import pandas as pd  # slow to import, and only a table needs it
+
+    probes = pd.DataFrame(
+        [(probe.name, probe.family, probe.label) for probe in sweep.probes],
+        columns=_OF_A_PROBE,
+        dtype="string",
+    )
+    columns = _axis_columns({axis for probe in sweep.probes for axis in probe.axes})
+    axes = pd.DataFrame(
+        {
+            column: pd.array(*_typed([probe.axes.get(axis) for probe in sweep.probes]))
+            for axis, column in columns.items()
+        },
+        index=probes.index,
+    )
+    calls = pd.DataFrame(
+        [
+            (number, visit.process, visit.round, visit.at_s, call, seconds)
+            for number, probe in enumerate(sweep.probes)
+            for visit in probe.visits
+            for call, seconds in enumerate(visit.seconds)
+        ],
+        columns=("number", *_OF_A_CALL),
+    )
+    numbers = calls.pop("number")
+    probes, axes = (part.take(numbers).reset_index(drop=True) for part in (probes, axes))
+    return pd.concat([probes, calls, axes], axis="columns")
+
+
+def _axis_columns(axes: set[str]) -> dict[str, str]:
+    """An axis that has a fixed column's name gets a prefix, as often as it takes to be unique."""
+    fixed, columns = {*_OF_A_PROBE, *_OF_A_CALL}, {}
+    for axis in sorted(axes):
+        column = axis
+        while column in fixed or (column != axis and column in axes):
+            column = f"axis_{column}"
+        columns[axis] = column
+    return columns
+
+
+def _typed(values: Sequence[int | float | str | None]) -> tuple[Sequence[object], str]:
+    """The values and their nullable dtype. An axis that is a word in any probe is text in all."""
+    kinds = set(map(type, values))
+    if str in kinds:
+        return [None if value is None else str(value) for value in values], "string"
+    return values, "Float64" if float in kinds else "Int64"
+
+
+def save_csv(table: DataFrame, path: StrPath) -> None:
+    """Text that a spreadsheet would take for a formula is written after an apostrophe."""
+    safe = table.rename(columns=lambda name: _BEFORE_A_FORMULA.sub("'", name))
+    for name in safe.select_dtypes("string"):
+        safe[name] = safe[name].str.replace(_BEFORE_A_FORMULA, "'", regex=True)
+    # With any other line end, a carriage return in a cell is left unquoted, and starts a row.
+    write_atomic(path, safe.to_csv(index=False, lineterminator="\r\n"))
