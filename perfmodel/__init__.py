@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from perfmodel.model.model import Model as Model
     from perfmodel.pipeline.config import load_pipeline as load_pipeline
     from perfmodel.pipeline.graph import Pipeline as Pipeline
+    from perfmodel.workflows.calibrate import Calibration as Calibration, calibrate as calibrate
     from perfmodel.workflows.compare import Comparison as Comparison, compare as compare
     from perfmodel.workflows.demo import DemoResult as DemoResult, demo as demo
     from perfmodel.workflows.devices import DeviceReport as DeviceReport, devices as devices
@@ -46,6 +47,7 @@ _HOMES = {
     "perfmodel.model.model": ("Model",),
     "perfmodel.pipeline.config": ("load_pipeline",),
     "perfmodel.pipeline.graph": ("Pipeline",),
+    "perfmodel.workflows.calibrate": ("Calibration", "calibrate"),
     "perfmodel.workflows.demo": ("DemoResult", "demo"),
     "perfmodel.workflows.compare": ("Comparison", "compare"),
     "perfmodel.workflows.devices": ("DeviceReport", "devices"),

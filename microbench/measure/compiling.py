@@ -7,10 +7,12 @@ kernels are grouped into programs, and several processes compile at once.
 from __future__ import annotations
 
 import time
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from threading import Event, Thread
 
 from microbench.base.errors import PerfmodelError
@@ -18,16 +20,18 @@ from microbench.job import Device, Job
 from microbench.machine import usable_cores
 from microbench.measure.orders import Build, Prepare, Release
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
-from microbench.plan import Kernel
+from microbench.plan import Kernel, Launch, Plan, Wait
 
 _CHARACTERS_TO_SPLIT = 100_000
 _KERNELS_TO_SPLIT = 32
-_PARTS = 4
+_MOST_PROCESSES = 4
+_CHARACTERS_A_KERNEL = 6000  # what any kernel costs to compile, as so much source
+_PARTS_END_AT = (0.15, 0.5, 0.85)  # the first is small, so that a short budget gets something to measure
 
 
 @dataclass(frozen=True, slots=True)
 class KernelSet:
-    """Kernels that are built together, and a few small jobs that between them launch every one."""
+    """Kernels that are built together, and for each the smallest job that launches it."""
 
     build: Build
     launchers: tuple[Job, ...]
@@ -38,21 +42,29 @@ def _are_many(kernels: Sequence[Kernel]) -> bool:
 
 
 def programs_for(jobs: Sequence[Job]) -> list[KernelSet]:
-    """The disk cache knows a program by its whole source, so probes and cases never share one."""
+    """In the jobs' order. The disk cache knows a program by its whole source, so cases share none with probes."""
     programs = []
     for probe in (True, False):
-        own = [job for job in jobs if job.probe == probe]
-        seen: set[Kernel] = set()
-        launchers = []
-        for job in sorted(own, key=lambda job: sum(buffer.nbytes for buffer in job.plan.buffers())):
-            if new := [kernel for kernel in job.plan.kernels() if kernel not in seen]:
-                seen.update(new)
-                launchers.append((job, new))
-        parts = _PARTS if _are_many(list(seen)) else 1
-        for part in filter(None, (launchers[start::parts] for start in range(parts))):
-            kernels = tuple(kernel for _, new in part for kernel in new)
-            programs.append(KernelSet(Build(kernels), tuple(job for job, _ in part)))
+        launchers: dict[Kernel, Job] = {}
+        for job in (job for job in jobs if job.probe == probe):
+            for kernel in job.plan.kernels():
+                launchers[kernel] = min(launchers.get(kernel, job), job, key=_nbytes)
+        lengths = list(accumulate(len(kernel.source) + _CHARACTERS_A_KERNEL for kernel in launchers))
+        shares = _PARTS_END_AT if _are_many(list(launchers)) else ()
+        ends = [0, *(bisect_left(lengths, share * lengths[-1]) for share in shares), len(lengths)]
+        for kernels in filter(None, (tuple(launchers)[start:end] for start, end in pairwise(ends))):
+            programs.append(KernelSet(Build(kernels), tuple(launchers[kernel] for kernel in kernels)))
     return programs
+
+
+def _nbytes(job: Job) -> int:
+    return sum(buffer.nbytes for buffer in job.plan.buffers())
+
+
+def _only(kernel: Kernel, plan: Plan) -> Plan:
+    """The plan's other kernels may belong to a program that another process is building."""
+    launch = next(step for step, _ in plan.steps() if isinstance(step, Launch) and step.kernel == kernel)
+    return Plan((replace(launch, queue=0, after=(), signal=None), Wait()))
 
 
 def worth_precompiling(programs: Sequence[KernelSet]) -> bool:
@@ -82,12 +94,12 @@ def precompile(
             while not stop.is_set():
                 program = waiting.popleft()
                 worker.ask(program.build, timeout_s)
-                for job in program.launchers:
+                for kernel, job in zip(program.build.kernels, program.launchers, strict=True):
                     if stop.is_set():
                         return
-                    worker.ask(Prepare(0, Job(job.name, job.plan), share=False, check=False), timeout_s)
+                    worker.ask(Prepare(0, Job(job.name, _only(kernel, job.plan)), share=False, check=False), timeout_s)
                     worker.ask(Release(0), timeout_s)
-                    undone.difference_update(set(job.plan.kernels()).intersection(program.build.kernels))
+                    undone.discard(kernel)
 
     def work() -> None:
         try:
@@ -99,7 +111,7 @@ def precompile(
             if not stop.is_set():
                 losses.append(str(error.__context__ or error))
 
-    threads = [Thread(target=work, daemon=True) for _ in range(min(len(usable_cores()), len(programs), _PARTS))]
+    threads = [Thread(target=work, daemon=True) for _ in range(min(len(usable_cores()), len(programs), _MOST_PROCESSES))]
     try:
         for thread in threads:
             thread.start()

@@ -75,7 +75,7 @@ def measure(
     resume: bool = False,
     overwrite: bool = False,
     context: Mapping[str, int | float | str] | None = None,
-    review: Callable[[Sweep], Guidance] | None = None,
+    review: Callable[[Sweep], Guidance | None] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_warning: Callable[[str], None] | None = None,
 ) -> Measurements:
@@ -212,7 +212,7 @@ class Rounds:
     max_rounds: int
     random: Random
     warn: Callable[[str], None]
-    review: Callable[[], Guidance] | None = None
+    review: Callable[[], Guidance | None] | None = None
 
     @property
     def _left_s(self) -> float:
@@ -237,8 +237,8 @@ class Rounds:
             if load and (busy := load.warning()):
                 self.warn(busy)
                 load = None
-            if later and self.review:
-                self._follow(self.review())
+            if later and self.review and (guidance := self.review()):
+                self._follow(guidance)
                 later *= self._left_s > 2 * bench.start_s
 
         if not self.min_rounds:

@@ -70,9 +70,13 @@ class Failure:
     kind: FailureKind
     reason: str
 
+    @property
+    def label(self) -> str:
+        return label(self.name, self.axes)
+
     def __str__(self) -> str:
         verb = {"skipped": "was skipped", "wrong": "gave a wrong result"}.get(self.kind, self.kind)
-        return f"{label(self.name, self.axes)} {verb}: {self.reason}"
+        return f"{self.label} {verb}: {self.reason}"
 
 
 class Visited:

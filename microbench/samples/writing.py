@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,9 +16,17 @@ from microbench.base.files import StrPath, detect_encoding
 from microbench.features import Features
 from microbench.samples.fingerprint import differences, library_differences
 from microbench.samples.reading import FORMAT, VERSION, following, merge, read_parts, same_probe
-from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Visit
+from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Sweep, Visit
 
 _FEATURES = TypeAdapter(tuple[Features, ...])
+
+
+def write_sweep(path: StrPath, sweep: Sweep) -> None:
+    """In place of whatever the file holds."""
+    with closing(SampleWriter(path, sweep.fingerprint, sweep.probes, overwrite=True)) as writer:
+        for failure in sweep.failures:
+            writer.add_failure(failure)
+        writer.add_visits([(probe.label, visit) for probe in sweep.probes for visit in probe.visits])
 
 
 class SampleWriter:

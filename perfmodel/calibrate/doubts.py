@@ -33,6 +33,7 @@ class Doubts(NamedTuple):
     covariance: Vector
     held_out: Vector
     wanted: Vector
+    sampling: float
     pinned: bool
 
 
@@ -59,10 +60,11 @@ def doubts_of(problem: Problem, solution: Solution) -> Doubts:
     used = response[[bool(users) for users in problem.users.values()]] * problem.scatter
     pulls = np.linalg.norm(used, axis=0)
     wanted = np.clip(pulls / (np.median(pulls) or 1), 1 / _MOST_WANTED, _MOST_WANTED)
-    sampling = np.linalg.norm(used / np.sqrt([len(probe.visits) for probe in probes]), axis=1)
-    pinned = len(processes) >= _PINNING_PROCESSES and np.quantile(sampling, 0.9) < PINNED
+    each = np.linalg.norm(used / np.sqrt([len(probe.visits) for probe in probes]), axis=1)
+    sampling = float(np.quantile(each, 0.9))
+    pinned = len(processes) >= _PINNING_PROCESSES and sampling < PINNED
     held_out = _held_out(problem, hat, solution.errors)
-    return Doubts(np.hypot(misfit, between), covariance, held_out, wanted, bool(pinned))
+    return Doubts(np.hypot(misfit, between), covariance, held_out, wanted, sampling, pinned)
 
 
 def _held_out(problem: Problem, hat: Vector, errors: Vector) -> Vector:

@@ -32,7 +32,7 @@ _ENOUGH_HELD_OUT = 10
 def pose(sweep: Sweep) -> Problem:
     device = sweep.fingerprint.device
     held = {} if device.unified_memory else held_from_bytes(sweep.probes)
-    usable = (probe for probe in sweep.probes if not may_block(probe, held))
+    usable = (probe for probe in sweep.probes if probe.family != "factors" and not may_block(probe, held))
     pairs = [(probe, own) for probe in usable if (own := recorded_features(probe, target_for(device)))]
     if not pairs:
         raise InputError("The samples hold no probe to fit. Run `perfmodel sweep` with a longer --budget.")
@@ -49,11 +49,12 @@ def fit_model(sweep: Sweep) -> Model:
 class Fitted(NamedTuple):
     """`wanted` says by label how much more of a probe would help, against 1 for a typical one.
 
-    The costs are `pinned` if more visits would hardly narrow them.
+    The costs are `pinned` if more visits would hardly narrow them; `sampling` is what they could.
     """
 
     model: Model
     wanted: dict[str, float]
+    sampling: float
     pinned: bool
 
 
@@ -71,7 +72,7 @@ class Fitter:
         solution = solve(problem, start)
         self._last, doubts = (problem, solution), doubts_of(problem, solution)
         wanted = {probe.label: float(own) for probe, own in zip(problem.probes, doubts.wanted, strict=True)}
-        return Fitted(_model(sweep, problem, solution, doubts), wanted, doubts.pinned)
+        return Fitted(_model(sweep, problem, solution, doubts), wanted, doubts.sampling, doubts.pinned)
 
 
 def _shape(problem: Problem) -> object:

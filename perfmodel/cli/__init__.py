@@ -19,6 +19,7 @@ from perfmodel.report.page import Status
 COMMANDS = (
     pipelines.demo,
     calibration.devices,
+    calibration.calibrate,
     calibration.sweep,
     calibration.fit,
     predicting.predict,

@@ -1,4 +1,4 @@
-"""The commands that get to know a device: devices, sweep, fit, explain and compare."""
+"""The commands that get to know a device: devices, calibrate, sweep, fit, explain and compare."""
 
 from typing import Annotated, Any
 
@@ -19,7 +19,7 @@ from perfmodel.cli.options import (
     sizes_of,
 )
 from perfmodel.cli.output import INTERRUPTED, emit, fail_for, measuring
-from perfmodel.report.calibration import model_document, show_devices, show_fleet, show_model, show_sweep
+from perfmodel.report.calibration import model_document, show_calibration, show_devices, show_fleet, show_model, show_sweep
 from perfmodel.report.models import listed, show_comparison, show_explanation
 from perfmodel.report.page import Status
 
@@ -30,6 +30,37 @@ def devices(as_json: Json = False) -> None:
     emit({"devices": found}, as_json, lambda: show_devices(found))
     if not any(device.usable for device in found):
         raise DeviceError(f"No device can be used. Device {found[0].index}: {found[0].problem}")
+
+
+def calibrate(
+    output: Annotated[str, Option("-o", "--output", metavar="MODEL.json", help="The model file to write.")],
+    budget: Annotated[
+        float | None,
+        Option("--budget", metavar="SECONDS", help="Time for the whole command.  [default: 60, or 10 to refresh]"),
+    ] = None,
+    refresh: Annotated[
+        str | None,
+        Option("--refresh", metavar="OLD.json", help="Time a few probes, and bring this model up to date."),
+    ] = None,
+    seed: Seed = 0,
+    device: DeviceOption = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a device and fit its model, in a minute."""
+    kept = f"The finished samples are beside {output}, and `perfmodel fit` takes them." * (refresh is None)
+    with measuring(kept) as (on_progress, on_warning):
+        result = perfmodel.calibrate(
+            output,
+            refresh=refresh,
+            device=device,
+            budget_s=budget,
+            seed=seed,
+            on_progress=on_progress,
+            on_warning=on_warning,
+        )
+    own = {key: getattr(result, key) for key in ("samples", "drift", "elapsed_seconds", "failures", "warnings")}
+    emit(model_document(result.model, output) | own, as_json, lambda: show_calibration(result))
+    fail_for([failure for failure in result.failures if failure.kind == "wrong"], "Try another driver.")
 
 
 def sweep(

@@ -167,11 +167,11 @@ def validate(
 
 def demo(
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the files.")] = "perfmodel-demo",
-    budget: Annotated[float | None, budget_option("83")] = None,
+    budget: Annotated[float | None, budget_option("74")] = None,
     device: DeviceOption = None,
     as_json: Json = False,
 ) -> None:
-    """Calibrate, predict, measure and explain, in about two minutes."""
+    """Calibrate, predict, measure and explain, in 90 s."""
     with measuring(f"The finished samples are in {out}.") as (on_progress, on_warning):
         result = perfmodel.demo(
             out, device=device, budget_s=budget, on_progress=on_progress, on_warning=on_warning

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfmodel.report.page import Page
-from perfmodel.report.units import amount, counted, duration, figures, percent, size, span
+from perfmodel.report.units import amount, change, counted, duration, figures, percent, size, span
 
 if TYPE_CHECKING:
     from perfmodel.model.model import Coefficient, Curve, Model
+    from perfmodel.workflows.calibrate import Calibration
     from perfmodel.workflows.devices import DeviceReport
     from perfmodel.workflows.fleet import FleetResult
     from perfmodel.workflows.sweep import SweepResult
 
 _CURVE_POINTS = 4
+_STEADINESS = ((1.15, "steady"), (1.4, "fairly steady"), (inf, "unsteady"))
 
 
 def show_devices(devices: Sequence[DeviceReport]) -> None:
@@ -91,13 +94,28 @@ def model_document(model: Model, output: str) -> dict[str, Any]:
     }
 
 
-def show_model(model: Model, output: str, *, every_cost: bool = False) -> None:
+def show_calibration(result: Calibration) -> None:
+    took = f"It took {duration(result.elapsed_seconds)}"
+    note = f"{took}, and its samples are in {result.samples}."
+    if result.drift is not None:
+        note = f"{took}. {drift_line(result.drift)}"
+    show_model(result.model, result.output, note=note)
+
+
+def drift_line(drift: Mapping[str, float]) -> str:
+    moves = ", ".join(f"{family} {change(ratio)}" for family, ratio in drift.items())
+    return f"Drift since the model was measured: {moves}."
+
+
+def show_model(model: Model, output: str, *, every_cost: bool = False, note: str = "") -> None:
     from perfmodel.workflows.compare import headline_figures  # slow to import: it needs the compiler
 
     page = Page()
     page.line(
         f" is in {output}", lead=f"The {'coarse ' * model.coarse}model of {model.fingerprint.device.name}"
     )
+    if note:
+        page.line(note)
     if not model.coarse:  # its errors are allowances, not measurements
         _show_quality(page, model)
     page.table(
@@ -115,15 +133,23 @@ def show_model(model: Model, output: str, *, every_cost: bool = False) -> None:
 
 
 def _show_quality(page: Page, model: Model) -> None:
-    if identified := [coefficient.identified for _, coefficient in model.coefficients()]:
+    if states := {family: own.state for family, own in model.quality.items() if own.state}:
+        worst = max(states, key=lambda family: states[family][1] / states[family][0])
+        low, high = states[worst]
+        word = next(word for most, word in _STEADINESS if high / low < most)
         page.line(
-            f"The samples pin down {sum(identified):,} of its {counted(len(identified), 'coefficient')}, "
+            f"The machine was {word}: {worst} times moved the most, from {change(low)} to {change(high)}, "
+            "and intervals allow for it."
+        )
+    if identified := [coefficient.identified for coefficient in model.costs.values()]:
+        page.line(
+            f"The samples pin down {sum(identified):,} of its {counted(len(identified), 'constant')}, "
             "which `perfmodel fit --all` lists."
         )
     page.table(
-        ("family", ">probes", ">median error", ">90th percentile"),
+        ("family", ">probes", ">median error", ">90th percentile", ">held out"),
         (
-            (family, str(q.probes), percent(q.median_error), percent(q.p90_error))
+            (family, str(q.probes), *map(percent, (q.median_error, q.p90_error, q.held_out_error)))
             for family, q in model.quality.items()
         ),
     )

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from perfmodel.report.calibration import drift_line
 from perfmodel.report.page import Page
 from perfmodel.report.units import change, counted, duration, percent, size, span
 from perfmodel.workflows.settings import schedule_options, schedule_setting
@@ -214,8 +215,7 @@ def show_validation(result: Validation) -> None:
     )
     page.line(f"The 90% intervals hold {sum(case.covered for case in cases)} of {len(cases)} measurements.")
     if result.drift:
-        moves = ", ".join(f"{family} {change(ratio)}" for family, ratio in result.drift.items())
-        page.line(f"Drift since the model was measured: {moves}.")
+        page.line(drift_line(result.drift))
     page.table(
         (
             "pipeline",

@@ -1,28 +1,29 @@
-"""`demo`: validates a few examples, runs a short factor experiment, and leaves the results in a folder."""
+"""`demo`: calibrates, validates the saved model on a few examples, and leaves the results in a folder."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
 from itertools import count
-from math import inf
 from pathlib import Path
 
 from microbench.base.files import StrPath, write_atomic
+from microbench.measure.sweep import check_budget
 from microbench.samples.reading import read_sweeps
-from perfmodel.model.file import save_model
+from microbench.samples.records import Sweep
+from microbench.samples.writing import write_sweep
 from perfmodel.pipeline.config import load_pipeline, parse_override
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Pipeline
-from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning
-from perfmodel.workflows.sweep import sweep
+from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning, Warnings, as_device
+from perfmodel.workflows.calibrate import calibrate_into
 from perfmodel.workflows.validate import Validation, validate
 
 DEFAULT_FOLDER = "perfmodel-demo"
-DEFAULT_BUDGET_S = 83.0
-"""With starting up, fitting and drawing, the command then ends within two minutes."""
+DEFAULT_BUDGET_S = 74.0
+"""With starting up and drawing, the command then ends within 90 s."""
 
-_FACTORS_SHARE = 1 / 7
+_CALIBRATING_SHARE = 0.76
 _FILES = (
     "samples{}.jsonl",
     "factors{}.jsonl",
@@ -62,41 +63,44 @@ def demo(
     """No file in `out` is replaced: a second demo numbers its own, as in model-2.json."""
     folder = Path(DEFAULT_FOLDER if out is None else out)
     samples, factors, model, figure, page = unused_paths(folder)
-    budget_s = DEFAULT_BUDGET_S if budget_s is None else budget_s
-    factors_s = _FACTORS_SHARE * budget_s
+    whole_s, warn = DEFAULT_BUDGET_S if budget_s is None else budget_s, Warnings(on_warning)
+    check_budget(whole_s)
+    chosen, calibrating_s = as_device(device), _CALIBRATING_SHARE * whole_s
+    calibration = calibrate_into(
+        model, samples, chosen, calibrating_s, 0, _as_part(on_progress, 0, whole_s), warn, every_probe=budget_s is not None
+    )
+    probed = _set_factors_apart(samples, factors)
     validation = validate(
         [_variant(name, options) for name, variants in _VARIANTS.items() for options in variants],
-        device=device,
-        budget_s=budget_s - factors_s if 0 < budget_s < inf else budget_s,  # a bad one is refused as typed
-        save_model=model,
-        save_samples=samples,
-        on_progress=_as_part(on_progress, 0, budget_s),
-        on_warning=on_warning,
+        calibration.model,
+        device=chosen,
+        budget_s=whole_s - calibrating_s,
+        on_progress=_as_part(on_progress, calibrating_s, whole_s),
+        on_warning=warn,
     )
-    sweep(
-        factors,
-        device=device,
-        budget_s=factors_s,
-        only=["factors"],
-        on_progress=_as_part(on_progress, budget_s - factors_s, budget_s),
-        on_warning=on_warning,
-    )
+    validation = replace(validation, warnings=warn.messages)
     # These take seconds to import, so not before a refusal.
-    from perfmodel.calibrate.factors import analyse
     from perfmodel.report.figures.accuracy import accuracy_figure
     from perfmodel.report.figures.style import image
     from perfmodel.report.html import write_demo_page
 
-    explained = validation.model.model_copy(update={"findings": analyse(read_sweeps([factors]))})
-    validation = replace(validation, model=explained)
-    save_model(explained, model)
     write_atomic(figure, image(accuracy_figure(validation), "png"))
-    write_demo_page(validation, read_sweeps([samples]), _variant(*_SHOWN), page)
+    write_demo_page(validation, probed, _variant(*_SHOWN), page)
     copies = tuple(folder / f"{name}.toml" for name in _VARIANTS)
     for copy in copies:
         if not os.path.lexists(copy):
             write_atomic(copy, example_paths()[copy.stem].read_bytes())
     return DemoResult(validation, samples, factors, model, figure, page, copies)
+
+
+def _set_factors_apart(samples: Path, factors: Path) -> Sweep:
+    """Returns the samples that stay."""
+    sweep = read_sweeps([samples])
+    apart = tuple(probe for probe in sweep.probes if probe.family == "factors")
+    others = replace(sweep, probes=tuple(probe for probe in sweep.probes if probe.family != "factors"))
+    write_sweep(factors, replace(sweep, probes=apart, failures=()))
+    write_sweep(samples, others)
+    return others
 
 
 def unused_paths(folder: Path) -> list[Path]:

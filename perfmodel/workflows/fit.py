@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
@@ -16,6 +16,9 @@ from perfmodel.model.model import Model
 from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
 from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.samples import refuse_clpeak, samples_table, save_csv
+
+if TYPE_CHECKING:
+    from perfmodel.calibrate.fit import Fitter
 
 
 def fit(
@@ -40,7 +43,7 @@ def fit(
     if logs := [path for path in paths if is_clpeak(path)]:
         if len(paths) > 1:
             raise InputError(f"{logs[0]}: clpeak's output cannot be pooled with other files. Fit it alone.")
-        return _finish(coarse_model(logs[0], device), output, warn)
+        return finish(coarse_model(logs[0], device), output, warn)
     sweep = read_sweeps(paths, check_recorded)
     if device is not None:
         raise InputError(
@@ -53,23 +56,20 @@ def fit(
     return model
 
 
-def fit_and_save(sweep: Sweep, output: StrPath | None, warn: Warnings) -> Model:
+def fit_and_save(sweep: Sweep, output: StrPath | None, warn: Warnings, fitter: Fitter | None = None) -> Model:
+    """A `fitter` that has seen a part of the sweep is quicker."""
     # These take a second to import, which a refusal need not wait for.
-    from perfmodel.calibrate.fit import fit_model
-
-    ordinary = tuple(probe for probe in sweep.probes if probe.family != "factors")
-    if len(ordinary) == len(sweep.probes):
-        return _finish(fit_model(sweep), output, warn)
     from perfmodel.calibrate.factors import analyse, unfitted_model
+    from perfmodel.calibrate.fit import Fitter
 
-    if ordinary:
-        model = fit_model(replace(sweep, probes=ordinary)).model_copy(update={"findings": analyse(sweep)})
-    else:
-        model = unfitted_model(sweep, analyse(sweep))
-    return _finish(model, output, warn)
+    families = {probe.family for probe in sweep.probes}
+    if families == {"factors"}:
+        return finish(unfitted_model(sweep, analyse(sweep)), output, warn)
+    model = (fitter or Fitter()).fit(sweep).model
+    return finish(model.replaced(findings=analyse(sweep)) if "factors" in families else model, output, warn)
 
 
-def _finish(model: Model, output: StrPath | None, warn: Warnings) -> Model:
+def finish(model: Model, output: StrPath | None, warn: Warnings) -> Model:
     warn(*model.warnings)
     if output is not None:
         save_model(model, output)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import median
@@ -21,6 +20,7 @@ from microbench.plan import Plan
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import CaseSamples, Failure, Sweep
 from perfmodel.calibrate.probes import CONTEXT, kept_jobs, probe_jobs
+from perfmodel.calibrate.refresh import drift
 from perfmodel.cases import Case, random_cases
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.model import Model
@@ -288,7 +288,7 @@ def _drift(model: Model, sentinels: Sweep, warn: Warnings) -> dict[str, float]:
     if moved := [f"{family} {r - 1:+.0%}" for family, r in ratios.items() if max(r, 1 / r) > NOTABLE_DRIFT]:
         warn(
             f"The machine's times have drifted since the model was measured: {', '.join(moved)}. "
-            "Stop other programs, or sweep and fit again."
+            "Stop other programs, or run `perfmodel calibrate --refresh`."
         )
     return ratios
 
@@ -307,12 +307,3 @@ def _compare(
     if not results:
         raise error_for(failures)(f"No case could be measured. {failures[0]}")
     return tuple(results), tuple(failures)
-
-
-def drift(model: Model, sweep: Sweep) -> dict[str, float]:
-    """For each family, the time now over the time then."""
-    ratios: dict[str, list[float]] = defaultdict(list)
-    for probe in sweep.probes:
-        if probe.label in model.sentinels:
-            ratios[probe.family].append(probe.median_s / model.sentinels[probe.label])
-    return {family: median(own) for family, own in ratios.items()}

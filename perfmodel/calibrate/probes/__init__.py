@@ -64,7 +64,9 @@ def probe_jobs(
             )
     jobs = (job for family in families or FAMILIES for job in makers[family]())
     sentinels = (job for job in drift_jobs(info) if job.name.partition(".")[0] in (families or FAMILIES))
-    return list({job.label: job for job in (*jobs, *sentinels)}.values())
+    # A budget that is too short for all gets to compile the first, so those are the most telling.
+    chosen = {job.label: job for job in (*sentinels, *jobs)}.values()
+    return sorted(chosen, key=lambda job: job.generated and not (job.sentinel or job.name == "memory.stream"))
 
 
 @cache

@@ -1,0 +1,198 @@
+"""`calibrate`: sweep, factor experiment and fit in one budget; or an old model, moved to the present."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from microbench.base.errors import DeviceError, InputError
+from microbench.base.files import StrPath
+from microbench.measure.sweep import PROCESSES, Guidance, check_budget, measure
+from microbench.samples.fingerprint import differences, take_fingerprint
+from microbench.samples.records import Failure, Measurements, Sweep
+from perfmodel.calibrate.probes import ALL_FAMILIES, CONTEXT, kept_jobs, probe_jobs
+from perfmodel.calibrate.refresh import drift, refreshed
+from perfmodel.model.model import Model
+from perfmodel.workflows.arguments import (
+    DeviceLike,
+    ModelLike,
+    OnProgress,
+    OnWarning,
+    Warnings,
+    as_device,
+    as_model,
+)
+from perfmodel.workflows.fit import finish, fit_and_save
+from perfmodel.workflows.outputs import check_output
+from perfmodel.workflows.sweep import DEFAULT_MEMORY_BYTES, error_for
+
+if TYPE_CHECKING:
+    from perfmodel.calibrate.fit import Fitter
+
+DEFAULT_BUDGET_S = 60.0
+REFRESH_BUDGET_S = 10.0
+_AROUND_S = 2.0
+"""Of a budget, for the command to start, save and end."""
+_LEAST_S = 4.0
+"""Less measuring than this would not get a first kernel compiled."""
+_PROCESS_S = 15.0
+_FIT_PER_DESIGN = 2.0
+"""A fit takes about this many times as long as building its probes did, on any host."""
+_REFIT_SHARE = 0.7
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """A refresh keeps no `samples`, and has the `drift`: each family's time now over its time before."""
+
+    output: str
+    samples: str | None
+    drift: dict[str, float] | None
+    elapsed_seconds: float
+    failures: tuple[Failure, ...]
+    warnings: tuple[str, ...]
+    model: Model = field(repr=False)
+
+
+def calibrate(
+    output: StrPath,
+    *,
+    refresh: ModelLike | None = None,
+    device: DeviceLike = None,
+    budget_s: float | None = None,
+    seed: int = 0,
+    on_progress: OnProgress = None,
+    on_warning: OnWarning = None,
+) -> Calibration:
+    """Measure a device and save its model as `output`, with the samples beside it, all within the budget.
+
+    With `refresh`, time only a few probes, and save that model moved to the machine's present state.
+    """
+    warn = Warnings(on_warning)
+    if budget_s is None:
+        budget_s = DEFAULT_BUDGET_S if refresh is None else REFRESH_BUDGET_S
+    check_budget(budget_s)
+    check_output(output)
+    if refresh is not None:
+        return _refresh(refresh, output, device, budget_s, seed, on_progress, warn)
+    return calibrate_into(output, samples_beside(output), device, budget_s, seed, on_progress, warn)
+
+
+def samples_beside(output: StrPath) -> Path:
+    """The first free name, since samples are never replaced."""
+    path = Path(output)
+    names = (path.parent / f"{path.stem}.samples{f'-{n}' * (n > 1)}.jsonl" for n in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def calibrate_into(
+    output: StrPath,
+    samples: Path,
+    device: DeviceLike,
+    budget_s: float,
+    seed: int,
+    on_progress: OnProgress,
+    warn: Warnings,
+    *,
+    every_probe: bool = False,
+) -> Calibration:
+    """With `every_probe`, each is visited even past the budget."""
+    start_s = monotonic()
+    chosen = as_device(device)
+    designing_s = monotonic()
+    jobs = probe_jobs(chosen.info, families=ALL_FAMILIES)
+    now_s = monotonic()
+    steering = _Steering(start_s + budget_s - _AROUND_S - now_s)
+    measured = measure(
+        jobs,
+        chosen,
+        budget_s=max(_LEAST_S * (not every_probe), steering.left_s - _FIT_PER_DESIGN * (now_s - designing_s)),
+        seed=seed,
+        processes=max(PROCESSES, round(budget_s / _PROCESS_S)),
+        min_rounds=int(every_probe),
+        memory_bytes=DEFAULT_MEMORY_BYTES,
+        output=samples,
+        context=CONTEXT,
+        review=steering.review,
+        on_progress=on_progress,
+        on_warning=warn,
+    )
+    _check_measured(measured, budget_s)
+    failures = measured.sweep.failures
+    if missed := len(jobs) - len({one.label for one in (*measured.sweep.probes, *failures)}):
+        warn(
+            f"The budget of {budget_s:g} s left out {missed} of {len(jobs)} probes, so some costs are assumed or "
+            "loose. Calibrate again now that more kernels are compiled, or raise --budget."
+        )
+    model = fit_and_save(measured.sweep, output, warn, steering.fitter)
+    return Calibration(
+        os.fspath(output), os.fspath(samples), None, monotonic() - start_s, failures, warn.messages, model
+    )
+
+
+@dataclass(slots=True)
+class _Steering:
+    """Fits between worker processes, to send the next where the model is least sure, or to stop.
+
+    `left_s` is the time for the measurement and all fits.
+    """
+
+    left_s: float
+    fitter: Fitter | None = None
+    _visits_to_pin: float = 0
+
+    def review(self, sweep: Sweep) -> Guidance | None:
+        from perfmodel.calibrate.doubts import PINNED
+        from perfmodel.calibrate.fit import Fitter
+
+        if sweep.sample_count < self._visits_to_pin or all(own.family == "factors" for own in sweep.probes):
+            return None
+        self.fitter, start_s = self.fitter or Fitter(), monotonic()
+        fitted = self.fitter.fit(sweep)
+        self._visits_to_pin = sweep.sample_count * (fitted.sampling / PINNED) ** 2
+        return Guidance(0 if fitted.pinned else self.left_s - _REFIT_SHARE * (monotonic() - start_s), fitted.wanted)
+
+
+def _check_measured(measured: Measurements, budget_s: float) -> None:
+    if measured.sweep.probes:
+        return
+    if failures := measured.sweep.failures:
+        raise error_for(failures)(f"No probe could be measured. The last one, {failures[-1]}")
+    raise DeviceError(f"No probe could be compiled and timed within {budget_s:g} s. Raise --budget.")
+
+
+def _refresh(
+    old: ModelLike,
+    output: StrPath,
+    device: DeviceLike,
+    budget_s: float,
+    seed: int,
+    on_progress: OnProgress,
+    warn: Warnings,
+) -> Calibration:
+    start_s, name = monotonic(), "The model" if isinstance(old, Model) else os.fspath(old)
+    model = as_model(old)
+    if not (jobs := kept_jobs(model)):
+        raise InputError(f"{name} keeps no probe's time to measure again. Calibrate without --refresh.")
+    chosen = as_device(device, model)
+    if found := differences(model.fingerprint, take_fingerprint(chosen.info, CONTEXT)):
+        raise InputError(
+            f"{name} belongs to another device, driver or host ({'; '.join(found)}), which a few probes "
+            "cannot make up for. Calibrate without --refresh."
+        )
+    left_s = max(_LEAST_S, start_s + budget_s - _AROUND_S - monotonic())
+    measured = measure(
+        jobs, chosen, budget_s=left_s, seed=seed, min_rounds=0, context=CONTEXT, on_progress=on_progress, on_warning=warn
+    )
+    _check_measured(measured, budget_s)
+    moved = drift(model, measured.sweep)
+    if unknown := [family for family in model.quality if family not in moved]:
+        warn(f"No probe of {', '.join(unknown)} was timed, so those costs may be out of date. Calibrate anew.")
+    model = finish(refreshed(model, measured.sweep), output, warn)
+    return Calibration(
+        os.fspath(output), None, moved, monotonic() - start_s, measured.sweep.failures, warn.messages, model
+    )
