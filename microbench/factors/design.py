@@ -1,27 +1,32 @@
 """The design of the factor experiment: which batches of launches are timed, and with which kernels.
 
-Its jobs use more of OpenCL than a Plan can say, so each has a routine.
+Its jobs use more of OpenCL than a Plan can say, so each has a routine. A launch's cost moves between states
+in spells of seconds. So a job with the axis `paired` times its subject and a baseline in turn, and its
+samples are their ratio, not seconds.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import combinations, product
-from math import prod
 from typing import Any
 
 from microbench.device import DeviceInfo
 from microbench.job import Axes, Job, PreparedPlan
-from microbench.plan import Kernel, Launch, Plan
+from microbench.plan import Buffer, Kernel, Launch, Plan, Scalar
 
-CALLERS = ("pyopencl", "ctypes", "refused")
+HOST_CALLERS = ("python", "thread")
+"""Calls that measure the host itself: of an empty Python function, and one that wakes another thread."""
+CALLERS = ("pyopencl", "ctypes", "refused", *HOST_CALLERS)
 """Who makes the enqueue call. One that the loader refuses at once costs what ctypes itself does."""
 SPANS = ("queued_to_start", "queued_to_submit", "submit_to_start", "execution", "wake_up")
-COLD_STEPS = ("build", "first_launch")
-_BASIC_FACTORS = 5
-CROSSED_BATCHES = 1 << _BASIC_FACTORS
+COLD_VISITS = {"build": 3, "first_launch": 4}
+COLD_STEPS = tuple(COLD_VISITS)
+NO_TIME_S = 1e-9
+"""Stands for a difference of zero or less, since a sample must be positive."""
+DEEP_QUEUE = 2048
+"""Twice the depth at which some drivers hold the host back."""
 BUDGET_S = 30.0
 _PROCESS_S = 2.5
 
@@ -41,8 +46,8 @@ class Batch:
     profiling: int = 0
     flush: int = 0
     out_of_order: int = 0
-    count: int = 256
-    wait_every: int = 256
+    count: int = 128
+    wait_every: int = 128
 
     def kernels(self) -> tuple[Kernel, ...]:
         twins = ("a", "b")[: 1 + self.switching]
@@ -50,14 +55,15 @@ class Batch:
             kernel(f"factor_{self.buffers}_{self.scalars}_{self.local_memory}_{twin}", self) for twin in twins
         )
 
+    def plan(self) -> Plan:
+        """One launch of each kernel, which is enough to have it compiled ahead."""
+        buffers = [Buffer(f"small {number}", 64) for number in range(self.buffers)]
+        args = (*buffers, *[Scalar("int32", 0)] * self.scalars)
+        sizes = (self.groups * self.group_size,), (self.group_size,)
+        return Plan(tuple(Launch(one, args, *sizes) for one in self.kernels()))
+
 
 PLAIN = Batch()
-CONTRASTS = {
-    "wait_interval": replace(PLAIN, count=64, wait_every=1),
-    "queue_depth": replace(PLAIN, count=8192, wait_every=8192),
-    "out_of_order": replace(PLAIN, out_of_order=1),
-}
-"""Each is compared with PLAIN alone. The first two exclude each other, and a device may lack the third."""
 CROSSED = (
     "buffers",
     "scalars",
@@ -70,6 +76,8 @@ CROSSED = (
     "profiling",
     "flush",
 )
+"""The factors that older samples hold in the 32 batches of "factors.crossed", and not in pairs."""
+CONTRASTS = (*CROSSED, "wait_interval", "queue_depth", "out_of_order")
 
 
 def kernel(name: str, batch: Batch = PLAIN) -> Kernel:
@@ -88,34 +96,29 @@ def kernel(name: str, batch: Batch = PLAIN) -> Kernel:
     return Kernel(name, source)
 
 
-def factorial(highs: Mapping[str, int]) -> Iterator[Batch]:
-    """32 batches, each factor at PLAIN's level or at its high one: a fraction of resolution IV.
-
-    Five factors take every combination, and each other one follows the product of three of those. So no
-    factor's effect is mixed with another's, nor with the interaction of any two.
-    """
-    for basic in product((-1, 1), repeat=_BASIC_FACTORS):
-        signs = (*basic, *map(prod, combinations(basic, 3)))
-        yield replace(
-            PLAIN, **{name: highs[name] for name, sign in zip(highs, signs, strict=False) if sign > 0}
-        )
-
-
-def points(device: DeviceInfo) -> Iterator[tuple[str, Axes]]:
-    highs = dict.fromkeys(CROSSED, 1) | {
+def contrasts(device: DeviceInfo) -> dict[str, Batch]:
+    """For each factor, the batch that differs from PLAIN in that alone."""
+    levels = dict.fromkeys((*CROSSED, "out_of_order"), 1) | {
         "buffers": 8,
         "scalars": 8,
         "groups": 64,
         "group_size": min(64, device.max_group_size),
         "local_memory": min(16 << 10, device.local_memory_bytes // 2),
     }
-    yield from (("factors.crossed", asdict(batch)) for batch in factorial(highs))
-    yield "factors.plain", asdict(PLAIN)
-    yield from ((f"factors.{name}", asdict(batch)) for name, batch in CONTRASTS.items())
-    yield from (("factors.cold", {"step": step}) for step in COLD_STEPS)
-    yield from (("factors.call", {"caller": caller}) for caller in CALLERS)
-    yield from (("factors.span", {"span": span}) for span in SPANS)
-    yield "factors.stamps", {}
+    return {name: replace(PLAIN, **{name: level}) for name, level in levels.items()} | {
+        "wait_interval": replace(PLAIN, count=16, wait_every=1),
+        "queue_depth": replace(PLAIN, count=DEEP_QUEUE, wait_every=DEEP_QUEUE),
+    }
+
+
+def _points(device: DeviceInfo) -> Iterator[tuple[str, Axes, Batch]]:
+    yield "plain", asdict(PLAIN), PLAIN
+    yield from ((name, asdict(batch) | {"paired": 1}, batch) for name, batch in contrasts(device).items())
+    yield from (("cold", {"step": step}, PLAIN) for step in COLD_STEPS)
+    yield from (("call", {"caller": caller}, PLAIN) for caller in ("pyopencl", *HOST_CALLERS))
+    yield "call", {"caller": "ctypes", "paired": 1}, PLAIN
+    yield from (("span", {"span": span}, PLAIN) for span in SPANS)
+    yield "stamps", {}, PLAIN
 
 
 def processes_for(budget_s: float) -> int:
@@ -124,24 +127,38 @@ def processes_for(budget_s: float) -> int:
 
 
 def factor_jobs(device: DeviceInfo) -> list[Job]:
-    jobs = []
-    for name, axes in points(device):
-        batch = Batch(**{axis: int(level) for axis, level in axes.items()}) if "count" in axes else PLAIN
-        plan = Plan(tuple(map(Launch, batch.kernels())))
-        jobs.append(Job(name, plan, axes, routine=partial(_prepare, name, axes, batch)))
-    return jobs
+    """None is `warm`: a routine warms itself, in less time than the worker's untimed calls would take."""
+    return [
+        Job(
+            f"factors.{kind}",
+            batch.plan(),
+            axes,
+            routine=partial(_prepare, kind, axes, batch),
+            warm=False,
+            most_visits=COLD_VISITS[str(axes["step"])] if kind == "cold" else None,
+        )
+        for kind, axes, batch in _points(device)
+    ]
 
 
-def _prepare(name: str, axes: Axes, batch: Batch, session: Any) -> PreparedPlan:
-    from microbench.factors import routines  # it loads the driver, so only a worker may
+def _prepare(kind: str, axes: Axes, batch: Batch, session: Any) -> PreparedPlan:
+    from microbench.factors import host, routines  # the routines load the driver, so only a worker may
 
-    match name:
-        case "factors.cold":
+    match kind, axes.get("caller"):
+        case "plain", _:
+            return routines.Batches(session)
+        case "cold", _:
             return routines.ColdKernels(session, str(axes["step"]))
-        case "factors.call":
-            return routines.EnqueueCalls(session, str(axes["caller"]))
-        case "factors.span":
+        case "call", "python":
+            return host.PythonCalls()
+        case "call", "thread":
+            return host.WakeUps()
+        case "call", "ctypes":
+            return routines.DriverShare(session)
+        case "call", _:
+            return routines.EnqueueCalls(session)
+        case "span", _:
             return routines.StampedLaunch(session, str(axes["span"]))
-        case "factors.stamps":
+        case "stamps", _:
             return routines.StampedLaunch(session)
-    return routines.Batches(session, batch)
+    return routines.Contrast(session, batch)

@@ -16,18 +16,20 @@ from typing import Any
 import numpy as np
 
 from microbench.base.errors import DeviceError, InputError
-from microbench.factors.design import PLAIN, Batch, kernel
+from microbench.factors.design import COLD_VISITS, NO_TIME_S, PLAIN, Batch, kernel
 from microbench.factors.stamps import Stamped, audit, check_scale, span_s
 from microbench.opencl.binding import cl, driver_errors
 from microbench.opencl.executor import Session
 from microbench.plan import program_source
 
-_COLD_KERNELS = 8
-"""In one program, since a build takes several times as long as a first launch."""
+_PAIRS = 4
+_PAIRS_S = 0.006
+"""No further pair starts after this long."""
+_WARMING_LAUNCHES = 16
 _CALLS = 64
 _LAUNCHES = 32
-_LONG_SPINS = 1 << 21
-"""Milliseconds on any device, since each spin waits for the last."""
+_LONG_SPINS = 1 << 20
+"""A millisecond or more on any device, since each spin waits for the last."""
 
 
 class Routine:
@@ -73,7 +75,16 @@ class Routine:
 class Batches(Routine):
     """One loop serves every batch, so that two differ by their factors and not by their Python."""
 
+    def warm(self) -> None:
+        for one in self.kernels * _WARMING_LAUNCHES:
+            cl.enqueue_nd_range_kernel(self.queue, one, *self.sizes)
+        self.queue.finish()
+
     def _time_s(self) -> float:
+        self.warm()
+        return self.batch_s()
+
+    def batch_s(self) -> float:
         batch, queue, args, enqueue = self.batch, self.queue, self.args, cl.enqueue_nd_range_kernel
         global_size, local_size = self.sizes
         set_arguments, wait_list, flush = batch.set_arguments, batch.wait_list, batch.flush
@@ -94,6 +105,27 @@ class Batches(Routine):
         return perf_counter() - start
 
 
+class Contrast(Batches):
+    """A launch of `batch` as a multiple of a plain one: the median of a few pairs, in alternating order."""
+
+    def __init__(self, session: Session, batch: Batch) -> None:
+        super().__init__(session, batch)
+        self.plain = Batches(session)
+        self._plain_first = False
+
+    def _time_s(self) -> float:
+        self.warm()
+        self.plain.warm()
+        ratios: list[float] = []
+        end_s = perf_counter() + _PAIRS_S
+        while not ratios or (len(ratios) < _PAIRS and perf_counter() < end_s):
+            self._plain_first = not self._plain_first
+            order = (self.plain, self) if self._plain_first else (self, self.plain)
+            each_s = {one: one.batch_s() / one.batch.count for one in order}
+            ratios.append(each_s[self] / each_s[self.plain])
+        return median(ratios)
+
+
 class ColdKernels(Routine):
     """Times the `step` "build", or else what a first launch takes beyond a second."""
 
@@ -107,9 +139,10 @@ class ColdKernels(Routine):
             start = perf_counter()
             self._build(1)
             return perf_counter() - start
-        self._unused = self._unused or self._build(_COLD_KERNELS)
+        # In one program, since a build takes several times as long as a first launch.
+        self._unused = self._unused or self._build(COLD_VISITS[self._step])
         one = self._bound(self._unused.pop())
-        return max(1e-9, self._round_trip_s(one) - self._round_trip_s(one))
+        return max(NO_TIME_S, self._round_trip_s(one) - self._round_trip_s(one))
 
     def _build(self, count: int) -> list[cl.Kernel]:
         # Drivers cache on disk by the source without its comments, so the names are what must be new.
@@ -146,15 +179,14 @@ def _loader() -> ctypes.CDLL:
 class EnqueueCalls(Routine):
     """The seconds of one call. A user event holds the queue, so that no kernel runs beside the host."""
 
-    def __init__(self, session: Session, caller: str) -> None:
-        super().__init__(session)
-        self._caller = caller
-
     def _time_s(self) -> float:
+        return median(self.held_s("pyopencl") for _ in range(3))
+
+    def held_s(self, caller: str) -> float:
         gate = cl.UserEvent(self.context)
         try:
             cl.enqueue_nd_range_kernel(self.queue, self.kernels[0], *self.sizes, None, [gate])
-            return self._pyopencl_s() if self._caller == "pyopencl" else self._ctypes_s()
+            return self._pyopencl_s() if caller == "pyopencl" else self._ctypes_s(caller == "refused")
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
             self.queue.finish()
@@ -163,9 +195,9 @@ class EnqueueCalls(Routine):
         arguments = self.queue, self.kernels[0], *self.sizes, None, None
         return _each_s(cl.enqueue_nd_range_kernel, [arguments] * _CALLS)[0]
 
-    def _ctypes_s(self) -> float:
+    def _ctypes_s(self, refused: bool) -> float:
         """Each call asks for an event, as pyopencl's does. Without a queue, the loader returns at once."""
-        loader, refused = _loader(), self._caller == "refused"
+        loader = _loader()
         queue = ctypes.c_void_p(None if refused else self.queue.int_ptr)
         sizes = [(ctypes.c_size_t * 1)(*size) for size in self.sizes]
         shared = queue, ctypes.c_void_p(self.kernels[0].int_ptr), 1, None, *sizes, 0, None
@@ -176,6 +208,16 @@ class EnqueueCalls(Routine):
         if any(codes) and not refused:
             raise DeviceError(f"clEnqueueNDRangeKernel returned {min(codes)} through ctypes")
         return seconds
+
+
+class DriverShare(EnqueueCalls):
+    """The share of pyopencl's call that the driver takes."""
+
+    def _time_s(self) -> float:
+        shares = (
+            (self.held_s("ctypes") - self.held_s("refused")) / self.held_s("pyopencl") for _ in range(3)
+        )
+        return max(1e-3, median(shares))
 
 
 def _each_s(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> tuple[float, list[Any]]:

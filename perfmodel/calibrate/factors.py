@@ -1,36 +1,36 @@
 """Analyses the factor experiment: the anatomy of a launch, and the effect of each factor on its cost.
 
-A worker process is a block. It gives one estimate of every figure from its own samples, so a process that
-is slow throughout cannot fake an effect, and the scatter between processes gives the intervals.
+A worker process is a block. It gives one estimate of every figure from its own samples, and the scatter
+between blocks gives the intervals. A factor is timed as a ratio to a plain batch beside it, so the machine's
+state cannot fake an effect.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
-from math import isnan
-from typing import cast
+from itertools import groupby, product
+from math import ceil, exp, sqrt
+from statistics import median
+from typing import NamedTuple, cast
 
 import numpy as np
-from scipy.stats import t as student
-from statsmodels.regression.linear_model import OLS
-from statsmodels.stats.multitest import multipletests
-from statsmodels.stats.robust_compare import TrimmedMean
+from scipy.special import stdtr, stdtrit
 
 from microbench.base.errors import InputError
-from microbench.factors.design import COLD_STEPS, CONTRASTS, CROSSED, CROSSED_BATCHES, PLAIN, SPANS
+from microbench.factors.design import COLD_STEPS, CONTRASTS, CROSSED, DEEP_QUEUE, NO_TIME_S, PLAIN, SPANS
 from microbench.job import label
 from microbench.samples.records import Failure, ProbeSamples, Sweep
-from perfmodel.model.model import Effect, EffectVerdict, Findings, Model, PartName, Timing
+from perfmodel.model.model import Effect, Findings, HostUnit, Model, PartName, Timing
 from perfmodel.target import GENERATOR_VERSION, target_for
 
 ALPHA = 0.05
-"""The chance of calling any of the factors that do nothing significant."""
-FLOOR = 0.03
-"""The least effect that matters, as a share of a plain launch. Mere layout in memory moves that much."""
 TRIMMED = 0.15
-"""The share of processes set aside at each end, so that one that met a busy host hides nothing."""
-FEW_PROCESSES = 5
+"""The share of blocks set aside at each end, so that one that met a busy host hides nothing."""
+BLOCKS = 4
+"""With fewer processes than this, each one's visits are cut into runs, and those are the blocks."""
+_CROSSED_BATCHES = 32
+_WIDEST = 20
+"""A limit on the logarithm of an interval's factor, which two wild samples could make overflow."""
 
 CHANGES = {
     "buffers": "{high} buffer arguments, not {low}",
@@ -44,13 +44,34 @@ CHANGES = {
     "profiling": "a profiling queue",
     "flush": "a flush after each launch",
     "wait_interval": "a wait after each launch",
-    "queue_depth": f"{CONTRASTS['queue_depth'].count:,} launches queued, not {PLAIN.count}",
+    "queue_depth": "{high:,} launches queued, not {low}",
     "out_of_order": "an out-of-order queue",
     "build": "building a new program",
     "first_launch": "a new kernel's first launch",
 }
+_HOST: dict[HostUnit, str] = {"python_call": "python", "thread_wake_up": "thread"}
 
-ByProcess = Mapping[int, float]
+ByBlock = Mapping[tuple[int, int], float]
+
+
+class _Estimate(NamedTuple):
+    """A trimmed mean, its 95% interval, and the uncorrected p-value of there being no effect."""
+
+    value: float
+    interval: tuple[float, float] | None = None
+    p_value: float | None = None
+
+    def times(self, ratio: _Estimate, less: float = 0, sign: int = 1) -> _Estimate:
+        """This time by `sign * (ratio - less)`. The interval holds zero only if the ratio's holds `less`."""
+        value = self.value * sign * (ratio.value - less)
+        if not (self.interval and ratio.interval):
+            return _Estimate(value)
+        ends = [own * sign * (other - less) for own, other in product(self.interval, ratio.interval)]
+        return _Estimate(value, (min(ends), max(ends)), ratio.p_value)
+
+    def timing(self) -> Timing:
+        interval = self.interval and (_rounded(self.interval[0]), _rounded(self.interval[1]))
+        return Timing(_rounded(self.value), interval)
 
 
 def analyse(sweep: Sweep) -> Findings:
@@ -59,101 +80,125 @@ def analyse(sweep: Sweep) -> Findings:
     failures = [failure for failure in sweep.failures if failure.name.startswith("factors.")]
     # Once a span's stamps have proved implausible, its earlier samples are not trusted either.
     doubted = {label(failure.name, failure.axes) for failure in failures if failure.name == "factors.span"}
-    times_s = {probe.label: _each_s(probe) for probe in probes if probe.label not in doubted}
+    blocks = {_subject(probe): _blocks(probe) for probe in probes if probe.label not in doubted}
+    typical = {subject: _typical(own) for subject, own in blocks.items()}
 
-    def of(kind: str, **axes: int | str) -> ByProcess:
-        return times_s.get(label(f"factors.{kind}", axes), {})
-
-    plain = of("plain", **asdict(PLAIN))
-    driver = _less(of("call", caller="ctypes"), of("call", caller="refused"))
-    parts: dict[PartName, ByProcess] = {
-        "steady": plain,
-        "round_trip": of("wait_interval", **asdict(CONTRASTS["wait_interval"])),
-        "enqueue": of("call", caller="pyopencl"),
-        "binding": _less(of("call", caller="pyopencl"), driver),
-        "driver": driver,
-    }
-    parts |= {cast(PartName, span): of("span", span=span) for span in SPANS}
-    launch = {name: _timing(own)[0] for name, own in parts.items() if own}
-
-    crossed = [probe for probe in probes if probe.name == "factors.crossed"]
-    estimates = _main_effects(crossed)
-    estimates |= {name: _less(of(name, **asdict(batch)), plain) for name, batch in CONTRASTS.items()}
-    estimates |= {step: of("cold", step=step) for step in COLD_STEPS}
-    floor_s = FLOOR * launch["steady"].seconds if plain else 0.0
-    effects = _effects({name: own for name, own in estimates.items() if own}, crossed, floor_s)
+    names = {"steady": "plain", "round_trip": "wait_interval", "enqueue": "pyopencl"} | {s: s for s in SPANS}
+    launch = {part: typical[subject] for part, subject in names.items() if subject in typical}
+    parts, effects = _unpaired(probes, blocks)
+    launch |= parts
+    effects |= {step: _once(blocks[step]) for step in COLD_STEPS if step in blocks}
+    if steady := typical.get("plain"):
+        ratios = {name: typical[f"{name}/"] for name in CONTRASTS if f"{name}/" in typical}
+        effects |= {name: steady.times(ratio, less=1) for name, ratio in ratios.items()}
+        if "wait_interval" in ratios:
+            launch["round_trip"] = steady.times(ratios["wait_interval"])
+    if (enqueue := typical.get("pyopencl")) and (share := typical.get("ctypes/")):
+        launch |= {"driver": enqueue.times(share), "binding": enqueue.times(share, less=1, sign=-1)}
 
     processes = len({visit.process for probe in probes for visit in probe.visits})
-    missing = [name for name in CHANGES if not estimates.get(name)]
-    return Findings(processes, launch, effects, tuple(_notes(failures, missing, processes)))
+    return Findings(
+        processes,
+        {cast(PartName, name): own.timing() for name, own in launch.items()},
+        tuple(_effects(effects, probes)),
+        tuple(_notes(failures, [name for name in CHANGES if name not in effects], processes)),
+        {unit: typical[caller].timing() for unit, caller in _HOST.items() if caller in typical},
+    )
 
 
-def _each_s(probe: ProbeSamples) -> ByProcess:
+def _subject(probe: ProbeSamples) -> str:
+    """What it times: a factor, a step, a caller or a span. A ratio has a slash at the end."""
+    named = (level for level in probe.axes.values() if isinstance(level, str))
+    return next(named, probe.name.removeprefix("factors.")) + "/" * ("paired" in probe.axes)
+
+
+def _blocks(probe: ProbeSamples) -> ByBlock:
+    """The median of each block: a ratio, or the seconds of one launch or call."""
     count = probe.axes.get("count", 1)
     levels = [probe.axes.get(name) for name in CROSSED] if probe.name == "factors.crossed" else []
     if not all(isinstance(number, int) for number in (count, *levels)) or int(count) < 1:
         raise InputError(f"The probe {probe.label} has axes that it cannot have. Sweep again.")
-    return {process: seconds / int(count) for process, seconds in probe.process_medians_s().items()}
-
-
-def _less(first: ByProcess, second: ByProcess) -> ByProcess:
-    return {process: first[process] - second[process] for process in first if process in second}
-
-
-def _main_effects(crossed: Sequence[ProbeSamples]) -> dict[str, ByProcess]:
-    """Only from processes that timed the whole design: a gap would let interactions pass for effects."""
-    if len(crossed) < CROSSED_BATCHES:
-        return {}
-    times_s = [_each_s(probe) for probe in crossed]
-    plain = asdict(PLAIN)
-    design = np.array(
-        [[1, *(probe.axes[name] != plain[name] for name in CROSSED)] for probe in crossed], float
-    )
-    fits = {
-        process: OLS(np.array([own[process] for own in times_s]), design).fit().params
-        for process in times_s[0]
-        if all(process in own for own in times_s)
-    }
+    visits = sorted(probe.visits, key=lambda visit: visit.process)
+    by_process = {key: [v.median_s for v in own] for key, own in groupby(visits, lambda v: v.process)}
     return {
-        name: {process: float(params[column]) for process, params in fits.items()}
-        for column, name in enumerate(CROSSED, 1)
+        (process, number): float(median(run)) / (1 if "paired" in probe.axes else int(count))
+        for process, own in by_process.items()
+        for number, run in enumerate(np.array_split(own, min(len(own), ceil(BLOCKS / len(by_process)))))
     }
 
 
-def _timing(estimates: ByProcess) -> tuple[Timing, float | None]:
-    """The trimmed mean, and the uncorrected p-value of its being zero."""
-    values = np.array(list(estimates.values()))
-    if len(values) < 2:
-        return Timing(_rounded(values[0]), None), None
-    stats = TrimmedMean(values, TRIMMED)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        _, p_value, freedom = stats.ttest_mean()
-    mean, margin = stats.mean_trimmed, student.isf(ALPHA / 2, freedom) * stats.std_mean_trimmed
-    interval = _rounded(mean - margin), _rounded(mean + margin)
-    return Timing(_rounded(mean), interval), 1.0 if isnan(p_value) else float(p_value)
+def _mean(estimates: Sequence[float]) -> _Estimate:
+    """Tukey and McLaughlin's interval, which is Student's while there are too few to trim."""
+    values, count = np.sort(estimates), len(estimates)
+    cut = int(TRIMMED * count)
+    kept = values[cut : count - cut]
+    mean, freedom = float(kept.mean()), len(kept) - 1
+    if not freedom:
+        return _Estimate(mean)
+    error = sqrt(count * values.clip(kept[0], kept[-1]).var() / (len(kept) * freedom))
+    margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
+    p_value = 2 * float(stdtr(freedom, -abs(mean) / error)) if error else float(not mean)
+    return _Estimate(mean, (mean - margin, mean + margin), p_value)
 
 
-def _effects(
-    estimates: Mapping[str, ByProcess], crossed: Sequence[ProbeSamples], floor_s: float
-) -> tuple[Effect, ...]:
-    tests = {name: _timing(own) for name, own in estimates.items()}
-    raw = {name: p_value for name, (_, p_value) in tests.items() if p_value is not None}
-    corrected = (
-        dict(zip(raw, multipletests(list(raw.values()), method="holm")[1], strict=True)) if raw else {}
-    )
-    effects = []
-    for name, (timing, _) in tests.items():
-        p_value, once = _rounded(corrected[name]) if name in corrected else None, name in COLD_STEPS
-        detected = p_value is not None and p_value < ALPHA and abs(timing.seconds) >= floor_s
-        verdict: EffectVerdict = "cannot tell" if p_value is None else "no detectable effect"
-        if detected:
-            verdict = "paid once" if once else "slower" if timing.seconds > 0 else "faster"
-        levels = [int(probe.axes.get(name, 0)) for probe in crossed] or [0]
-        change = CHANGES[name].format(low=min(levels), high=max(levels))
-        effects.append(
-            Effect(name, change, timing.seconds, timing.interval, p_value, detected, verdict, once)
+def _typical(blocks: ByBlock) -> _Estimate:
+    """Of a time or a ratio, which scatters by factors. The p-value is that of a ratio's being 1."""
+    value, interval, p_value = _mean(np.log(list(blocks.values())).tolist())
+    low, high = (exp(min(end, value + _WIDEST)) for end in interval or (0, 0))
+    return _Estimate(exp(value), interval and (low, high), p_value)
+
+
+def _once(blocks: ByBlock) -> _Estimate:
+    """A first launch may take no longer than a second, and then its samples are no times to take ratios of."""
+    plain = _mean(list(blocks.values()))
+    return _typical(blocks)._replace(p_value=plain.p_value) if min(blocks.values()) > NO_TIME_S else plain
+
+
+def _unpaired(
+    probes: Sequence[ProbeSamples], blocks: Mapping[str, ByBlock]
+) -> tuple[dict[str, _Estimate], dict[str, _Estimate]]:
+    """The parts and the effects in older samples, in which each batch and each caller was timed alone."""
+
+    def less(first: ByBlock, subject: str) -> ByBlock:
+        second = blocks.get(subject, {})
+        return {block: first[block] - second[block] for block in first if block in second}
+
+    def means(estimates: Mapping[str, ByBlock]) -> dict[str, _Estimate]:
+        return {name: _mean(list(own.values())) for name, own in estimates.items() if own}
+
+    driver = less(blocks.get("ctypes", {}), "refused")
+    binding = {block: -seconds for block, seconds in less(driver, "pyopencl").items()}
+    effects = {name: less(blocks[name], "plain") for name in CONTRASTS if name in blocks}
+    crossed = [(probe.axes, _blocks(probe)) for probe in probes if probe.name == "factors.crossed"]
+    if len(crossed) >= _CROSSED_BATCHES:
+        # The design is orthogonal, but only in a block that timed all of it.
+        whole = [block for block in crossed[0][1] if all(block in own for _, own in crossed)]
+        for name in CROSSED:
+            signs = [(1 if axes[name] != getattr(PLAIN, name) else -1, own) for axes, own in crossed]
+            effects[name] = {b: 2 * sum(sign * own[b] for sign, own in signs) / len(signs) for b in whole}
+    return means({"driver": driver, "binding": binding}), means(effects)
+
+
+def _effects(estimates: Mapping[str, _Estimate], probes: Sequence[ProbeSamples]) -> Iterator[Effect]:
+    """Their verdicts are left to Findings. The p-values get Holm's correction."""
+    raw = sorted((own.p_value, name) for name, own in estimates.items() if own.p_value is not None)
+    raised = np.maximum.accumulate([min(1, (len(raw) - rank) * p) for rank, (p, _) in enumerate(raw)])
+    corrected = {name: _rounded(p_value) for (_, name), p_value in zip(raw, raised, strict=True)}
+    for name, estimate in estimates.items():
+        axis, kinds = "count" if name == "queue_depth" else name, ("plain", "crossed", name)
+        own = [probe for probe in probes if probe.name.removeprefix("factors.") in kinds]
+        levels = [int(probe.axes.get(axis, 0)) for probe in own] or [0]
+        change, timing = CHANGES[name].format(low=min(levels), high=max(levels)), estimate.timing()
+        yield Effect(
+            name,
+            change,
+            timing.seconds,
+            timing.interval,
+            corrected.get(name),
+            False,
+            "cannot tell",
+            name in COLD_STEPS,
         )
-    return tuple(sorted(effects, key=lambda effect: (not effect.detected, -abs(effect.seconds))))
 
 
 def _notes(failures: Sequence[Failure], missing: Sequence[str], processes: int) -> Iterator[str]:
@@ -169,10 +214,10 @@ def _notes(failures: Sequence[Failure], missing: Sequence[str], processes: int) 
         yield f"Left out: {', '.join(names)}, because {reason}."
     if unexplained := [name for name in missing if not any(name in names for names in left_out.values())]:
         yield f"No process measured all that is needed for: {', '.join(unexplained)}."
-    if processes < FEW_PROCESSES:
+    if processes < BLOCKS:
         yield (
-            f"The factor experiment ran {processes} of the {FEW_PROCESSES} or more processes that it "
-            "needs, so it misses all but large effects. Use a longer --budget."
+            f"The factor experiment ran {processes} of the {BLOCKS} processes that it needs, so its intervals "
+            "may miss what differs from one process to the next. Use a longer --budget."
         )
 
 
@@ -190,7 +235,7 @@ def unfitted_model(sweep: Sweep, findings: Findings) -> Model:
         curves={},
         queue_depth=None,
         held_from_bytes={},
-        most_launches=CONTRASTS["queue_depth"].count,
+        most_launches=DEEP_QUEUE,
         quality={},
         sentinels={},
         warnings=(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import inf
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
@@ -29,11 +30,14 @@ PartName = Literal[
     "execution",
     "wake_up",
 ]
+HostUnit = Literal["python_call", "thread_wake_up"]
+SMALL_EFFECT = 0.25
+"""As a share of a launch in a batch. An interval that reaches further does not show that nothing happens."""
 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """A trimmed mean over worker processes. Its 95% `interval` is None if there was only one."""
+    """A trimmed mean over blocks of samples. Its 95% `interval` is None if there was only one."""
 
     seconds: float
     interval: tuple[float, float] | None
@@ -43,8 +47,8 @@ class Timing:
 class Effect:
     """What `change` adds to each launch, or if `once`, to a kernel's first use only.
 
-    `interval` is at 95%, and `p_value` is corrected for the number of factors; both are None if only one
-    process measured the factor. An effect is `detected` if it is significant and large enough to matter.
+    `interval` is at 95%, and an effect is `detected` if that excludes zero. `p_value` is stricter, since it is
+    corrected for the number of factors. Both are None if the factor was measured only once.
     """
 
     name: str
@@ -56,15 +60,34 @@ class Effect:
     verdict: EffectVerdict
     once: bool = False
 
+    def judged(self, small_s: float) -> Effect:
+        """With the verdict that its interval gives."""
+        low, high = self.interval or (-inf, inf)
+        detected = low > 0 or high < 0
+        verdict: EffectVerdict = "no detectable effect" if max(-low, high) <= small_s else "cannot tell"
+        if detected:
+            verdict = "faster" if high < 0 else "paid once" if self.once else "slower"
+        return replace(self, detected=detected, verdict=verdict)
+
 
 @dataclass(frozen=True, slots=True)
 class Findings:
-    """`launch` has the parts of a launch by name, and `factors` is ranked. `notes` say what is left out."""
+    """`launch` has the parts of a launch by name, and `factors` is ranked. `notes` say what is left out.
+
+    The verdicts always follow from the intervals, whatever rule wrote them to a file.
+    """
 
     processes: int
     launch: dict[PartName, Timing]
     factors: tuple[Effect, ...]
     notes: tuple[str, ...]
+    host: dict[HostUnit, Timing] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        small_s = SMALL_EFFECT * self.launch["steady"].seconds if "steady" in self.launch else 0.0
+        judged = (effect.judged(small_s) for effect in self.factors)
+        ranked = sorted(judged, key=lambda effect: (not effect.detected, -abs(effect.seconds)))
+        object.__setattr__(self, "factors", tuple(ranked))
 
 
 # Bounded so that no product or quotient of a few of them overflows.

@@ -10,6 +10,7 @@ from perfmodel.report.page import Page
 from perfmodel.report.units import amount, change, counted, duration, figures, size
 
 if TYPE_CHECKING:
+    from perfmodel.model.formula import FormulaRange
     from perfmodel.model.model import Effect
     from perfmodel.workflows.compare import Comparison, Difference
     from perfmodel.workflows.explain import Explanation
@@ -54,19 +55,28 @@ def _anatomy(page: Page, explanation: Explanation) -> None:
         f" costs {steady} in a batch{source}, and {round_trip} if the host waits for it.",
         lead=f"A launch on {explanation.device}",
     )
+    if explanation.host.keys() >= {"python_call", "thread_wake_up"}:
+        calls, wake_ups = launch["steady"].in_host_units, launch["round_trip"].in_host_units
+        page.line(
+            f"In this host's own units, that is {figures(calls['python_call'])} Python calls of "
+            f"{duration(explanation.host['python_call'].seconds)}, and {figures(wake_ups['thread_wake_up'])} "
+            f"thread wake-ups of {duration(explanation.host['thread_wake_up'].seconds)}."
+        )
     page.table(
-        ("part", ">µs", "95% interval"),
+        ("part", ">µs", "95% interval", "governed by"),
         (
             (
                 "  " * (name in _WITHIN) + part.meaning,
                 _us(part.seconds),
                 _interval(part.interval) if part.source == "measured" else "from the cost model",
+                part.governed_by,
             )
             for name, part in launch.items()
         ),
     )
+    page.line()
+    page.line("Memory bandwidth and the number of compute units govern none of it.", "dim")
     if "execution" in launch:
-        page.line()
         page.line(
             "The stamps come from a profiling queue, which is slower, and overlap the enqueue call.", "dim"
         )
@@ -74,10 +84,7 @@ def _anatomy(page: Page, explanation: Explanation) -> None:
 
 def _factors(page: Page, explanation: Explanation) -> None:
     page.line()
-    page.line(
-        f", from {counted(explanation.processes, 'process')}, corrected for multiple tests",
-        lead="What affects it",
-    )
+    page.line(f", from {counted(explanation.processes, 'process')}", lead="What affects it")
     page.table(("factor", "change", ">µs", "95% interval", "verdict"), map(_effect, explanation.factors))
 
 
@@ -90,14 +97,30 @@ def _formula(page: Page, explanation: Explanation) -> None:
     formula = explanation.formula
     page.line()
     page.line(
-        " in seconds; bytes and flops are one kernel's, and copied is all bytes copied", lead="Run time"
+        " in seconds; bytes and flops are one kernel's, copied is all bytes copied, and waits are those "
+        "with work queued",
+        lead="Run time",
     )
     page.line()
     page.line(f"  {formula.text}")
     page.line(f"  {formula.spreadsheet}")
+    page.line()
+    page.line(_range(formula.range))
     page.table(
         ("symbol", ">value", "meaning"),
         ((symbol.name, amount(symbol.value, symbol.unit), symbol.meaning) for symbol in formula.symbols),
+    )
+
+
+def _range(held: FormulaRange) -> str:
+    within = f"within {held.tolerance:.0%} of `predict`"
+    if not held.kernel_bytes:
+        return f"For this model it is only a rough guide: it is not {within} even for small kernels."
+    copies = f"copies of whole arrays up to {size(held.copy_bytes)}" if held.copy_bytes else "no copies"
+    return (
+        f"It is {within} for an untiled, elementwise float32 kernel of one or two inputs, up to "
+        f"{size(held.kernel_bytes)} read and written and {held.flops_per_byte:g} flops for each byte, "
+        f"with {copies}."
     )
 
 

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
+from microbench.features import Features, features_of
+from perfmodel.compiler.lower import lower
 from perfmodel.model.costs import Costs
 from perfmodel.model.estimate import unmeasured
-from perfmodel.model.formula import BreakEven, Formula, break_evens, formula
-from perfmodel.model.model import Effect, Findings, Model, PartName
+from perfmodel.model.formula import BreakEven, Example, Formula, break_evens, formula
+from perfmodel.model.model import Effect, Findings, HostUnit, Model, PartName, Timing
 from perfmodel.model.prices.launch import price_launch
 from perfmodel.model.specs import EMPTY, launch_s, wait_s
+from perfmodel.pipeline.config import pipeline_from_dict
+from perfmodel.target import Target
 from perfmodel.workflows.arguments import ModelLike, as_model
 
 MEANINGS: dict[PartName, str] = {
@@ -25,21 +31,44 @@ MEANINGS: dict[PartName, str] = {
     "execution": "execution of an empty kernel",
     "wake_up": "the host's wake-up",
 }
+_SPEED, _WAKE, _BUS = "host single-thread speed", "thread wake-up time", "bus latency"
+_GOVERNORS: dict[PartName, tuple[str, str]] = {
+    "steady": (_SPEED, f"{_SPEED}, or the GPU's clock"),
+    "round_trip": (_WAKE, _BUS),
+    "enqueue": (_SPEED, _SPEED),
+    "binding": (_SPEED, _SPEED),
+    "driver": (_SPEED, _SPEED),
+    "queued_to_start": (_WAKE, _BUS),
+    "queued_to_submit": (_SPEED, "the driver's batching"),
+    "submit_to_start": (_WAKE, _BUS),
+    "execution": (_SPEED, "the GPU's clock"),
+    "wake_up": (_WAKE, f"{_BUS}; {_WAKE} if the driver sleeps"),
+}
+"""On a CPU, and on a GPU."""
 _GET_THE_REST = (
     "The model has no factor experiment, which splits the launch further and finds what affects it. On the "
-    "device, run `perfmodel sweep --only factors -o factors.jsonl`, and give that file to `perfmodel fit` "
-    "with the other samples."
+    "device, run `perfmodel calibrate`; or `perfmodel sweep --only factors -o factors.jsonl`, and give that "
+    "file to `perfmodel fit` with the other samples."
+)
+_GET_THE_HOST = (
+    "The model's factor experiment did not time the host's own speed. Run `perfmodel calibrate` on the "
+    "device to see a launch in those units."
 )
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchPart:
-    """One figure of a launch: "measured" by the factor experiment, or else as the cost "model" has it."""
+    """One figure of a launch: "measured" by the factor experiment, or else as the cost "model" has it.
+
+    `governed_by` is the spec that sets it. `in_host_units` is `seconds` over each of the host's own times.
+    """
 
     meaning: str
     seconds: float
     interval: tuple[float, float] | None
     source: Literal["measured", "model"]
+    governed_by: str = ""
+    in_host_units: dict[HostUnit, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +77,7 @@ class Explanation:
 
     "binding" and "driver" make up "enqueue"; "queued_to_submit" and "submit_to_start" make up
     "queued_to_start". `factors` is ranked. Without the factor experiment it is empty, and `processes` is 0.
+    `host` has the times of a Python call and of a thread's wake-up, if the experiment measured them.
     """
 
     device: str
@@ -59,6 +89,7 @@ class Explanation:
     coarse: bool
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    host: dict[HostUnit, Timing] = field(default_factory=dict)
 
 
 def explain(model: ModelLike) -> Explanation:
@@ -66,22 +97,51 @@ def explain(model: ModelLike) -> Explanation:
     model = as_model(model)
     costs = model.table.fresh()
     findings = model.findings or Findings(0, {}, (), (_GET_THE_REST,))
-    parts = {name: LaunchPart(MEANINGS[name], s, None, "model") for name, s in _modelled_s(costs).items()}
-    parts |= {
-        name: LaunchPart(MEANINGS[name], timing.seconds, timing.interval, "measured")
-        for name, timing in findings.launch.items()
-    }
+    timings = {name: Timing(seconds, None) for name, seconds in _modelled_s(costs).items()} | findings.launch
+    target = model.target
+    most_bytes = min(target.memory_bytes // 4, target.max_buffer_bytes)
     return Explanation(
         device=model.fingerprint.device.name,
-        launch={name: parts[name] for name in MEANINGS if name in parts},
+        launch={name: _part(name, timings[name], findings, costs) for name in MEANINGS if name in timings},
         factors=findings.factors,
         processes=findings.processes,
-        formula=formula(costs),
+        formula=formula(costs, partial(_lowered, target), most_bytes),
         break_even=break_evens(costs),
         coarse=model.coarse,
-        notes=(*model.assumptions, *findings.notes),
+        notes=(
+            *model.assumptions,
+            *findings.notes,
+            *[_GET_THE_HOST] * bool(findings.launch and not findings.host),
+        ),
         warnings=_warnings(model, costs),
+        host=findings.host,
     )
+
+
+def _part(name: PartName, timing: Timing, findings: Findings, costs: Costs) -> LaunchPart:
+    return LaunchPart(
+        MEANINGS[name],
+        timing.seconds,
+        timing.interval,
+        "measured" if name in findings.launch else "model",
+        _GOVERNORS[name][not costs.on_cpu],
+        {unit: timing.seconds / own.seconds for unit, own in findings.host.items() if own.seconds > 0},
+    )
+
+
+def _lowered(target: Target, example: Example) -> Sequence[Features]:
+    stage = "0.5"
+    for step in range(example.multiply_adds):
+        stage = f"({stage})*x + {'z' if example.inputs > 1 else step + 1}"
+    config = {
+        "name": "example",
+        "inputs": {name: {"shape": [example.elements]} for name in "xz"[: example.inputs]},
+        "stages": {"y": stage},
+        "outputs": ["y"],
+    }
+    if not example.copied:
+        config |= {"loop": {"count": 16, "carry": {"x": "y"}}, "schedule": {"transfer": "none"}}
+    return features_of(lower(pipeline_from_dict(config), target).plan)
 
 
 def _modelled_s(costs: Costs) -> dict[PartName, float]:

@@ -1,21 +1,54 @@
+import threading
 from collections import Counter
-from dataclasses import replace
-from itertools import combinations
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from microbench.base.errors import InputError
-from microbench.factors.design import CROSSED, PLAIN, Batch, factor_jobs
+from microbench.factors.design import PLAIN, Batch, factor_jobs
+from microbench.factors.host import WakeUps
 from tests.microbench.scripted_device import INFO
 
 
-def test_no_factor_is_confounded_with_another_or_with_a_pair():
-    rows = [job.axes for job in factor_jobs(INFO) if job.name == "factors.crossed"]
-    columns = [np.array([1 if row[name] != getattr(PLAIN, name) else -1 for row in rows]) for name in CROSSED]
-    for size in (1, 2, 3):
-        assert all(np.prod(chosen, axis=0).sum() == 0 for chosen in combinations(columns, size))
+def test_each_pair_differs_in_its_own_factor_alone():
+    paired = {job.name: job.axes for job in factor_jobs(INFO) if "count" in job.axes and "paired" in job.axes}
+    changed = {
+        name.removeprefix("factors."): {axis for axis, level in asdict(PLAIN).items() if axes[axis] != level}
+        for name, axes in paired.items()
+    }
+    assert changed.pop("wait_interval") == changed.pop("queue_depth") == {"count", "wait_every"}
+    assert len(changed) == 11 and all(axes == {name} for name, axes in changed.items())
+
+
+def test_there_are_few_kernels_to_compile_and_their_plans_can_run(session):
+    plans = {job.plan for job in factor_jobs(INFO)}
+    assert len({(step.kernel, step.local_size) for plan in plans for step, _ in plan.steps()}) <= 6
+    for plan in plans:
+        session.prepare(plan, {}, share=False).close()
+
+
+def test_a_pair_is_the_ratio_of_two_launches_whatever_state_the_machine_is_in(session, monkeypatch):
+    from microbench.factors import routines
+
+    routine, order = routines.Contrast(session, Batch(flush=1, count=8, wait_every=8)), []
+
+    def batch_s(self):
+        order.append(self.batch.flush)
+        return (1 + (len(order) - 1) // 2) * self.batch.count * (6e-6 if self.batch.flush else 4e-6)
+
+    monkeypatch.setattr(routines.Batches, "batch_s", batch_s)
+    monkeypatch.setattr(routines, "perf_counter", lambda: 0)
+    assert routine.call() == pytest.approx(1.5)
+    assert order[:4] == [0, 1, 1, 0]
+
+
+def test_the_thread_that_is_woken_ends_with_its_job():
+    before, routine = threading.active_count(), WakeUps()
+    assert routine.call() > 0 and threading.active_count() == before + 1
+    routine.close()
+    assert threading.active_count() == before
 
 
 def test_the_levels_fit_a_small_device():
@@ -40,7 +73,7 @@ def test_a_batch_issues_what_its_axes_say(session, monkeypatch):
     routine.queue = SimpleNamespace(
         flush=lambda: calls.update(["flush"]), finish=lambda: calls.update(["wait"])
     )
-    routine.call()
+    routine.batch_s()
     queue.finish()
     names, global_sizes, local_sizes, afters, events = zip(*launches, strict=True)
     assert calls == {"flush": 12, "wait": 3}
@@ -71,12 +104,12 @@ def test_a_device_without_out_of_order_queues_gives_the_reason():
 def test_the_call_through_ctypes_reaches_the_same_driver(session, caller, launches):
     from microbench.factors import routines
 
-    routine, cl = routines.EnqueueCalls(session, caller), routines.cl
+    routine, cl = routines.EnqueueCalls(session), routines.cl
     source = "__kernel void tally(__global int *total) { total[0] += 1; }"
     routine.kernels = [cl.Kernel(cl.Program(session.context, source).build(), "tally")]
     total = np.zeros(1, "int32")
     buffer = cl.Buffer(session.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=total)
     routine.kernels[0].set_args(buffer)
-    routine.call()
+    routine.held_s(caller)
     cl.enqueue_copy(routine.queue, total, buffer)
     assert total[0] == 1 + 64 * launches

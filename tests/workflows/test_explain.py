@@ -1,5 +1,7 @@
 import json
 from dataclasses import replace
+from math import inf
+from random import Random
 
 import pytest
 
@@ -11,9 +13,13 @@ from microbench.samples.reading import read_sweeps
 from microbench.work import Access, Work
 from perfmodel.calibrate.factors import CHANGES
 from perfmodel.model.estimate import estimate
+from perfmodel.model.model import Findings, Timing
+from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.report.document import to_json
 from perfmodel.report.models import show_explanation
 from perfmodel.workflows.explain import explain
+from tests.cli.test_explain_command import DEVICE
+from tests.workflows.calibrated import SHIPPED
 
 MIB = 1 << 20
 
@@ -44,6 +50,7 @@ def test_the_experiment_alone_explains_a_launch(factor_samples, tmp_path, capsys
     show_explanation(explanation)
     shown = capsys.readouterr().out
     assert all(effect.change in shown for effect in explanation.factors)
+    assert "Python calls" in shown and "thread wake-ups" in shown and "within 20% of `predict`" in shown
 
 
 def test_merging_the_experiment_leaves_the_costs_alone(factor_samples, sync_samples):
@@ -61,6 +68,16 @@ def test_without_the_experiment_it_says_how_to_get_the_rest(model):
     assert "sweep --only factors" in explanation.notes[0]
 
 
+def test_a_launch_is_given_in_the_hosts_units_with_the_spec_that_governs_each_part(model):
+    launch = {"steady": Timing(5e-6, None), "round_trip": Timing(30e-6, None)}
+    host = {"python_call": Timing(50e-9, None), "thread_wake_up": Timing(10e-6, None)}
+    parts = explain(model.replaced(findings=Findings(4, launch, (), (), host))).launch
+    assert parts["steady"].in_host_units["python_call"] == pytest.approx(100)
+    assert parts["round_trip"].in_host_units["thread_wake_up"] == pytest.approx(3)
+    assert parts["enqueue"].governed_by == "host single-thread speed"
+    assert parts["queued_to_start"].governed_by == "thread wake-up time"
+
+
 def by_formula(explanation, **values):
     values = dict.fromkeys(("launches", "bytes", "flops", "waits", "copies", "copied"), 0) | values
     symbols = {symbol.name: symbol.value for symbol in explanation.formula.symbols}
@@ -75,16 +92,54 @@ def stream(model, nbytes):
     return replace(spin(), work=Work(4 * model.target.compute_units, accesses=accesses))
 
 
-def test_the_formula_agrees_with_the_simulator(model):
-    explanation, kernel = explain(model), stream(model, 64 * MIB)
-    for waits in (1, 100):
-        plan = Plan((Repeat(waits, (Repeat(100 // waits, (kernel,)), Wait())),))
-        seconds = by_formula(explanation, launches=100, bytes=64 * MIB, waits=waits)
-        assert seconds == pytest.approx(estimate(plan, model).seconds, rel=0.05)
-    copies = estimate(flat("to_device", "pageable", 64 * MIB, 100, 0), model)
-    assert by_formula(explanation, copies=100, copied=6400 * MIB, waits=1) == pytest.approx(
-        copies.seconds, rel=0.05
-    )
+def shipped(_):
+    return perfmodel.load_model(SHIPPED)
+
+
+def planted(_):
+    """Each cost is up to twice or half the shipped one."""
+    model = shipped(_)
+    factors = {name: 2 ** Random(name.partition("@")[0]).uniform(-1, 1) for name in model.table.values}
+    return model.with_values({name: value * factors[name] for name, value in model.table.values.items()})
+
+
+def from_clpeak(folder):
+    (folder / "clpeak.log").write_text("Platform: Made up" + DEVICE.format(name="A GPU"))
+    return perfmodel.fit(folder / "clpeak.log")
+
+
+def elementwise(stage, inputs, elements, steps, **schedule):
+    config = {"name": "one", "outputs": ["y"], "stages": {"y": stage}, "schedule": schedule}
+    config["inputs"] = {name: {"shape": [elements]} for name in inputs}
+    return pipeline_from_dict(config | {"loop": {"count": steps, "carry": {"x": "y"}}})
+
+
+@pytest.mark.parametrize("make", [shipped, planted, from_clpeak])
+def test_the_formula_is_within_a_fifth_of_predict_over_its_range(make, tmp_path):
+    model, random = make(tmp_path), Random(0)
+    explanation = explain(model)
+    held = explanation.formula.range
+    assert held.kernel_bytes >= MIB // 4 and held.copy_bytes >= MIB // 16
+    kernels = [("0.5*x + 1", "x", 2), ("x + z", "xz", 1), ("(x*x + 1)*(x - 2)*(x + 3) + 5*x", "x", 8)]
+    kernels = [kernel for kernel in kernels if kernel[2] <= 8 * held.flops_per_byte]
+    for _ in range(100):
+        (stage, inputs, flops), steps = random.choice(kernels), random.choice([1, 3, 20, 5000])
+        copies, sync = random.choice([0, len(inputs) + 1]), random.choice(["end", "launch"])
+        element_bytes = 4 * (len(inputs) + 1)
+        most = min(held.kernel_bytes // element_bytes, held.copy_bytes // 4 if copies else inf)
+        n = int(most ** min(1, random.uniform(0.2, 1.05)))
+        pipeline = elementwise(stage, inputs, n, steps, sync=sync, transfer="whole" if copies else "none")
+        seconds = by_formula(
+            explanation,
+            launches=steps,
+            bytes=element_bytes * n,
+            flops=flops * n,
+            waits=steps + bool(copies) if sync == "launch" else 1,
+            copies=copies,
+            copied=4 * n * copies,
+        )
+        predicted_s = perfmodel.predict(pipeline, model, advice=False).seconds
+        assert seconds == pytest.approx(predicted_s, rel=0.2), (stage, n, steps, copies, sync)
 
 
 def test_at_break_even_overhead_is_half_the_time(model):
