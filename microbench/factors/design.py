@@ -14,7 +14,7 @@ from typing import Any
 
 from microbench.device import DeviceInfo
 from microbench.job import Axes, Job, PreparedPlan
-from microbench.plan import Buffer, Kernel, Launch, Plan, Scalar
+from microbench.plan import Argument, Buffer, Kernel, Launch, Plan, Scalar
 
 HOST_CALLERS = ("python", "thread")
 """Calls that measure the host itself: of an empty Python function, and one that wakes another thread."""
@@ -58,7 +58,7 @@ class Batch:
     def plan(self) -> Plan:
         """One launch of each kernel, which is enough to have it compiled ahead."""
         buffers = [Buffer(f"small {number}", 64) for number in range(self.buffers)]
-        args = (*buffers, *[Scalar("int32", 0)] * self.scalars)
+        args: tuple[Argument, ...] = (*buffers, *[Scalar("int32", 0)] * self.scalars)
         sizes = (self.groups * self.group_size,), (self.group_size,)
         return Plan(tuple(Launch(one, args, *sizes) for one in self.kernels()))
 

@@ -149,7 +149,7 @@ def _typical(blocks: ByBlock) -> _Estimate:
 
 
 def _once(blocks: ByBlock) -> _Estimate:
-    """A first launch may take no longer than a second, and then its samples are no times to take ratios of."""
+    """A first launch may take no longer than the next, and then its samples have no useful logarithm."""
     plain = _mean(list(blocks.values()))
     return _typical(blocks)._replace(p_value=plain.p_value) if min(blocks.values()) > NO_TIME_S else plain
 
@@ -216,8 +216,8 @@ def _notes(failures: Sequence[Failure], missing: Sequence[str], processes: int) 
         yield f"No process measured all that is needed for: {', '.join(unexplained)}."
     if processes < BLOCKS:
         yield (
-            f"The factor experiment ran {processes} of the {BLOCKS} processes that it needs, so its intervals "
-            "may miss what differs from one process to the next. Use a longer --budget."
+            f"The factor experiment ran {processes} of the {BLOCKS} processes that it needs, so its "
+            "intervals may miss what differs from one process to the next. Use a longer --budget."
         )
 
 

@@ -30,7 +30,7 @@ from perfmodel.model.costs import Costs
 from perfmodel.model.prices import price
 from perfmodel.model.prices.copy import COPY_LABELS
 from perfmodel.model.prices.launch import kernel_time
-from perfmodel.model.specs import BATCH, EMPTY, SPECS, each_s, flop_s, least, stream
+from perfmodel.model.specs import EMPTY, SPECS, each_s, flop_s, least, stream
 from perfmodel.simulate.simulator import simulate
 
 TOLERANCE = 0.2
@@ -40,14 +40,16 @@ _MOST_BYTES = 1 << 40
 _SIZES = (512, 4 << 10, 16 << 10, *(round(2 ** (half / 2)) for half in range(30, 57)))
 """Of the kernels that are checked, in bytes: up to 256 MiB."""
 _MULTIPLY_ADDS = (2, 4, 8)
+_MANY_LAUNCHES, _MOST_LAUNCHES = 100, 5000
 _OUTSIDE_WEIGHT = 0.2
 """Sizes past the range still count a little, so that the line does not stray there."""
 _SHAPE = (
-    "A + launches*max(L, G + max(bytes/K, bytes/M - H, flops/F) + flops/E - max(0, N - bytes/Q)) + waits*W"
-    " + copies*C + max(copied/D, copied/B - copies*J)"
+    "A + launches*max(L, G + max(bytes/K, bytes/M - H, flops/F) + flops/E - max(0, N - bytes/Q))"
+    " + waits*(W - V) + copies*C + max(copied/D, copied/B - copies*J)"
 )
 _OPTIONAL: tuple[tuple[str, str, dict[str, float]], ...] = (
     (" - max(0, N - bytes/Q)", "", {"N": 0}),
+    ("(W - V)", "W", {"V": 0}),
     (" + flops/E", "", {"E": inf}),
     ("bytes/K, bytes/M - H", "bytes/M", {"K": inf, "H": 0}),
     ("max(copied/D, copied/B - copies*J)", "copied/B", {"D": inf, "J": 0}),
@@ -69,6 +71,7 @@ _SYMBOLS = {
     "E": ("flop/s", "arithmetic that does not hide behind the memory traffic"),
     "N": ("s", "what the smallest kernel saves by leaving most of the device asleep"),
     "Q": ("B/s", "the rate at which a growing kernel loses that saving"),
+    "V": ("s", "the part of a wait that overlaps a kernel's work"),
     "C": ("s", "a copy of one byte in a batch"),
     "D": ("B/s", "copies that fit the caches"),
     "J": ("s", "what the caches save a larger copy"),
@@ -122,6 +125,7 @@ class FormulaRange:
     kernel_bytes: int
     flops_per_byte: float
     copy_bytes: int
+    fewest_launches: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,16 +165,23 @@ def formula(costs: Costs, lowered: Lowering, most_bytes: int) -> Formula:
         examples = {nbytes: Example(nbytes // (4 + 4 * inputs), inputs, multiply_adds) for nbytes in own}
         return [_case(n, job, costs) for n, example in examples.items() for job in _loops(lowered(example))]
 
-    cases, free = looped(1, 1, sizes) + looped(2, 1, sizes), "AGKHE"
-    values, kernel_bytes = _widest(_first_guess(costs), free, cases)
-    if kernel_bytes < sizes[-1]:
-        guess = values | {"G": values["G"] + values["L"], "N": values["L"]}
-        if (wider := _widest(guess, free + "NQ", cases))[1] > kernel_bytes:
-            (values, kernel_bytes), free = wider, free + "NQ"
+    # A heavier kernel, beyond any range, keeps the cost of arithmetic from making up for other terms.
+    anchors = [case._replace(size=_MOST_BYTES + 1) for case in looped(1, 4, sizes[::-4])]
+    cases, guess = looped(1, 1, sizes) + looped(2, 1, sizes) + anchors, _first_guess(costs)
+    free, fewest_launches = "AGKHE", 1
+    values, kernel_bytes = _widest(guess, free, cases)
+    guess |= {"G": 2 * guess["L"], "N": guess["L"], "V": guess["W"] / 10}
+    # More terms, and then fewer jobs, each only if the range is four times as wide for it.
+    for letters, fewest in (("AGKHENQV", 1), ("GKHENQV", _MANY_LAUNCHES)):
+        if 4 * kernel_bytes <= sizes[-1]:
+            own = [case for case in cases if case.launches >= fewest]
+            fitted, nbytes = _widest(guess, letters, own)
+            if nbytes >= max(1, 4 * kernel_bytes):
+                values, kernel_bytes, free, cases, fewest_launches = fitted, nbytes, letters, own, fewest
 
     sizes, flops_per_byte = [nbytes for nbytes in sizes if nbytes <= kernel_bytes], 0.25
     for multiply_adds in _MULTIPLY_ADDS if sizes else ():
-        heavier = cases + looped(1, multiply_adds, sizes[::-2])
+        heavier = cases + [c for c in looped(1, multiply_adds, sizes[::-2]) if c.launches >= fewest_launches]
         if not _holds(fitted := _fitted(values, free, heavier, kernel_bytes), heavier, kernel_bytes):
             break
         values, cases, flops_per_byte = fitted, heavier, multiply_adds / 4
@@ -189,7 +200,7 @@ def formula(costs: Costs, lowered: Lowering, most_bytes: int) -> Formula:
         f"T = {text}",
         "=" + _LETTER.sub(lambda letter: f"{values[letter[0]]:.2E}", text).replace("max", "MAX"),
         tuple(Symbol(letter, values[letter], *_SYMBOLS[letter]) for letter in _LETTER.findall(text)),
-        FormulaRange(TOLERANCE, kernel_bytes, flops_per_byte, copy_bytes),
+        FormulaRange(TOLERANCE, kernel_bytes, flops_per_byte, copy_bytes, fewest_launches),
     )
 
 
@@ -204,6 +215,7 @@ def _first_guess(costs: Costs) -> Values:
         "H": (1 << 20) / values["M"],
         "E": 2 * values["F"],
         "N": 0,
+        "V": 0,
         "Q": (256 << 10) / values["L"],
         "D": 2 * values["B"],
         "J": (1 << 20) / values["B"],
@@ -218,8 +230,8 @@ def _job(count: int, body: tuple[Features, ...]) -> tuple[Features, ...]:
 def _loops(features: Sequence[Features]) -> Iterator[tuple[Features, ...]]:
     """The kernel in batches, and with a wait after each launch."""
     launch = [one for one, _ in flattened(features) if isinstance(one, LaunchFeatures)][-1]
-    yield from (_job(count, (launch,)) for count in (1, 4, BATCH))
-    yield _job(BATCH, (launch, WaitFeatures()))
+    yield from (_job(count, (launch,)) for count in (1, 4, _MANY_LAUNCHES, _MOST_LAUNCHES))
+    yield _job(_MOST_LAUNCHES, (launch, WaitFeatures()))
 
 
 def _case(size: int, features: Sequence[Features], costs: Costs) -> _Case:
@@ -237,8 +249,9 @@ def _ratios(v: Mapping[str, Any], columns: Any) -> Any:
     _, launches, nbytes, flops, waits, copies, copied, seconds = columns
     work_s = np.maximum(np.maximum(nbytes / v["K"], nbytes / v["M"] - v["H"]), flops / v["F"])
     kernel_s = v["G"] + work_s + flops / v["E"] - np.maximum(0, v["N"] - nbytes / v["Q"])
+    waits_s = waits * (v["W"] - v["V"])
     copies_s = copies * v["C"] + np.maximum(copied / v["D"], copied / v["B"] - copies * v["J"])
-    return (v["A"] + launches * np.maximum(v["L"], kernel_s) + waits * v["W"] + copies_s) / seconds
+    return (v["A"] + launches * np.maximum(v["L"], kernel_s) + waits_s + copies_s) / seconds
 
 
 def _holds(values: Values, cases: Sequence[_Case], up_to: int) -> bool:

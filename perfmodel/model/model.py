@@ -47,7 +47,7 @@ class Timing:
 class Effect:
     """What `change` adds to each launch, or if `once`, to a kernel's first use only.
 
-    `interval` is at 95%, and an effect is `detected` if that excludes zero. `p_value` is stricter, since it is
+    `interval` is at 95%, and an effect is `detected` if that excludes zero. `p_value` is stricter, as it is
     corrected for the number of factors. Both are None if the factor was measured only once.
     """
 

@@ -117,10 +117,11 @@ def _range(held: FormulaRange) -> str:
     if not held.kernel_bytes:
         return f"For this model it is only a rough guide: it is not {within} even for small kernels."
     copies = f"copies of whole arrays up to {size(held.copy_bytes)}" if held.copy_bytes else "no copies"
+    jobs = f", in jobs of {held.fewest_launches} launches or more" * (held.fewest_launches > 1)
     return (
         f"It is {within} for an untiled, elementwise float32 kernel of one or two inputs, up to "
         f"{size(held.kernel_bytes)} read and written and {held.flops_per_byte:g} flops for each byte, "
-        f"with {copies}."
+        f"with {copies}{jobs}."
     )
 
 

@@ -33,7 +33,7 @@ def true_sample(job, effects_us, state):
 
 
 def planted(effects_us, seed=0, processes=4, noise=0.05, drift=0.15, rounds=4):
-    """Each process and round has its own speed, each probe its own luck in a process, and some visits stall."""
+    """Each process and round has its own speed, each probe its luck in a process, and some visits stall."""
     random, jobs = np.random.default_rng(seed), factor_jobs(INFO)
     visits = [[] for _ in jobs]
     for process in range(processes):
@@ -68,7 +68,8 @@ def test_four_processes_find_the_planted_effects(seed):
     findings = analyse(planted(dict(zip(map(str, names), (8, 3, -1.5), strict=True)), seed))
     found = detected(findings)
     assert list(found)[:3] == list(names)
-    assert [found[name].seconds / US for name in names] == pytest.approx([8, 3, -1.5], rel=0.35)
+    for name, true_us in zip(names, (8, 3, -1.5), strict=True):
+        assert found[name].interval[0] < true_us * US < found[name].interval[1]
     assert [found[name].verdict for name in names] == ["slower", "slower", "faster"]
     assert {effect.name for effect in findings.factors if effect.verdict == "paid once"} == COLD
     assert findings.notes == ()

@@ -103,6 +103,11 @@ def planted(_):
     return model.with_values({name: value * factors[name] for name, value in model.table.values.items()})
 
 
+def version_1(_):
+    """Its waits hide short jobs whole, and its lone work-groups are slow, so it needs every term."""
+    return perfmodel.load_model(SHIPPED.parents[1] / "tests" / "fixtures" / "model-v1.json")
+
+
 def from_clpeak(folder):
     (folder / "clpeak.log").write_text("Platform: Made up" + DEVICE.format(name="A GPU"))
     return perfmodel.fit(folder / "clpeak.log")
@@ -114,17 +119,22 @@ def elementwise(stage, inputs, elements, steps, **schedule):
     return pipeline_from_dict(config | {"loop": {"count": steps, "carry": {"x": "y"}}})
 
 
-@pytest.mark.parametrize("make", [shipped, planted, from_clpeak])
+@pytest.mark.parametrize("make", [shipped, planted, from_clpeak, version_1])
 def test_the_formula_is_within_a_fifth_of_predict_over_its_range(make, tmp_path):
     model, random = make(tmp_path), Random(0)
     explanation = explain(model)
     held = explanation.formula.range
-    assert held.kernel_bytes >= MIB // 4 and held.copy_bytes >= MIB // 16
+    assert held.kernel_bytes >= MIB // 16
+    assert make is version_1 or (held.kernel_bytes >= 4 * MIB and held.copy_bytes >= MIB // 16)
     kernels = [("0.5*x + 1", "x", 2), ("x + z", "xz", 1), ("(x*x + 1)*(x - 2)*(x + 3) + 5*x", "x", 8)]
     kernels = [kernel for kernel in kernels if kernel[2] <= 8 * held.flops_per_byte]
     for _ in range(100):
         (stage, inputs, flops), steps = random.choice(kernels), random.choice([1, 3, 20, 5000])
-        copies, sync = random.choice([0, len(inputs) + 1]), random.choice(["end", "launch"])
+        steps = max(steps, held.fewest_launches)
+        copies, sync = (
+            random.choice([0, len(inputs) + 1]) * bool(held.copy_bytes),
+            random.choice(["end", "launch"]),
+        )
         element_bytes = 4 * (len(inputs) + 1)
         most = min(held.kernel_bytes // element_bytes, held.copy_bytes // 4 if copies else inf)
         n = int(most ** min(1, random.uniform(0.2, 1.05)))
