@@ -103,7 +103,7 @@ def analyse(sweep: Sweep) -> Findings:
         tuple(_effects(effects, probes)),
         tuple(_notes(failures, [name for name in CHANGES if name not in effects], processes)),
         {unit: typical[caller].timing() for unit, caller in _HOST.items() if caller in typical},
-    )
+    ).judged()
 
 
 def _subject(probe: ProbeSamples) -> str:
@@ -180,7 +180,7 @@ def _unpaired(
 
 
 def _effects(estimates: Mapping[str, _Estimate], probes: Sequence[ProbeSamples]) -> Iterator[Effect]:
-    """Their verdicts are left to Findings. The p-values get Holm's correction."""
+    """Their verdicts are left to `Findings.judged`. The p-values get Holm's correction."""
     raw = sorted((own.p_value, name) for name, own in estimates.items() if own.p_value is not None)
     raised = np.maximum.accumulate([min(1, (len(raw) - rank) * p) for rank, (p, _) in enumerate(raw)])
     corrected = {name: _rounded(p_value) for (_, name), p_value in zip(raw, raised, strict=True)}

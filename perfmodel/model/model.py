@@ -8,7 +8,15 @@ from functools import cached_property
 from math import inf
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    computed_field,
+    model_serializer,
+    model_validator,
+)
 
 from microbench.samples.records import Fingerprint
 from perfmodel.model import version_1
@@ -72,10 +80,7 @@ class Effect:
 
 @dataclass(frozen=True, slots=True)
 class Findings:
-    """`launch` has the parts of a launch by name, and `factors` is ranked. `notes` say what is left out.
-
-    The verdicts always follow from the intervals, whatever rule wrote them to a file.
-    """
+    """`launch` has the parts of a launch by name, and `factors` is ranked. `notes` say what is left out."""
 
     processes: int
     launch: dict[PartName, Timing]
@@ -83,11 +88,17 @@ class Findings:
     notes: tuple[str, ...]
     host: dict[HostUnit, Timing] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
+    def judged(self) -> Findings:
+        """With the verdicts that the intervals give. A file may hold those of an earlier rule."""
         small_s = SMALL_EFFECT * self.launch["steady"].seconds if "steady" in self.launch else 0.0
         judged = (effect.judged(small_s) for effect in self.factors)
         ranked = sorted(judged, key=lambda effect: (not effect.detected, -abs(effect.seconds)))
-        object.__setattr__(self, "factors", tuple(ranked))
+        return replace(self, factors=tuple(ranked))
+
+    @model_serializer(mode="wrap")
+    def _written(self, write: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # So that a file without `host` is saved as it was. A return type would replace the class's schema.
+        return {key: value for key, value in write(self).items() if key != "host" or value}
 
 
 # Bounded so that no product or quotient of a few of them overflows.

@@ -96,7 +96,7 @@ def explain(model: ModelLike) -> Explanation:
     """Needs no device: everything comes from the model."""
     model = as_model(model)
     costs = model.table.fresh()
-    findings = model.findings or Findings(0, {}, (), (_GET_THE_REST,))
+    findings = model.findings.judged() if model.findings else Findings(0, {}, (), (_GET_THE_REST,))
     timings = {name: Timing(seconds, None) for name, seconds in _modelled_s(costs).items()} | findings.launch
     target = model.target
     most_bytes = min(target.memory_bytes // 4, target.max_buffer_bytes)

@@ -13,8 +13,8 @@ from microbench.factors.design import factor_jobs
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Sweep, Visit
 from perfmodel.calibrate.factors import CHANGES, analyse
-from perfmodel.model.file import load_model
 from perfmodel.model.model import Effect, Findings, Timing
+from perfmodel.workflows.explain import explain
 from tests.microbench.scripted_device import INFO
 
 ROOT = Path(__file__).parents[2]
@@ -132,7 +132,7 @@ def test_a_first_launch_that_costs_nothing_is_not_paid_for():
 def test_a_verdict_follows_from_the_interval(interval_us, once, verdict):
     low, high = (US * end for end in interval_us)
     effect = Effect("flush", "", (low + high) / 2, (low, high), 0.4, False, "no detectable effect", once)
-    assert Findings(3, {"steady": Timing(4 * US, None)}, (effect,), ()).factors[0].verdict == verdict
+    assert Findings(3, {"steady": Timing(4 * US, None)}, (effect,), ()).judged().factors[0].verdict == verdict
 
 
 @pytest.mark.parametrize("name", ["model-v1.json", "model-v2.json"])
@@ -142,7 +142,7 @@ def test_a_stored_model_gets_verdicts_that_agree_with_its_intervals(name, tmp_pa
     build |= {"detected": False, "verdict": "no detectable effect", "once": True}
     document["findings"] = {"processes": 3, "launch": {}, "factors": [build], "notes": []}
     (tmp_path / name).write_text(json.dumps(document))
-    (effect,) = load_model(tmp_path / name).findings.factors
+    (effect,) = explain(tmp_path / name).factors
     assert (effect.detected, effect.verdict) == (True, "paid once")
 
 
