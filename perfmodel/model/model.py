@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import inf
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    computed_field,
+    model_serializer,
+    model_validator,
+)
 
 from microbench.samples.records import Fingerprint
 from perfmodel.model import version_1
@@ -29,11 +38,14 @@ PartName = Literal[
     "execution",
     "wake_up",
 ]
+HostUnit = Literal["python_call", "thread_wake_up"]
+SMALL_EFFECT = 0.25
+"""As a share of a launch in a batch. An interval that reaches further does not show that nothing happens."""
 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """A trimmed mean over worker processes. Its 95% `interval` is None if there was only one."""
+    """A trimmed mean over blocks of samples. Its 95% `interval` is None if there was only one."""
 
     seconds: float
     interval: tuple[float, float] | None
@@ -43,8 +55,8 @@ class Timing:
 class Effect:
     """What `change` adds to each launch, or if `once`, to a kernel's first use only.
 
-    `interval` is at 95%, and `p_value` is corrected for the number of factors; both are None if only one
-    process measured the factor. An effect is `detected` if it is significant and large enough to matter.
+    `interval` is at 95%, and an effect is `detected` if that excludes zero. `p_value` is stricter, as it is
+    corrected for the number of factors. Both are None if the factor was measured only once.
     """
 
     name: str
@@ -56,6 +68,15 @@ class Effect:
     verdict: EffectVerdict
     once: bool = False
 
+    def judged(self, small_s: float) -> Effect:
+        """With the verdict that its interval gives."""
+        low, high = self.interval or (-inf, inf)
+        detected = low > 0 or high < 0
+        verdict: EffectVerdict = "no detectable effect" if max(-low, high) <= small_s else "cannot tell"
+        if detected:
+            verdict = "faster" if high < 0 else "paid once" if self.once else "slower"
+        return replace(self, detected=detected, verdict=verdict)
+
 
 @dataclass(frozen=True, slots=True)
 class Findings:
@@ -65,6 +86,19 @@ class Findings:
     launch: dict[PartName, Timing]
     factors: tuple[Effect, ...]
     notes: tuple[str, ...]
+    host: dict[HostUnit, Timing] = field(default_factory=dict)
+
+    def judged(self) -> Findings:
+        """With the verdicts that the intervals give. A file may hold those of an earlier rule."""
+        small_s = SMALL_EFFECT * self.launch["steady"].seconds if "steady" in self.launch else 0.0
+        judged = (effect.judged(small_s) for effect in self.factors)
+        ranked = sorted(judged, key=lambda effect: (not effect.detected, -abs(effect.seconds)))
+        return replace(self, factors=tuple(ranked))
+
+    @model_serializer(mode="wrap")
+    def _written(self, write: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # So that a file without `host` is saved as it was. A return type would replace the class's schema.
+        return {key: value for key, value in write(self).items() if key != "host" or value}
 
 
 # Bounded so that no product or quotient of a few of them overflows.
