@@ -22,7 +22,7 @@ from microbench.job import Axes
 from microbench.probes import PLANS
 from microbench.probes.transfer import DIRECTIONS
 from microbench.samples.records import Fingerprint, ProbeSamples, Sweep, Visit
-from perfmodel.calibrate.fit import fit_model
+from perfmodel.calibration.fit import fit_model
 from perfmodel.model.estimate import estimate
 
 LIMIT = 0.05

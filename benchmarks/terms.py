@@ -12,8 +12,8 @@ from random import Random
 import numpy as np
 
 from microbench.samples.reading import read_sweeps
-from perfmodel.calibrate.fit import pose
-from perfmodel.calibrate.regression import Problem, solve
+from perfmodel.calibration.fit import pose
+from perfmodel.calibration.regression import Problem, solve
 from perfmodel.model.terms import CONSTANTS, CURVES, LOOP_EVENTS_NS
 
 NEEDED = {

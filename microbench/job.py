@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 Axes = Mapping[str, int | float | str]
 
+WARMING_S = 0.008
+BRIEF_WARMING_S = 0.001
+"""For a probe that has no last-level cache to fill, or that passes over its memory many times in a call."""
+
 
 def label(name: str, axes: Axes) -> str:
     """What identifies a probe, as in "launch.burst[count=100]". The order of the axes does not matter."""
@@ -34,7 +38,7 @@ class Job:
     A `routine`, also pickled, is for what no Plan can say. It gets the session and returns the thing to time,
     and `plan` then only names its kernels.
 
-    A job that is not `warm` times something cold, so a visit is one timed call and no other. After
+    A visit's untimed calls end after `warming_s`; with 0, it is one timed call and no other. After
     `most_visits` a job is left alone. A `sentinel` is visited several times a second, whatever else is due.
     """
 
@@ -46,7 +50,7 @@ class Job:
     check: Callable[[Any], object] | None = None
     probe: bool = True
     routine: Callable[[Any], PreparedPlan] | None = None
-    warm: bool = True
+    warming_s: float = WARMING_S
     most_visits: int | None = None
     sentinel: bool = False
 

@@ -16,9 +16,10 @@ OpType = Literal["int32", "float16", "bfloat16", "float32", "float64"]
 """As registers hold it, so narrower integers are int32."""
 LoopEvent = Literal[
     "row_start", "vector_step", "scalar_step", "fold_lanes", "shared_row", "band_step", "running_result",
-    "pack_left", "pack_right", "pack_edge", "product_panel",
-    "divided_row", "row_pointer", "row_again", "split_load", "spilled_pointer", "spilled_value", "narrow_load",
+    "pack_left", "pack_right", "pack_edge", "product_panel", "divided_row", "row_again", "crowded_access",
 ]  # fmt: skip
+"""A "divided_row" finds its two outer indices by a division. A "row_again" is a vector's read of a row that
+earlier rows read too. A "crowded_access" comes back to a cache line that other streams have pushed out."""
 
 
 class OpCount(NamedTuple):

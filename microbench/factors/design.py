@@ -134,7 +134,7 @@ def factor_jobs(device: DeviceInfo) -> list[Job]:
             batch.plan(),
             axes,
             routine=partial(_prepare, kind, axes, batch),
-            warm=False,
+            warming_s=0,
             most_visits=COLD_VISITS[str(axes["step"])] if kind == "cold" else None,
         )
         for kind, axes, batch in _points(device)

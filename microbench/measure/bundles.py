@@ -29,7 +29,9 @@ def bundled(jobs: Sequence[Job]) -> list[Job]:
     places: dict[Kernel, tuple[Kernel, int]] = {}
     for parameters, kernels in alike.items():
         parts = -(-len(kernels) // _MOST_MEMBERS)
-        for members in (list(kernels)[n * len(kernels) // parts : (n + 1) * len(kernels) // parts] for n in range(parts)):
+        for members in (
+            list(kernels)[n * len(kernels) // parts : (n + 1) * len(kernels) // parts] for n in range(parts)
+        ):
             name = f"bundle{len(places)}"
             needs = dict.fromkeys(text for member in members for text in member.needs)
             bundle = Kernel(name, "".join(_source(name, parameters, members)), tuple(needs))

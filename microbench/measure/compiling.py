@@ -20,7 +20,7 @@ from microbench.job import Device, Job
 from microbench.machine import usable_cores
 from microbench.measure.orders import Build, Prepare, Release
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
-from microbench.plan import Kernel, Launch, Plan, Wait
+from microbench.plan import HostScalar, Kernel, Launch, Plan, Scalar, Wait
 
 _CHARACTERS_TO_SPLIT = 100_000
 _KERNELS_TO_SPLIT = 32
@@ -42,7 +42,7 @@ def _are_many(kernels: Sequence[Kernel]) -> bool:
 
 
 def programs_for(jobs: Sequence[Job]) -> list[KernelSet]:
-    """In the jobs' order. The disk cache knows a program by its whole source, so cases share none with probes."""
+    """In the jobs' order. The disk cache knows a program by all its source, so cases have their own."""
     programs = []
     for probe in (True, False):
         launchers: dict[Kernel, Job] = {}
@@ -64,7 +64,8 @@ def _nbytes(job: Job) -> int:
 def _only(kernel: Kernel, plan: Plan) -> Plan:
     """The plan's other kernels may belong to a program that another process is building."""
     launch = next(step for step, _ in plan.steps() if isinstance(step, Launch) and step.kernel == kernel)
-    return Plan((replace(launch, queue=0, after=(), signal=None), Wait()))
+    args = tuple(Scalar(arg.dtype, 1) if isinstance(arg, HostScalar) else arg for arg in launch.args)
+    return Plan((replace(launch, args=args, queue=0, after=(), signal=None), Wait()))
 
 
 def worth_precompiling(programs: Sequence[KernelSet]) -> bool:
@@ -97,7 +98,10 @@ def precompile(
                 for kernel, job in zip(program.build.kernels, program.launchers, strict=True):
                     if stop.is_set():
                         return
-                    worker.ask(Prepare(0, Job(job.name, _only(kernel, job.plan)), share=False, check=False), timeout_s)
+                    worker.ask(
+                        Prepare(0, Job(job.name, _only(kernel, job.plan)), share=False, check=False),
+                        timeout_s,
+                    )
                     worker.ask(Release(0), timeout_s)
                     undone.discard(kernel)
 
@@ -111,7 +115,10 @@ def precompile(
             if not stop.is_set():
                 losses.append(str(error.__context__ or error))
 
-    threads = [Thread(target=work, daemon=True) for _ in range(min(len(usable_cores()), len(programs), _MOST_PROCESSES))]
+    threads = [
+        Thread(target=work, daemon=True)
+        for _ in range(min(len(usable_cores()), len(programs), _MOST_PROCESSES))
+    ]
     try:
         for thread in threads:
             thread.start()

@@ -153,7 +153,7 @@ def _reporter(bench: Bench, budget_s: float, on_progress: Callable[[Progress], N
         nonlocal last_s
         if time.monotonic() - last_s >= _PROGRESS_EVERY_S:
             samples = sum(len(entry.visits) for entry in bench.entries)
-            done = sum(bool(entry.visits or entry.failure) for entry in bench.entries)
+            done = sum(bool(entry.visits or not entry.live) for entry in bench.entries)
             on_progress(Progress(bench.elapsed_s, budget_s, bench.rounds, samples, done, len(bench.entries)))
             last_s = time.monotonic()
 

@@ -11,7 +11,7 @@ from random import Random
 from statistics import median
 
 _SHORT_VISIT_S = 0.005
-_PROCESS_MARGIN = 2.2
+_PROCESS_MARGIN = 1.3
 _STEPS = 1 << 30  # into which the rounds are divided, in the search for as many as there is time for
 _COVERAGE_SHARE = 0.75  # of a process's time, the most that goes to visiting every job once
 

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 
 from microbench.base.errors import DeviceError, PerfmodelError
 from microbench.base.processes import die_with_parent
-from microbench.job import DeviceSession, PreparedPlan
+from microbench.job import WARMING_S, DeviceSession, PreparedPlan
 from microbench.measure.orders import (
     BATCH_S,
     Build,
@@ -29,12 +29,13 @@ from microbench.measure.orders import (
 )
 
 _WARMING_CALLS = 4
-_WARMING_S = 0.008
 _VISIT_S = 0.0007
 _MOST_CALLS = 5
 
 
-def visit(prepared: PreparedPlan, calls: int | None = None) -> tuple[float, ...]:
+def visit(
+    prepared: PreparedPlan, calls: int | None = None, warming_s: float = WARMING_S
+) -> tuple[float, ...]:
     """Untimed calls to warm the caches, then timed ones: `calls`, or else a few if they are short.
 
     A last-level cache takes three or four passes to settle, so one untimed call does only if it is long.
@@ -42,11 +43,11 @@ def visit(prepared: PreparedPlan, calls: int | None = None) -> tuple[float, ...]
     collecting = gc.isenabled()
     gc.disable()
     try:
-        spent_s = 0.0
-        for _ in range(_WARMING_CALLS):
+        spent_s = warm_s = 0.0
+        for _ in range(_WARMING_CALLS if warming_s else 0):
             warm_s = prepared.call()
             spent_s += warm_s
-            if spent_s > _WARMING_S:
+            if spent_s > warming_s:
                 break
         # Deciding before the timed calls keeps their own luck out of their number.
         if calls is None:
@@ -66,7 +67,7 @@ class _Worker:
     def __init__(self, notes: Connection[Note, None]) -> None:
         self.notes = notes
         self.prepared: dict[int, PreparedPlan] = {}
-        self.cold: set[int] = set()
+        self.warming_s: dict[int, float] = {}
 
     def obey(self, order: Order) -> object:
         match order:
@@ -91,8 +92,7 @@ class _Worker:
         else:
             prepared = self.session.prepare(job.plan, job.data() if job.data else {}, share=order.share)
         self.prepared[order.key] = prepared
-        if not job.warm:
-            self.cold.add(order.key)
+        self.warming_s[order.key] = job.warming_s
         if not order.check or job.check is None:
             return Ready(prepared.compile_s)
         start_s = time.monotonic()
@@ -108,7 +108,7 @@ class _Worker:
         end_s = time.monotonic() + BATCH_S
         for key in keys:
             start_s = time.monotonic()
-            seconds = (self.prepared[key].call(),) if key in self.cold else visit(self.prepared[key])
+            seconds = visit(self.prepared[key], None if self.warming_s[key] else 1, self.warming_s[key])
             now_s = time.monotonic()
             self.notes.send((start_s, now_s - start_s, seconds))
             if now_s > end_s:

@@ -79,7 +79,7 @@ def points(device: DeviceInfo, counts: Sequence[int] = COUNTS) -> Iterator[tuple
         yield "launch.burst", {"count": count, "items": items}
     for shape in busy_shapes(device):
         yield "launch.burst", shape
-    for buffers, scalars in ((2, 1), (12, 1), (2, 3)):
+    for buffers, scalars in ((2, 1), (8, 1), (2, 3)):
         shape = {"items": items, "buffers": buffers, "scalars": scalars}
         yield "launch.burst", {"count": 256, **shape}
         yield "launch.burst", {"count": 128, "spins": 6_000, **shape}

@@ -131,7 +131,9 @@ def points(device: DeviceInfo, volumes: Sequence[int] = VOLUMES) -> Iterator[tup
         if nbytes > max(volumes) or (directions == 1 and pages != 2):
             continue
         copy_spins = round((2e-6 + nbytes / 1.5e10) / SPIN_S, -2)
-        for share, groups in ((0.2, 1), (2, 1), (1, device.compute_units))[:: 1 + (pages != 2 or directions == 1)]:
+        for share, groups in ((0.2, 1), (2, 1), (1, device.compute_units))[
+            :: 1 + (pages != 2 or directions == 1)
+        ]:
             sizes = {
                 "nbytes": nbytes,
                 "count": min(24, 4 * MIB // nbytes),

@@ -19,7 +19,14 @@ from perfmodel.cli.options import (
     sizes_of,
 )
 from perfmodel.cli.output import INTERRUPTED, emit, fail_for, measuring
-from perfmodel.report.calibration import model_document, show_calibration, show_devices, show_fleet, show_model, show_sweep
+from perfmodel.report.calibration import (
+    model_document,
+    show_calibration,
+    show_devices,
+    show_fleet,
+    show_model,
+    show_sweep,
+)
 from perfmodel.report.models import listed, show_comparison, show_explanation
 from perfmodel.report.page import Status
 
@@ -36,7 +43,9 @@ def calibrate(
     output: Annotated[str, Option("-o", "--output", metavar="MODEL.json", help="The model file to write.")],
     budget: Annotated[
         float | None,
-        Option("--budget", metavar="SECONDS", help="Time for the whole command.  [default: 60, or 10 to refresh]"),
+        Option(
+            "--budget", metavar="SECONDS", help="Time for the whole command.  [default: 60, or 10 to refresh]"
+        ),
     ] = None,
     refresh: Annotated[
         str | None,
@@ -58,7 +67,9 @@ def calibrate(
             on_progress=on_progress,
             on_warning=on_warning,
         )
-    own = {key: getattr(result, key) for key in ("samples", "drift", "elapsed_seconds", "failures", "warnings")}
+    own = {
+        key: getattr(result, key) for key in ("samples", "drift", "elapsed_seconds", "failures", "warnings")
+    }
     emit(model_document(result.model, output) | own, as_json, lambda: show_calibration(result))
     fail_for([failure for failure in result.failures if failure.kind == "wrong"], "Try another driver.")
 

@@ -21,7 +21,7 @@ Against = Literal["run", "model", "schedule"]
 Side = Literal["below", "above", "both"]
 
 UNSEEN, LATER_RUN = 1.1, 0.10
-"""For a model without held-out errors: those as a multiple of the fitted ones, and what it knows nothing of."""
+"""For a model without held-out errors: a multiple of its fitted errors, and an allowance for later drift."""
 LATER_SWEEP = 0.06
 """How far a shared machine's typical times move from one sweep to the next, nine times in ten."""
 UNKNOWN_DRIFT = 0.3
@@ -32,7 +32,9 @@ _NINE_IN_TEN = 1.645
 """Standard deviations."""
 
 
-def spread(model: Model, breakdown: Mapping[str, float], against: Against = "run", side: Side = "both") -> float:
+def spread(
+    model: Model, breakdown: Mapping[str, float], against: Against = "run", side: Side = "both"
+) -> float:
     """On a log scale. Each cause of the time has the error of the family of probes that explains it."""
     weighted_s = sum(
         part_s * log1p(_error(model, "sync" if cause == "host" else cause, against, side))

@@ -152,7 +152,8 @@ class Quality(_Part):
         default=None, description="The 90th percentile of the errors on probes that were left out of the fit."
     )
     state: tuple[Positive, Positive] | None = Field(
-        default=None, description="Nine times in ten, the family's times over their typical ones lay in this range."
+        default=None,
+        description="Nine times in ten, the family's times over their typical ones lay in this range.",
     )
 
 
@@ -218,7 +219,9 @@ class Model(_Part):
     assumptions: tuple[str, ...] = Field(default=(), description="What a coarse model takes for granted.")
     findings: Findings | None = Field(default=None, description="The factor experiment's, if it was run.")
     covariance: dict[str, dict[str, Annotated[float, Field(gt=-1e6, lt=1e6)]]] = Field(
-        default={}, repr=False, description="Of the costs' logarithms. Each pair stands once, or is taken for 0."
+        default={},
+        repr=False,
+        description="Of the costs' logarithms. Each pair stands once, or is taken for 0.",
     )
     version_1: Version1 | None = Field(default=None, repr=False)
 
@@ -270,9 +273,7 @@ class Model(_Part):
         known = not any("from one process" in warning for warning in self.warnings)
         return self.replaced(
             version=2,
-            **costs_and_curves(
-                {version_1.new_name(name): old[name].at(value) for name, value in values.items()}
-            ),
+            **costs_and_curves({name: old[was].at(value) for name, (was, value) in values.items()}),
             quality={
                 name: own.model_copy(update={"drift_known": known}) for name, own in self.quality.items()
             },

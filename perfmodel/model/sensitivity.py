@@ -58,7 +58,7 @@ def _made(value: float, *operands: tuple[float, float]) -> _Sloped:
 
 
 def sensitivities(features: Sequence[Features], costs: Costs) -> dict[str, float]:
-    """For each cost on the critical path, the relative change of the time for a relative change of the cost."""
+    """For each cost on the critical path, the time's relative change for a relative change of the cost."""
     values: dict[str, float] = {}
     for name, value in costs.values.items():
         values[name] = sloped = _made(value)

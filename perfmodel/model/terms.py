@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from microbench.device import DeviceInfo
-from microbench.work import LoopEvent, OpKind
+from microbench.work import LoopEvent, OpKind, OpType
 from perfmodel.model.costs import Costs, knot_name
 
 US, NS = 1e-6, 1e-9
@@ -49,50 +49,48 @@ CONSTANTS: dict[str, Term] = {
     "overlap.copy_share": Term("1", 0.5, 0.05),
     "overlap.link_share": Term("1", None, 0.55),
     "compute.resident_groups": Term("groups/unit", None, 4),
-    "compute.look_ahead": Term("s", 15 * NS, None),
     "compute.pipes_add": Term("1", 0.6, 0.6),
-    "compute.scalar_penalty": Term("1", 7, None),
+    "compute.scalar_penalty": Term("1", 12, None),
     "memory.compute_adds": Term("1", 0.5, 0.3),
-    "latency.simple": Term("s", 0.3 * NS, 0.3 * NS),
+    "latency.add": Term("s", 1 * NS, 1 * NS),
     "latency.spin": Term("s", 1.5 * NS, 1.5 * NS),
     "latency.barrier": Term("s", None, 30 * NS),
 }
 
 LOOP_EVENTS_NS: dict[LoopEvent, float] = {
-    "vector_step": 0.3,
+    "vector_step": 0.4,
+    "scalar_step": 0.5,
+    "row_start": 2,
+    "divided_row": 4,
+    "row_again": 0.4,
+    "crowded_access": 2,
     "fold_lanes": 4,
     "shared_row": 100,
     "running_result": 1,
-    "pack_left": 0.1,
     "pack_edge": 1,
-    "product_panel": 15,
 }
 """Nanoseconds on one CPU core. A GPU has no such costs, and the other events cost too little to tell."""
+SCALAR_OPERATIONS_NS = {"scalar": 0.2, "scalar_div": 2}
+"""Outside a vector, on one CPU core: any cheap operation, and a division or a root."""
 
-FLOAT_OPERATIONS_NS: dict[OpKind, tuple[float, float, float]] = {
-    "add": (0.02, 0.04, 1),
-    "mul": (0.02, 0.04, 1),
-    "select": (0.04, 0.08, 1.3),
-    "round": (0.08, 0.16, 3),
-    "convert": (0.03, 0.06, 2),
-    "div": (0.15, 0.4, 4),
-    "sqrt": (0.2, 0.7, 5),
-    "exp": (0.3, 2, 12),
-    "log": (0.45, 4, 15),
-    "trig": (0.4, 4, 15),
-    "tanh": (0.4, 4, 15),
-    "pow": (2.5, 27, 50),
-    "mod": (1, 10, 20),
-    "const_pow": (2, 25, 0),
-    "const_mod": (0.8, 9, 0),
-    "product": (0.025, 0.05, 0),
+FLOAT_OPERATIONS_NS: dict[OpKind, tuple[float, float]] = {
+    "add": (0.015, 0.03),
+    "select": (0.04, 0.08),
+    "round": (0.05, 0.1),
+    "div": (0.15, 0.4),
+    "sqrt": (0.2, 0.7),
+    "exp": (0.3, 2),
+    "log": (0.45, 4),
+    "trig": (0.4, 4),
+    "tanh": (0.4, 4),
+    "pow": (2.5, 27),
+    "mod": (1, 10),
+    "product": (0.025, 0.05),
 }
-"""On one CPU core: for an element of float32, for one of float64, and the wait for a result in a chain."""
+"""On one CPU core: for an element of float32, and for one of float64."""
 OTHER_OPERATIONS_NS = {
     "load": 0.02,
-    "store": 0.04,
     "gather": 1,
-    "clamp": 0.03,
     "simple.int32": 0.012,
     "select.int32": 0.02,
     "mul.int32": 0.025,
@@ -102,6 +100,33 @@ OTHER_OPERATIONS_NS = {
     "convert.float16": 0.2,
     "convert.bfloat16": 0.08,
 }
+_PRICED_AS = {"mul": "add", "convert": "add", "const_pow": "pow", "const_mod": "mod", "clamp": "simple"}
+"""No probe can tell these from the others, where they have no cost of their own."""
+_WAITS: dict[OpKind, float] = {
+    "select": 2, "round": 2, "div": 3.5, "sqrt": 4,
+    "exp": 10, "log": 12, "trig": 12, "tanh": 12, "mod": 16, "pow": 40,
+}  # fmt: skip
+_INTEGER_WAITS: dict[OpKind, float] = {"simple": 0.25, "select": 0.25, "mul": 2.5, "div": 3.5}
+
+
+@cache
+def operation_cost(kind: OpKind, dtype: OpType) -> tuple[str, int]:
+    """The name of the cost that prices an element's operation, and how many times."""
+    if kind in ("load", "store"):
+        return "op.load", 2 if dtype == "float64" else 1
+    if kind == "gather":
+        return "op.gather", 1
+    own = f"{kind}.{dtype}" in OTHER_OPERATIONS_NS
+    return f"op.{kind if own else _PRICED_AS.get(kind, kind)}.{dtype}", 1
+
+
+def operation_wait(kind: OpKind, dtype: OpType) -> tuple[str, float]:
+    """The same for the wait for its result, which is taken to keep its usual ratio to an addition's."""
+    if kind == "spin":
+        return "latency.spin", 1
+    return "latency.add", (_INTEGER_WAITS if dtype == "int32" else _WAITS).get(kind, 1)
+
+
 _GPU_UNIT_SPEED = 3
 """How many CPU cores a GPU's compute unit is worth."""
 _USUAL_SIZES = (64 * KIB, MIB, 16 * MIB, 256 * MIB)
@@ -167,9 +192,9 @@ def _assumed_constants(cpu: bool, units: int) -> dict[str, float]:
     }
     values |= {f"op.{kind}": ns * NS / speed for kind, ns in OTHER_OPERATIONS_NS.items()}
     values |= {f"loop.{event}": ns * NS / speed for event, ns in LOOP_EVENTS_NS.items() if cpu}
-    for kind, (single, double, latency) in FLOAT_OPERATIONS_NS.items():
+    values |= {f"op.{kind}": ns * NS / speed for kind, ns in SCALAR_OPERATIONS_NS.items() if cpu}
+    for kind, (single, double) in FLOAT_OPERATIONS_NS.items():
         values |= {f"op.{kind}.float32": single * NS / speed, f"op.{kind}.float64": double * NS / speed}
-        values |= {f"latency.{kind}": latency * NS} if latency else {}
     return values
 
 

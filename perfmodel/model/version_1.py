@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import get_args
 
 from microbench.samples.version_1 import LOOP_EVENTS, SCALAR_LANES
+from microbench.work import OpKind
 from perfmodel.model.costs import Costs
 from perfmodel.model.terms import CURVES, US, unit_of
 
@@ -24,7 +26,6 @@ RENAMED = {
     "transfer.handover": "transfer.after_kernel",
     "transfer.cold_row": "transfer.per_row",
     "compute.slots": "compute.resident_groups",
-    "compute.window": "compute.look_ahead",
     "compute.pipes": "compute.pipes_add",
     "compute.scalar": "compute.scalar_penalty",
     "memory.softness": "memory.compute_adds",
@@ -39,6 +40,13 @@ DROPPED = {
         *("launch.gap_deep", "launch.gap_busy", "launch.enqueue_argument", "compute.interrupted_onset"),
         *("sync.call_argument", "sync.wake_copy", "sync.wake_spread"),
         *("transfer.switch", "transfer.row", "transfer.rectangle", "transfer.pool_command"),
+        *("compute.window", "op.store", "op.clamp", "latency.simple"),
+        *(f"latency.{kind}" for kind in get_args(OpKind)),
+        *(
+            f"op.{kind}.float{bits}"
+            for kind in ("mul", "convert", "const_pow", "const_mod")
+            for bits in (32, 64)
+        ),
     ),
     "1": (
         *("transfer.kernel_share", "compute.interrupted", "compute.softness"),
@@ -54,6 +62,8 @@ OLD_CURVES = (
 _SHORT_KERNEL_S = 5 * US
 """Terms that varied with a kernel's length are folded in at this one, where overheads matter most."""
 _ARGUMENTS = 4
+_NOTHING_S = 1e-15
+_MERGED = {"op.add.float32": "op.mul.float32", "op.add.float64": "op.mul.float64", "op.load": "op.store"}
 _STREAMS = ("memory.read", "memory.write", "memory.read_alone", "memory.write_alone")
 
 
@@ -69,8 +79,8 @@ def new_name(old: str) -> str:
     return RENAMED.get(term, term) + at + size
 
 
-def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, float]:
-    """By the old names, each value that has a successor on this kind of device."""
+def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, tuple[str, float]]:
+    """By its new name, each value that has a successor on this kind of device, with the old one's name."""
 
     def of(name: str, otherwise: float = 0) -> float:
         return old.get(name, otherwise)
@@ -84,6 +94,8 @@ def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, float]:
         "sync.wake": of("sync.wake_copy") / 2,
         "memory.packed": of("op.pack"),
     }
+    for name, other in _MERGED.items():
+        added[name] = (of(other, of(name)) - of(name)) / 2
     # Latencies were spread over the whole device. Times that now add up overlapped by a fitted amount.
     units = assumed.compute_units * (1 if assumed.on_cpu else of("compute.slots", 4))
     factors = {
@@ -98,5 +110,15 @@ def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, float]:
             value = value * factors.get(term, factors.get(group, 1)) + added.get(term, 0)
             if group in ("op", "latency") or term in _STREAMS:
                 value *= 1 + of("compute.interrupted") / 2
-            values[name] = max(0.01, SCALAR_LANES * value - 1) if name == "compute.scalar" else value
+            values[new_name(name)] = name, SCALAR_LANES * value if name == "compute.scalar" else value
+    if "compute.scalar_penalty" in values:
+        for new, like in (("op.scalar", "op.add.float32"), ("op.scalar_div", "op.div.float32")):
+            if like in values:
+                values[new] = like, values[like][1] * values["compute.scalar_penalty"][1]
+    if "op.load" in values and assumed.on_cpu:
+        # What these stand for is in the other costs already.
+        values |= {
+            f"loop.{event}": ("op.load", _NOTHING_S)
+            for event in ("divided_row", "row_again", "crowded_access")
+        }
     return values

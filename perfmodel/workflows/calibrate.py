@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 from time import monotonic
@@ -14,8 +16,8 @@ from microbench.base.files import StrPath
 from microbench.measure.sweep import PROCESSES, Guidance, check_budget, measure
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import Failure, Measurements, Sweep
-from perfmodel.calibrate.probes import ALL_FAMILIES, CONTEXT, kept_jobs, probe_jobs
-from perfmodel.calibrate.refresh import drift, refreshed
+from perfmodel.calibration.probes import ALL_FAMILIES, CONTEXT, kept_jobs, probe_jobs
+from perfmodel.calibration.refresh import drift, refreshed
 from perfmodel.model.model import Model
 from perfmodel.workflows.arguments import (
     DeviceLike,
@@ -31,18 +33,18 @@ from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.sweep import DEFAULT_MEMORY_BYTES, error_for
 
 if TYPE_CHECKING:
-    from perfmodel.calibrate.fit import Fitter
+    from perfmodel.calibration.fit import Fitter
 
 DEFAULT_BUDGET_S = 60.0
 REFRESH_BUDGET_S = 10.0
-_AROUND_S = 2.0
+_AROUND_S = 2.5
 """Of a budget, for the command to start, save and end."""
 _LEAST_S = 4.0
 """Less measuring than this would not get a first kernel compiled."""
 _PROCESS_S = 15.0
-_FIT_PER_DESIGN = 2.0
+_FIT_PER_DESIGN = 1.5
 """A fit takes about this many times as long as building its probes did, on any host."""
-_REFIT_SHARE = 0.7
+_REFIT_SHARE = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +104,10 @@ def calibrate_into(
 ) -> Calibration:
     """With `every_probe`, each is visited even past the budget."""
     start_s = monotonic()
-    chosen = as_device(device)
+    # This process has nothing else to do while the device is tested, and the fit's libraries take seconds.
+    with ThreadPoolExecutor(1) as beside:
+        beside.map(import_module, ["perfmodel.calibration.fit", "perfmodel.calibration.factors"])
+        chosen = as_device(device)
     designing_s = monotonic()
     jobs = probe_jobs(chosen.info, families=ALL_FAMILIES)
     now_s = monotonic()
@@ -123,10 +128,12 @@ def calibrate_into(
     )
     _check_measured(measured, budget_s)
     failures = measured.sweep.failures
-    if missed := len(jobs) - len({one.label for one in (*measured.sweep.probes, *failures)}):
+    if missed := len(jobs) - len(
+        {one.label for one in measured.sweep.probes} | {one.label for one in failures}
+    ):
         warn(
-            f"The budget of {budget_s:g} s left out {missed} of {len(jobs)} probes, so some costs are assumed or "
-            "loose. Calibrate again now that more kernels are compiled, or raise --budget."
+            f"The budget of {budget_s:g} s left out {missed} of {len(jobs)} probes, so some costs are "
+            "assumed or loose. Calibrate again now that more kernels are compiled, or raise --budget."
         )
     model = fit_and_save(measured.sweep, output, warn, steering.fitter)
     return Calibration(
@@ -146,15 +153,17 @@ class _Steering:
     _visits_to_pin: float = 0
 
     def review(self, sweep: Sweep) -> Guidance | None:
-        from perfmodel.calibrate.doubts import PINNED
-        from perfmodel.calibrate.fit import Fitter
+        from perfmodel.calibration.doubts import PINNED
+        from perfmodel.calibration.fit import Fitter
 
         if sweep.sample_count < self._visits_to_pin or all(own.family == "factors" for own in sweep.probes):
             return None
         self.fitter, start_s = self.fitter or Fitter(), monotonic()
         fitted = self.fitter.fit(sweep)
         self._visits_to_pin = sweep.sample_count * (fitted.sampling / PINNED) ** 2
-        return Guidance(0 if fitted.pinned else self.left_s - _REFIT_SHARE * (monotonic() - start_s), fitted.wanted)
+        return Guidance(
+            0 if fitted.pinned else self.left_s - _REFIT_SHARE * (monotonic() - start_s), fitted.wanted
+        )
 
 
 def _check_measured(measured: Measurements, budget_s: float) -> None:
@@ -186,12 +195,21 @@ def _refresh(
         )
     left_s = max(_LEAST_S, start_s + budget_s - _AROUND_S - monotonic())
     measured = measure(
-        jobs, chosen, budget_s=left_s, seed=seed, min_rounds=0, context=CONTEXT, on_progress=on_progress, on_warning=warn
+        jobs,
+        chosen,
+        budget_s=left_s,
+        seed=seed,
+        min_rounds=0,
+        context=CONTEXT,
+        on_progress=on_progress,
+        on_warning=warn,
     )
     _check_measured(measured, budget_s)
     moved = drift(model, measured.sweep)
     if unknown := [family for family in model.quality if family not in moved]:
-        warn(f"No probe of {', '.join(unknown)} was timed, so those costs may be out of date. Calibrate anew.")
+        warn(
+            f"No probe of {', '.join(unknown)} was timed, so those costs may be out of date. Calibrate anew."
+        )
     model = finish(refreshed(model, measured.sweep), output, warn)
     return Calibration(
         os.fspath(output), None, moved, monotonic() - start_s, measured.sweep.failures, warn.messages, model

@@ -67,7 +67,14 @@ def demo(
     check_budget(whole_s)
     chosen, calibrating_s = as_device(device), _CALIBRATING_SHARE * whole_s
     calibration = calibrate_into(
-        model, samples, chosen, calibrating_s, 0, _as_part(on_progress, 0, whole_s), warn, every_probe=budget_s is not None
+        model,
+        samples,
+        chosen,
+        calibrating_s,
+        0,
+        _as_part(on_progress, 0, whole_s),
+        warn,
+        every_probe=budget_s is not None,
     )
     probed = _set_factors_apart(samples, factors)
     validation = validate(

@@ -9,8 +9,8 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import Sweep
-from perfmodel.calibrate.clpeak import coarse_model, is_clpeak
-from perfmodel.calibrate.probes.recorded import check_recorded
+from perfmodel.calibration.clpeak import coarse_model, is_clpeak
+from perfmodel.calibration.probes.recorded import check_recorded
 from perfmodel.model.file import save_model
 from perfmodel.model.model import Model
 from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
@@ -18,7 +18,7 @@ from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.samples import refuse_clpeak, samples_table, save_csv
 
 if TYPE_CHECKING:
-    from perfmodel.calibrate.fit import Fitter
+    from perfmodel.calibration.fit import Fitter
 
 
 def fit(
@@ -59,8 +59,8 @@ def fit(
 def fit_and_save(sweep: Sweep, output: StrPath | None, warn: Warnings, fitter: Fitter | None = None) -> Model:
     """A `fitter` that has seen a part of the sweep is quicker."""
     # These take a second to import, which a refusal need not wait for.
-    from perfmodel.calibrate.factors import analyse, unfitted_model
-    from perfmodel.calibrate.fit import Fitter
+    from perfmodel.calibration.factors import analyse, unfitted_model
+    from perfmodel.calibration.fit import Fitter
 
     families = {probe.family for probe in sweep.probes}
     if families == {"factors"}:

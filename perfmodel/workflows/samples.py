@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from math import nan
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, write_atomic
 from microbench.samples.reading import read_sweeps
-from microbench.samples.records import Sweep
-from perfmodel.calibrate.clpeak import is_clpeak
-from perfmodel.calibrate.probes.recorded import check_recorded
+from microbench.samples.records import ProbeSamples, Sweep
+from perfmodel.calibration.clpeak import is_clpeak
+from perfmodel.calibration.probes.recorded import check_recorded
 from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _OF_A_PROBE = ("probe", "family", "label")
-_OF_A_CALL = ("process", "round", "at_s", "call", "seconds")
+_OF_A_CALL = ("process", "round", "at_s", "call", "seconds", "ratio")
 # Text that has apostrophes before such a character gets one more, so that no two texts become the same.
 _BEFORE_A_FORMULA = re.compile(r"^(?='*[=+\-@\t\r\n])")
 
@@ -56,16 +57,21 @@ def samples_table(sweep: Sweep) -> DataFrame:
     )
     calls = pd.DataFrame(
         [
-            (number, visit.process, visit.round, visit.at_s, call, seconds)
+            (number, visit.process, visit.round, visit.at_s, call, *_reading(probe, value))
             for number, probe in enumerate(sweep.probes)
             for visit in probe.visits
-            for call, seconds in enumerate(visit.seconds)
+            for call, value in enumerate(visit.seconds)
         ],
         columns=("number", *_OF_A_CALL),
     )
     numbers = calls.pop("number")
     probes, axes = (part.take(numbers).reset_index(drop=True) for part in (probes, axes))
     return pd.concat([probes, calls, axes], axis="columns")
+
+
+def _reading(probe: ProbeSamples, value: float) -> tuple[float, float]:
+    """A probe that is timed against a baseline has a ratio in place of seconds."""
+    return (nan, value) if "paired" in probe.axes else (value, nan)
 
 
 def _axis_columns(axes: set[str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from microbench.base.files import StrPath, did_you_mean
 from microbench.factors import design as factors
 from microbench.measure.sweep import PROCESSES, measure
 from microbench.samples.records import Failure, FailureKind
-from perfmodel.calibrate.probes import ALL_FAMILIES, CONTEXT, FAMILIES, probe_jobs
+from perfmodel.calibration.probes import ALL_FAMILIES, CONTEXT, FAMILIES, probe_jobs
 from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning, as_device
 
 DEFAULT_BUDGET_S = 80.0

@@ -19,8 +19,8 @@ from microbench.measure.sweep import measure
 from microbench.plan import Plan
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import CaseSamples, Failure, Sweep
-from perfmodel.calibrate.probes import CONTEXT, kept_jobs, probe_jobs
-from perfmodel.calibrate.refresh import drift
+from perfmodel.calibration.probes import CONTEXT, kept_jobs, probe_jobs
+from perfmodel.calibration.refresh import drift
 from perfmodel.cases import Case, random_cases
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.model import Model

@@ -4,7 +4,7 @@ import pytest
 from markupsafe import escape
 
 from microbench.samples.reading import read_sweeps
-from perfmodel.calibrate.probes import FAMILIES
+from perfmodel.calibration.probes import FAMILIES
 from tests.cli.command import document
 
 

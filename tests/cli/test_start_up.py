@@ -9,7 +9,7 @@ UNNEEDED = {
     *("numpy", "ml_dtypes"),
     *("scipy", "statsmodels", "pandas", "matplotlib", "jinja2", "tomlkit", "psutil", "pyopencl", "sqlite3"),
     *("microbench.measure", "microbench.opencl", "microbench.probes", "microbench.samples.reading"),
-    *("perfmodel.calibrate", "perfmodel.cases", "perfmodel.programs", "perfmodel.timeline.timeline"),
+    *("perfmodel.calibration", "perfmodel.cases", "perfmodel.programs", "perfmodel.timeline.timeline"),
     *("perfmodel.pipeline.ranges", "perfmodel.pipeline.reference", "perfmodel.timeline.readers.draft"),
 }
 

@@ -12,8 +12,8 @@ from microbench.base.errors import InputError
 from microbench.features import LaunchFeatures, features_of, flattened
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibrate.probes import ALL_FAMILIES, probe_jobs
-from perfmodel.calibrate.probes.recorded import check_recorded
+from perfmodel.calibration.probes import ALL_FAMILIES, probe_jobs
+from perfmodel.calibration.probes.recorded import check_recorded
 from perfmodel.model.file import save_model
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.examples import example_paths

@@ -13,8 +13,8 @@ from microbench.plan import Counts
 from microbench.probes import PLANS, launch, sync, transfer
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibrate.probes import FAMILIES, probe_jobs, recorded_features
-from perfmodel.calibrate.probes.recorded import check_recorded
+from perfmodel.calibration.probes import FAMILIES, probe_jobs, recorded_features
+from perfmodel.calibration.probes.recorded import check_recorded
 from perfmodel.target import target_for
 from tests.microbench.test_sample_file import FINGERPRINT, write
 from tests.model.simulated_gpu import INFO

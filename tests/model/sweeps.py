@@ -5,8 +5,8 @@ from functools import cache
 from microbench.features import features_of
 from microbench.samples.fingerprint import take_fingerprint
 from microbench.samples.records import ProbeSamples, Sweep, Visit
-from perfmodel.calibrate.fit import fit_model
-from perfmodel.calibrate.probes import CONTEXT, probe_jobs
+from perfmodel.calibration.fit import fit_model
+from perfmodel.calibration.probes import CONTEXT, probe_jobs
 from tests.model.simulated_gpu import INFO, SimulatedGpu
 
 

@@ -14,8 +14,8 @@ from microbench.plan import Plan, Repeat, Wait
 from microbench.probes import launch, transfer
 from microbench.probes.kernels import spin
 from microbench.samples.reading import read_sweeps
-from perfmodel.calibrate.fit import fit_model
-from perfmodel.calibrate.probes import CONTEXT, probe_jobs
+from perfmodel.calibration.fit import fit_model
+from perfmodel.calibration.probes import CONTEXT, probe_jobs
 from perfmodel.cases import random_cases
 from perfmodel.compiler.lower import lower
 from perfmodel.model.estimate import estimate

@@ -12,7 +12,7 @@ from microbench.base.errors import InputError
 from microbench.factors.design import factor_jobs
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Sweep, Visit
-from perfmodel.calibrate.factors import CHANGES, analyse
+from perfmodel.calibration.factors import CHANGES, analyse
 from perfmodel.model.model import Effect, Findings, Timing
 from perfmodel.workflows.explain import explain
 from tests.microbench.scripted_device import INFO

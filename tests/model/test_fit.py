@@ -12,9 +12,9 @@ import perfmodel
 from microbench.base.errors import InputError
 from microbench.probes import launch, transfer
 from microbench.samples.reading import read_sweeps
-from perfmodel.calibrate import regression
-from perfmodel.calibrate.fit import fit_model, pose
-from perfmodel.calibrate.probes import FAMILIES, probe_jobs
+from perfmodel.calibration import regression
+from perfmodel.calibration.fit import fit_model, pose
+from perfmodel.calibration.probes import FAMILIES, probe_jobs
 from perfmodel.model.estimate import estimate
 from perfmodel.model.file import load_model, save_model
 from perfmodel.model.prices import simulate_plan
@@ -144,7 +144,7 @@ def shipped():
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 def test_the_traced_times_and_slopes_are_those_of_whole_simulations(device, shipped, monkeypatch):
     for module in ("tape", "regression"):
-        monkeypatch.setattr(f"perfmodel.calibrate.{module}.SHARP", 1e-7)
+        monkeypatch.setattr(f"perfmodel.calibration.{module}.SHARP", 1e-7)
     sweep = shipped if device == "cpu" else gpu_sweep(gpu_jobs()[::5])
     problem, random = pose(sweep), np.random.default_rng(0)
     unknowns, direction = random.normal(0, 0.4, (2, len(problem.scale)))

@@ -6,7 +6,7 @@ import pytest
 
 import perfmodel
 from microbench.samples.fingerprint import take_fingerprint
-from perfmodel.calibrate.probes import CONTEXT
+from perfmodel.calibration.probes import CONTEXT
 from perfmodel.model.file import save_model
 
 SHIPPED = Path(__file__).parents[2] / "models" / "pocl-xeon.json"

@@ -2,7 +2,7 @@
 
 from microbench.device import DeviceInfo
 from microbench.samples.records import Fingerprint
-from perfmodel.calibrate.probes import FAMILIES
+from perfmodel.calibration.probes import FAMILIES
 from perfmodel.model.model import Coefficient, Curve, Model, Quality
 from perfmodel.model.terms import CURVES, assumed_costs, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for

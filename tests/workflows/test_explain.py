@@ -11,7 +11,7 @@ from microbench.probes.kernels import spin
 from microbench.probes.transfer import flat
 from microbench.samples.reading import read_sweeps
 from microbench.work import Access, Work
-from perfmodel.calibrate.factors import CHANGES
+from perfmodel.calibration.factors import CHANGES
 from perfmodel.model.estimate import estimate
 from perfmodel.model.model import Findings, Timing
 from perfmodel.pipeline.config import pipeline_from_dict

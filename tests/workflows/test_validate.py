@@ -9,7 +9,7 @@ import perfmodel
 from microbench.job import Job
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import CaseSamples, Visit
-from perfmodel.calibrate.probes import probe_jobs
+from perfmodel.calibration.probes import probe_jobs
 from perfmodel.cases import random_cases
 from perfmodel.compiler.lower import lower
 from perfmodel.pipeline.config import pipeline_from_dict

@@ -22,6 +22,8 @@ Region = Sequence[tuple[int, int]]
 Ops = dict[str, float]
 """Counts by names such as "exp.float32"."""
 Detail = dict[LoopEvent, float]
+CACHE_WAYS = 8
+"""Large buffers start at the same place in a page, so a first-level cache holds a line of only so many."""
 
 
 def count_work(
@@ -52,17 +54,18 @@ def count_work(
             detail["fold_lanes"] += passes * sweep.folds * grid.lanes
             detail["scalar_step"] += passes * scalars
             detail["vector_step"] += passes * vectors / sweep.together
-            detail["divided_row"] += rows * times * (len(outer_axes(body)) > 1) * (sweep is rendered.sweeps[0])
-            detail["row_pointer"] += passes / sweep.band * sweep.pointers
-            detail["row_again"] += passes * vectors * sweep.rows_again
-            detail["split_load"] += passes * vectors * sweep.split_loads
-            detail["narrow_load"] += passes * vectors * sweep.narrow
-            detail["spilled_pointer"] += passes * (vectors + scalars) * max(0, sweep.pointers - 12)
-            detail["spilled_value"] += passes * vectors * max(0, sweep.live - 28)
+            if sweep.width > 1:
+                detail["row_again"] += passes * vectors * sweep.rows_again
+                # A vector that is not aligned shares a line with the next, and so does every scalar.
+                straddling = sweep.accesses if body.domain[-1] % sweep.width and rows > 1 else sweep.shifted
+                again = passes * (scalars * sweep.accesses + vectors * straddling)
+                detail["crowded_access"] += again * (1 - CACHE_WAYS / max(CACHE_WAYS, sweep.tensors))
             if body.form == "column" and sweep.width > 1:
                 trips = passes * (vectors + scalars)
                 detail["band_step"] += trips * sweep.deep
                 detail["running_result"] += trips * (ceil_div(depth, sweep.band) + 1) / depth
+    if target.flavour == "cpu" and len(outer_axes(body)) > 1:
+        detail["divided_row"] += rows * ceil_div(high - low, chunk)
     if grid.lanes == 1 and high - low > grid.chunk:
         lines = rows * (body.domain[body.axis] if body.axis is not None else 1)
         wide = sum(all(store.at[:-1]) for store in body.stores)

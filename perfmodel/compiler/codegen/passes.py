@@ -13,7 +13,7 @@ from operator import itemgetter
 
 from perfmodel.compiler.codegen.accumulate import Accumulator
 from perfmodel.compiler.codegen.writer import Scope, Tally, Writer
-from perfmodel.compiler.fuse.body import Body, Store
+from perfmodel.compiler.fuse.body import Body, Store, Value
 from perfmodel.compiler.weights import weight
 from perfmodel.pipeline.graph import ITEM_BYTES
 
@@ -31,6 +31,9 @@ class AxisPass:
     `edges` are the elements at the two ends of the axis that need clamping. If `overlaps`, the vectors
     cover the whole interior by computing some elements twice, `together` at a time. A `deep` sweep runs
     once for each index of a column kernel's reduced axis, and takes `band` of them in each pass.
+
+    For an element it makes `accesses` to `tensors`. Of those, `shifted` ones are off its own column, and
+    `rows_again` are in a further row of a tensor; these two count four bytes as 1.
     """
 
     width: int
@@ -40,11 +43,10 @@ class AxisPass:
     deep: bool = False
     band: int = 1
     folds: int = 0
-    pointers: int = 0
+    accesses: int = 0
+    tensors: int = 0
+    shifted: float = 0
     rows_again: float = 0
-    split_loads: float = 0
-    narrow: float = 0
-    live: float = 0
     row: Tally = field(default_factory=Tally)
     vector: Tally = field(default_factory=Tally)
     scalar: Tally = field(default_factory=Tally)
@@ -85,14 +87,7 @@ def write_sweep(
     sweep.vector.chain = sweep.scalar.chain = _longest_chain(writer.body, varying, writer.bound.keys())
     if sweep.overlaps and sweep.vector.chain.total() > 2:
         sweep.together = 2
-    loads = [values[number] for number in varying if values[number].op == "load"]
-    rows = {(load.tensor, load.at[:-1], ITEM_BYTES[load.dtype]) for load in loads}
-    sweep.pointers = len(loads) + len(stores)
-    sweep.rows_again = (sum(row[2] for row in rows) - sum({row[0]: row[2] for row in rows}.values())) / 4
-    sweep.split_loads = sum(ITEM_BYTES[load.dtype] / 4 for load in loads if load.at[-1] and load.at[-1].offset)
-    sweep.narrow = sum(ITEM_BYTES[load.dtype] < 4 for load in loads)
-    ends = {arg: n for n in varying for arg in values[n].args if arg in varying} | {s.value: 1 << 30 for s in stores}
-    sweep.live = max([sum(1 + (values[a].dtype == "float64") for a, e in ends.items() if a <= n < e) for n in varying], default=0) * sweep.together
+    _note_accesses(sweep, [values[number] for number in varying if values[number].op == "load"], stores)
     indices = {axis: f"i{axis}" for axis in range(last)}
     row = Scope(1, indices, sweep.row)
     down, length = f"i{writer.body.axis}", f"n{writer.body.axis}"
@@ -174,6 +169,15 @@ def write_sweep(
             writer.line("const long j = at < first ? at : at + count;")
             element(1, sweep.scalar)
     return sweep
+
+
+def _note_accesses(sweep: AxisPass, loads: Sequence[Value], stores: Sequence[Store]) -> None:
+    words = {load.tensor: ITEM_BYTES[load.dtype] / 4 for load in loads}
+    rows = {(load.tensor, load.at[:-1]) for load in loads}
+    sweep.accesses = len(loads) + len(stores)
+    sweep.tensors = len(words.keys() | {store.tensor for store in stores})
+    sweep.shifted = sum(words[load.tensor] for load in loads if load.at[-1] and load.at[-1].offset)
+    sweep.rows_again = sum(words[tensor] for tensor, _ in rows) - sum(words.values())
 
 
 def _write_interior(writer: Writer, sweep: AxisPass) -> None:

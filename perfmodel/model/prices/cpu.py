@@ -6,7 +6,13 @@ from microbench.features import LaunchFeatures
 from microbench.work import Work
 from perfmodel.model.costs import Costs
 from perfmodel.model.prices.kernel import Busy, bound, chain_s, pipe_times_s, streaming_s
-from perfmodel.model.terms import LOOP_EVENTS_NS
+from perfmodel.model.terms import LOOP_EVENTS_NS, operation_cost
+
+_DIVISIONS = ("div", "sqrt", "const_div")
+_FUNCTIONS = ("exp", "log", "trig", "tanh", "pow", "mod", "const_pow", "const_mod")
+_LANES = 16
+_LOOK_AHEAD = 100
+"""Instructions. Only its ratio to `latency.add` could be measured."""
 
 
 def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
@@ -29,21 +35,29 @@ def _compute_s(work: Work, costs: Costs) -> tuple[float, float]:
 
     A core hides that wait by starting on the next elements, as far as it looks ahead.
     """
-    pipes_s = pipe_times_s(work.ops, costs)
-    for pipe, seconds in enumerate(pipe_times_s(work.unvectorised, costs)):
-        if seconds:
-            pipes_s[pipe] += seconds * costs["compute.scalar_penalty"]
-    pipes_s[0] += sum(
-        count * costs[f"loop.{event}"] for event, count in work.detail if event in LOOP_EVENTS_NS
-    )
+    singly = {(kind, dtype): count for kind, dtype, count in work.unvectorised}
+    in_vectors = [op._replace(count=op.count - singly.get(op[:2], 0)) for op in work.ops]
+    pipes_s = pipe_times_s(in_vectors, costs)
+    for kind, dtype, count in work.unvectorised:
+        if kind in _DIVISIONS:
+            pipes_s[2] += count * costs["op.scalar_div"]
+        elif kind in _FUNCTIONS:
+            # A register holds half as many float64, so they gain half as much from vectors.
+            times = count / 2 if dtype == "float64" else count
+            pipes_s[0] += times * costs[operation_cost(kind, dtype)[0]] * costs["compute.scalar_penalty"]
+        else:
+            pipes_s[0] += count * costs["op.scalar"]
+    for event, count in work.detail:
+        if event in LOOP_EVENTS_NS:
+            pipes_s[event == "row_again"] += count * costs[f"loop.{event}"]
     issue_s = 0.0
     for seconds in pipes_s:
         issue_s = costs.smooth_max(issue_s, seconds, "compute.pipes_add")
     waiting_s = chain_s(work.chain, costs) * (work.groups * work.group_items / costs.compute_units)
-    steps = sum(count for event, count in work.detail if event in ("vector_step", "scalar_step"))
-    if work.chain and steps:
-        filling_s = pipes_s[0] + pipes_s[1]
-        waiting_s *= filling_s / (filling_s + steps * costs["compute.look_ahead"])
+    if steps := sum(count for event, count in work.detail if event in ("vector_step", "scalar_step")):
+        vectors = sum(op.count for op in in_vectors if op.kind != "product") / _LANES
+        instructions = vectors + sum(singly.values())
+        waiting_s *= instructions / (instructions + steps * _LOOK_AHEAD)
     return issue_s, waiting_s
 
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from microbench.features import LaunchFeatures
 from microbench.work import OpCount
 from perfmodel.model.costs import Costs
+from perfmodel.model.terms import operation_cost, operation_wait
 
 MOSTLY_WAITING = 3
 """A kernel is bound by latency if waiting for results takes this many times as long as issuing the work."""
@@ -33,17 +34,16 @@ def pipe_times_s(ops: Iterable[OpCount], costs: Costs) -> list[float]:
     """On the whole device."""
     pipes_s = [0.0, 0.0, 0.0]
     for kind, dtype, count in ops:
-        if kind in ("load", "store", "gather", "clamp"):
-            seconds = count * (2 if dtype == "float64" and kind in _PIPES else 1) * costs[f"op.{kind}"]
-        else:
-            seconds = count * costs[f"op.{kind}.{dtype}"]
-        pipes_s[_PIPES.get(kind, 0)] += seconds
+        if count > 0:
+            name, times = operation_cost(kind, dtype)
+            pipes_s[_PIPES.get(kind, 0)] += count * times * costs[name]
     return pipes_s
 
 
 def chain_s(chain: Iterable[OpCount], costs: Costs) -> float:
     """How long one work-item waits for its own results."""
-    return sum(count * costs[f"latency.{kind}"] for kind, _, count in chain)
+    waits = ((count, *operation_wait(kind, dtype)) for kind, dtype, count in chain)
+    return sum(count * times * costs[name] for count, name, times in waits)
 
 
 def streaming_s(launch: LaunchFeatures, costs: Costs, sector_elements: int = 1) -> float:

@@ -16,7 +16,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 from microbench.features import Features, LaunchFeatures, features_of, flattened
 from microbench.job import Axes as ProbeAxes
 from microbench.samples.records import Sweep
-from perfmodel.calibrate.probes import probe_jobs, recorded_features
+from perfmodel.calibration.probes import probe_jobs, recorded_features
 from perfmodel.model.estimate import estimate
 from perfmodel.model.model import Effect, Model
 from perfmodel.report.figures.style import GREY, PALETTE, canvas, label, log_ticks, time_tick

@@ -15,6 +15,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
+from statsmodels.stats.multitest import multipletests
 
 from microbench.base.errors import InputError
 from microbench.factors.design import COLD_STEPS, CONTRASTS, CROSSED, DEEP_QUEUE, NO_TIME_S, PLAIN, SPANS
@@ -181,9 +182,9 @@ def _unpaired(
 
 def _effects(estimates: Mapping[str, _Estimate], probes: Sequence[ProbeSamples]) -> Iterator[Effect]:
     """Their verdicts are left to `Findings.judged`. The p-values get Holm's correction."""
-    raw = sorted((own.p_value, name) for name, own in estimates.items() if own.p_value is not None)
-    raised = np.maximum.accumulate([min(1, (len(raw) - rank) * p) for rank, (p, _) in enumerate(raw)])
-    corrected = {name: _rounded(p_value) for (_, name), p_value in zip(raw, raised, strict=True)}
+    raw = {name: own.p_value for name, own in estimates.items() if own.p_value is not None}
+    raised = multipletests(list(raw.values()), method="holm")[1] if raw else ()
+    corrected = dict(zip(raw, map(_rounded, raised), strict=True))
     for name, estimate in estimates.items():
         axis, kinds = "count" if name == "queue_depth" else name, ("plain", "crossed", name)
         own = [probe for probe in probes if probe.name.removeprefix("factors.") in kinds]

@@ -10,7 +10,7 @@ from math import prod
 from random import Random
 from typing import Any
 
-from microbench.job import Axes, Job
+from microbench.job import BRIEF_WARMING_S, WARMING_S, Axes, Job
 from microbench.plan import (
     Affine,
     Buffer,
@@ -66,10 +66,21 @@ _INTEGER_STEPS = {
     "const_div": "({} + x) // 7",
 }
 _CHEAP = ("add", "mul", "select", "where", "mask", "simple")
-_LENGTHS = dict.fromkeys(_CHEAP, 24) | dict.fromkeys(("round", "convert", "bfloat16"), 12)
-"""Steps in a chain, if not 3."""
-_ONLY_MIXED = ("where", "mask", "gelu")
-_SIDE_BY_SIDE = ("add", "mul", "select", "div", "exp", "tanh", "simple")
+_CHAINED = ("div", "const_div", "sqrt", "exp", "log", "trig", "tanh", "pow", "mod", *_NARROW_STEPS)
+"""Costly enough for three in a chain to outweigh the loop around them."""
+_IN_SERIES = {"add_float32": "{} + x", "mul_int32": "({} + 3) * x"}
+_SIDE_BY_SIDE = {
+    "add_float32": ("{} * 0.4 + x", 6),
+    "select_float32": ("maximum({} - x, x)", 2),
+    "round_float32": ("floor({} + x)", 3),
+    "div_float32": ("x / ({} + 1)", 1),
+    "add_float64": ("{} * 0.4 + x", 3),
+    "select_float64": ("maximum({} - x, x)", 1),
+    "round_float64": ("floor({} + x)", 2),
+    "simple_int32": ("({} + x) >> 1", 4),
+    "mul_int32": ("({} * x) >> 6", 2),
+}
+"""A step, and how many of it make each of several chains, which keep the units busy."""
 
 _STREAMS = {
     "copy": "x * 0.75",
@@ -110,9 +121,9 @@ _WIDENED = 'cast({value}, "int32") * {weight}'
 _BODIES = {
     "many_in": ("float32", " + ".join(f"x{n} * x{n + 1}" for n in range(0, 12, 2))),
     "many_both": ("float32", "; ".join(f"shift(x{n}, {n % 2}, 1) * 0.5 + x{(n + 1) % 6}" for n in range(6))),
-    "many_out": ("float32", "; ".join(_window(3, 5, "{value} * {weight} - x"))),
+    "many_out": ("float32", "; ".join(_window(3, 5, "{value} * {weight} - x")[:12])),
     "tall": ("float32", " + ".join(_window(9, 1, "{value}"))),
-    "wide": ("float32", " + ".join(_window(5, 7, "{value} * 0.{weight}"))),
+    "wide": ("float32", " + ".join(_window(5, 5, "{value} * 0.{weight}"))),
     "long": ("float32", " + ".join(_window(3, 3, "exp({value} * 0.{weight} - x) * {value}"))),
     "double": ("float64", " + ".join(_window(3, 3, "{value} * 0.{weight}"))),
     "byte_sum": ("uint8", f'cast(({" + ".join(_window(3, 3, _WIDENED))}) >> 6, "uint8")'),
@@ -123,18 +134,22 @@ _BODIES = {
 """With many streams, many taps or narrow types."""
 _DEEP_BODIES = {
     "scale": ("float32", "x * x_row + 1"),
-    "cross": ("float32", " + ".join(f"shift(x, {at})" for at in ("1,0,0", "-1,0,0", "0,1,0", "0,-1,0", "0,0,1"))),
+    "cross": (
+        "float32",
+        " + ".join(f"shift(x, {at})" for at in ("1,0,0", "-1,0,0", "0,1,0", "0,-1,0", "0,0,1")),
+    ),
     "centre": ("float32", "x - sum(x * x_row, axis=2)"),
     "byte_taps": ("uint8", " + ".join(f'cast(shift(x, 0, {n}, 0), "int32") * {n + 5}' for n in range(-2, 2))),
     "root": ("float64", "sqrt(x) / (x + 1)"),
 }
 """Over three axes."""
 _PRODUCTS = (
-    *((256, 256, 256), (12, 512, 512), (512, 32, 256), (400, 600, 300), (48, 64, 48), (384, 1024, 128)),
-    *((130, 777, 610), (1000, 100, 10), (200, 75, 200), (64, 256, 1024), (96, 2048, 1024), (24, 2560, 2048)),
-    *((2000, 23, 16), (600, 512, 16), (500, 13, 45)),
+    *((240, 288, 256), (12, 640, 512), (512, 32, 256), (400, 600, 300), (48, 64, 80), (384, 1024, 128)),
+    *((130, 777, 610), (1000, 100, 10), (200, 75, 210), (64, 256, 1024), (96, 2048, 1024), (24, 2560, 2048)),
+    *((2000, 23, 16), (600, 512, 7), (500, 13, 45)),
 )
-_MIXES = {"float32": 7, "float64": 2, "int32": 2}
+"""No two lengths are equal, since operands of one shape would make another kernel."""
+_MIXES = {"float32": 4, "float64": 1, "int32": 1}
 """Kernels of operations drawn at random, which show how the classes add up."""
 
 
@@ -156,7 +171,13 @@ def memory_jobs(target: Target, sizes: Sequence[int] = SIZES) -> Iterator[Job]:
         for rows in (512, 2048)[number % 2 : 2 if kernel.startswith(("row", "col")) else number % 2 + 1]:
             if rows * 2048 * 4 <= most_bytes:
                 yield kernel_job("memory.shape", kernel, expression, [rows, 2048], target)
-    for side, tile in ((512, [64, 64]), (512, [64, 256]), (1024, [64, 64]), (1024, [256, 512]), (2048, [64, 256])):
+    for side, tile in (
+        (512, [64, 64]),
+        (512, [64, 256]),
+        (1024, [64, 64]),
+        (1024, [256, 512]),
+        (2048, [64, 256]),
+    ):
         if 4 * side * side <= most_bytes:
             for kernel in ("rows", "stencil"):
                 yield kernel_job("memory.blocks", kernel, _SHAPES[kernel], [side, side], target, tile=tile)
@@ -182,16 +203,18 @@ def _carried_job(side: int, target: Target) -> Job:
         "loop": {"count": 24 if side < 512 else 6, "carry": {"state": "carried"}},
         "schedule": {"transfer": "none"},
     }
-    return Job("memory.carried", lower(pipeline_from_dict(config), target).plan, {"side": side}, generated=True)
+    return Job(
+        "memory.carried", lower(pipeline_from_dict(config), target).plan, {"side": side}, generated=True
+    )
 
 
 def drift_jobs(target: Target) -> Iterator[Job]:
     for name, elements in (("sentinel", MIB), ("stream", MIB // 4), ("stream", 4 * MIB), ("stream", 8 * MIB)):
         yield kernel_job(f"memory.{name}", "copy", _STREAMS["copy"], [elements], target)
-    elements = target.compute_units << 16
+    elements = target.compute_units << (16 if target.flavour == "cpu" else 17)
     yield kernel_job("compute.sentinel", "gelu", "gelu(x)", [elements], target)
-    yield kernel_job("compute.wide", "div_float32", _side_by_side(_FLOAT_STEPS["div"], 3), [2 * elements], target)
-    yield kernel_job("compute.wide", "add_float32", _side_by_side(_FLOAT_STEPS["add"], 24), [2 * elements], target)
+    for kernel in ("add_float32", "div_float32"):
+        yield _parallel_job(kernel, 2 * elements, target)
 
 
 def handover_jobs(target: Target, most_bytes: int) -> Iterator[Job]:
@@ -206,14 +229,16 @@ def compute_jobs(target: Target) -> Iterator[Job]:
     elements = target.compute_units << (15 if target.flavour == "cpu" else 16)
     tables = [("float32", _FLOAT_STEPS | _NARROW_STEPS), ("int32", _INTEGER_STEPS)]
     for dtype, steps in tables + [("float64", _FLOAT_STEPS)] * target.float64:
-        for op in (op for op in steps if op not in _ONLY_MIXED):
-            step, length = steps[op].replace("DTYPE", dtype), _LENGTHS.get(op, 3)
+        for op in (op for op in steps if op in _CHAINED):
             size = elements // (8 if op in ("pow", "mod") else 1)
-            yield kernel_job("compute.chain", f"{op}_{dtype}", _chain(step, length), [size], target, dtype)
-            if op in _SIDE_BY_SIDE and dtype != "float64":
-                expression = _side_by_side(step, length)
-                for size in (4 * elements, 8192):
-                    yield kernel_job("compute.wide", f"{op}_{dtype}", expression, [size], target, dtype)
+            yield kernel_job("compute.chain", f"{op}_{dtype}", _chain(steps[op], 3), [size], target, dtype)
+    for kernel, step in _IN_SERIES.items():
+        yield kernel_job(
+            "compute.serial", kernel, _chain(step, 16), [elements], target, kernel.partition("_")[2]
+        )
+    for kernel in (kernel for kernel in _SIDE_BY_SIDE if target.float64 or "float64" not in kernel):
+        for size in (4 * elements, 16384):
+            yield _parallel_job(kernel, size, target)
 
     for dtype in [dtype for dtype in _MIXES if target.float64 or dtype != "float64"]:
         for number in range(_MIXES[dtype]):
@@ -225,7 +250,13 @@ def compute_jobs(target: Target) -> Iterator[Job]:
         for rows in (3, 16):
             yield kernel_job("compute.shape", kernel, _SHAPES[kernel], [rows, 4 * elements // rows], target)
     for kernel, expression in _SHAPES.items():
-        for columns, size in ((3, elements // 4), (12, 8192), (40, elements), (200, 8192), (1024, 4 * elements)):
+        for columns, size in (
+            (3, elements // 4),
+            (12, 8192),
+            (40, elements),
+            (200, 8192),
+            (1024, 4 * elements),
+        ):
             yield kernel_job("compute.shape", kernel, expression, [size // columns, columns], target)
     for kernel, (dtype, expression) in _BODIES.items():
         if target.float64 or dtype != "float64":
@@ -234,9 +265,10 @@ def compute_jobs(target: Target) -> Iterator[Job]:
     for kernel, (dtype, expression) in _DEEP_BODIES.items():
         if target.float64 or dtype != "float64":
             for columns, rows in ((3, 32), (16, 32), (64, 64)):
-                yield kernel_job("compute.deep", kernel, expression, [elements // 512, rows, columns], target, dtype)
-    for dtype in ("int8", "int16"):
-        yield kernel_job("compute.narrow", dtype, "(x + u) * v - x", [4 * elements], target, dtype)
+                yield kernel_job(
+                    "compute.deep", kernel, expression, [elements // 512, rows, columns], target, dtype
+                )
+    yield kernel_job("compute.narrow", "int16", "(x + u) * v - x", [4 * elements], target, "int16")
     yield kernel_job("compute.shape", "gather", "x + diag(x)", [200, 200], target)
 
     scale = 1 if target.flavour == "cpu" else 4
@@ -273,12 +305,10 @@ def _mix(random: Random, dtype: str) -> str:
     return random.choice([" + ", " - ", " * "]).join(branches)
 
 
-def _side_by_side(step: str, count: int) -> str:
-    """Independent short chains, added pairwise."""
-    terms = [
-        _chain(step, 1 + count // 8).replace("(x)", f"(x + {number + 1})") for number in range(min(count, 6))
-    ]
-    return _pairwise(terms, ["({}) + ({})"])
+def _parallel_job(kernel: str, size: int, target: Target) -> Job:
+    chains = [_chain(*_SIDE_BY_SIDE[kernel]).replace("(x)", f"(x + {number + 1})") for number in range(5)]
+    expression = _pairwise(chains, ["({}) + ({})"])
+    return kernel_job("compute.parallel", kernel, expression, [size], target, kernel.partition("_")[2])
 
 
 def kernel_job(
@@ -310,7 +340,8 @@ def kernel_job(
         "count": count * each,
         **_arguments(typical),
     }
-    return Job(name, plan, axes, generated=True)
+    settles_soon = count >= 4 or nbytes * each < MIB
+    return Job(name, plan, axes, generated=True, warming_s=BRIEF_WARMING_S if settles_soon else WARMING_S)
 
 
 def through_job(kernel: str, expression: str, nbytes: int, target: Target) -> Job:

@@ -6,16 +6,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
+from typing import cast
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
 from microbench.samples.records import Fingerprint
-from perfmodel.calibrate.clpeak_log import WORDS, LoggedDevice, is_clpeak, plausible, read_clpeak
+from microbench.work import OpType
+from perfmodel.calibration.clpeak_log import WORDS, LoggedDevice, is_clpeak, plausible, read_clpeak
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.model import Coefficient, Model, Quality, costs_and_curves
 from perfmodel.model.specs import LARGE_BYTES
-from perfmodel.model.terms import MIB, assumed_costs, unit_of
+from perfmodel.model.terms import MIB, assumed_costs, operation_cost, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for
 
 __all__ = ["coarse_model", "is_clpeak"]
@@ -164,7 +166,7 @@ def _given(figures: Mapping[str, float], typical: Costs) -> Iterator[tuple[str, 
         yield knot_name(f"transfer.{way}.pageable", LARGE), LARGE / figures[way]
     for dtype in figures.keys() & {"float32", "float64", "int32"}:
         # clpeak counts a multiply-add, which is one instruction, as two operations.
-        for kind in ("simple" if dtype == "int32" else "add", "mul"):
+        for kind in ("simple", "mul") if dtype == "int32" else ("add",):
             yield f"op.{kind}.{dtype}", 2 / figures[dtype]
         yield f"op.product.{dtype}", 2 / figures[dtype] / PRODUCT_SHARE
 
@@ -180,7 +182,7 @@ def _scaled(figures: Mapping[str, float], typical: Costs, cpu: bool) -> Iterator
             typed = dtype in ("float32", "float64", "int32")
             basis = dtype if typed and dtype in figures else "float32"
             if basis in figures:
-                operations = value / typical[f"op.mul.{basis}"]
+                operations = value / typical[operation_cost("mul", cast(OpType, basis))[0]]
                 if not cpu and not typed:
                     operations = min(operations, GPU_LOOP_OPERATIONS)
                 yield name, operations * 2 / figures[basis]

@@ -10,7 +10,7 @@ from microbench.device import DeviceInfo
 from microbench.factors import design as factors
 from microbench.probes import PLANS, transfer
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibrate.probes import FAMILIES, recorded_features
+from perfmodel.calibration.probes import FAMILIES, recorded_features
 from perfmodel.model.prices import price
 from perfmodel.model.terms import assumed_costs
 from perfmodel.target import target_for

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
-from perfmodel.calibrate.regression import Problem, Solution, robust_weights
-from perfmodel.calibrate.tape import Vector
+from microbench.samples.records import ProbeSamples
+from perfmodel.calibration.regression import Problem, Solution, robust_weights
+from perfmodel.calibration.tape import Vector
 
 LEVEL = 0.9
 USUAL_SHIFT = 0.1
@@ -49,9 +52,8 @@ def doubts_of(problem: Problem, solution: Solution) -> Doubts:
     covariance = inverse * (problem.noise**2 + np.sum(weights * linear.errors**2)) / freedom
     misfit = stdtrit(freedom, 0.5 + LEVEL / 2) * np.sqrt(np.diag(covariance))
 
-    medians = [(probe.process_medians_s(), probe.median_s) for probe in probes]
-    processes = sorted({process for own, _ in medians for process in own})
-    moved = response @ np.log([[own.get(p, all_s) / all_s for p in processes] for own, all_s in medians])
+    processes = sorted({visit.process for probe in probes for visit in probe.visits})
+    moved = response @ _shifts(probes, processes)
     # The usual shift stands in for one more process, so that a lone one does not pass for a steady machine.
     squares = (USUAL_SHIFT * response.sum(axis=1)) ** 2 + len(processes) * moved.var(axis=1)
     between = stdtrit(len(processes), 0.5 + LEVEL / 2) * np.sqrt(squares) / len(processes)
@@ -65,6 +67,17 @@ def doubts_of(problem: Problem, solution: Solution) -> Doubts:
     pinned = len(processes) >= _PINNING_PROCESSES and sampling < PINNED
     held_out = _held_out(problem, hat, solution.errors)
     return Doubts(np.hypot(misfit, between), covariance, held_out, wanted, sampling, pinned)
+
+
+def _shifts(probes: Sequence[ProbeSamples], processes: Sequence[int]) -> Vector:
+    """How far each probe's family was off in each process. A probe's own scatter is part of the misfit."""
+    gaps = defaultdict(list)
+    for probe in probes:
+        medians_s, all_s = probe.process_medians_s(), probe.median_s
+        for process, own_s in medians_s.items() if len(medians_s) > 1 else ():
+            gaps[probe.family, process].append(own_s / all_s)
+    shifts = {key: median(own) for key, own in gaps.items()}
+    return np.log([[shifts.get((probe.family, process), 1) for process in processes] for probe in probes])
 
 
 def _held_out(problem: Problem, hat: Vector, errors: Vector) -> Vector:

@@ -12,12 +12,12 @@ import numpy as np
 from microbench.base.errors import InputError
 from microbench.features import LaunchFeatures, flattened
 from microbench.samples.records import ProbeSamples, Sweep
-from perfmodel.calibrate.back_pressure import held_from_bytes, may_block, probed_curve, queue_depth
-from perfmodel.calibrate.doubts import Doubts, doubts_of
-from perfmodel.calibrate.probes import drift_jobs, recorded_features
-from perfmodel.calibrate.regression import Problem, Solution, solve
-from perfmodel.calibrate.state import swing
-from perfmodel.calibrate.tape import Vector
+from perfmodel.calibration.back_pressure import held_from_bytes, may_block, probed_curve, queue_depth
+from perfmodel.calibration.doubts import Doubts, doubts_of
+from perfmodel.calibration.probes import drift_jobs, recorded_features
+from perfmodel.calibration.regression import Problem, Solution, solve
+from perfmodel.calibration.state import swing
+from perfmodel.calibration.tape import Vector
 from perfmodel.model.estimate import count_launches
 from perfmodel.model.model import Coefficient, Model, Quality, costs_and_curves
 from perfmodel.model.specs import EMPTY
@@ -104,11 +104,7 @@ def _model(sweep: Sweep, problem: Problem, solution: Solution, doubts: Doubts) -
         held_from_bytes=assumed.held_from_bytes,
         most_launches=max(map(count_launches, problem.features)),
         quality=quality,
-        sentinels={
-            probe.label: _rounded(seconds)
-            for probe, seconds in zip(probes, typical_s, strict=True)
-            if probe.label in kept
-        },
+        sentinels={probe.label: _rounded(probe.median_s) for probe in probes if probe.label in kept},
         warnings=tuple(_warnings(probes, quality, solution)),
         covariance=_covariance(doubts.covariance, {name: problem.columns[name] for name in fitted}),
     )
@@ -121,7 +117,8 @@ def _covariance(matrix: Vector, columns: Mapping[str, int]) -> dict[str, dict[st
         name: {
             other: float(f"{both:.3g}")
             for other in names[place:]
-            if abs(both := matrix[row, columns[other]]) > _SLIGHT * deviations[row] * deviations[columns[other]]
+            if abs(both := matrix[row, columns[other]])
+            > _SLIGHT * deviations[row] * deviations[columns[other]]
         }
         for place, (name, row) in enumerate(columns.items())
     }
@@ -152,7 +149,7 @@ def _knots(probes: Sequence[ProbeSamples], unified: bool) -> dict[str, list[int]
                 )
     if unified:
         copies = [name for name in knots if name.startswith("transfer.to_")]
-        knots |= dict.fromkeys(copies, {size for name in copies for size in knots[name]})
+        knots |= {curve: {size for name in copies for size in knots[name]} for curve in copies}
     knots["transfer.after_kernel"] = {128 * KIB, MIB, 4 * MIB, 32 * MIB}
     knots["memory.packing_wait"] = {MIB, 8 * MIB, 32 * MIB}
     knots["memory.per_row"] = {MIB, 8 * MIB, 32 * MIB}
@@ -184,7 +181,9 @@ def _quality(probes: Sequence[ProbeSamples], errors: Vector, held_out: Vector) -
         p90_error=_rounded(p90),
         drift=_rounded(max(1 / state[0], state[1]) - 1) if state else 0,
         drift_known=bool(state),
-        held_out_error=_rounded(np.expm1(np.quantile(known, 0.9))) if len(known) >= _ENOUGH_HELD_OUT else None,
+        held_out_error=_rounded(np.expm1(np.quantile(known, 0.9)))
+        if len(known) >= _ENOUGH_HELD_OUT
+        else None,
         state=state and (_rounded(state[0]), _rounded(state[1])),
     )
 

@@ -1,13 +1,14 @@
 """Tells the machine's state from the probes' own times.
 
 A shared machine is slower and faster in spells, so the median of a few visits may land in either. Sentinels
-run all through a sweep. Each visit is moved to the sentinels' typical state, by as much as its like follow them.
+run all through a sweep. Each visit is moved to their typical state, by as much as its like follow them.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.ndimage import median_filter
 
 from microbench.features import CopyFeatures, Features, LaunchFeatures, flattened
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibrate.tape import Vector
+from perfmodel.calibration.tape import Vector
 
 _SMOOTHED = 3
 """Neighbouring visits of a sentinel whose median is the state."""
@@ -24,9 +25,11 @@ _SHRINKING = 0.05
 _BRIEF_S = 50e-6
 """Commands shorter than this follow the host's state more than the device's."""
 _WILD = 0.1
+_SLOWEST = 1.5
 SPELL_S = 2.0
 _SPELL_VISITS = 8
 USUAL_SCATTER = 0.1
+"""It stands in for two more visits, so that a lone one is not taken for exact."""
 
 
 class Steadied(NamedTuple):
@@ -36,7 +39,9 @@ class Steadied(NamedTuple):
 
     @property
     def typical(self) -> Vector:
-        return np.array([np.median(own) for own in self.visits])
+        """A mean, as work that is longer than a probe meets slow moments too; but wild visits count less."""
+        capped = (np.minimum(own, np.median(own) + log(_SLOWEST)) for own in self.visits)
+        return np.array([log(np.exp(own).mean()) for own in capped])
 
     @property
     def scatter(self) -> Vector:
@@ -76,10 +81,12 @@ def _moments(probe: ProbeSamples) -> Vector:
 
 def _effects(states: Vector, deviations: Vector) -> Vector:
     """A robust ridge regression."""
-    effects = np.zeros(states.shape[1])
+    effects: Vector = np.zeros(states.shape[1])
     for _ in range(8):
         weighted = states.T / np.hypot(1, (deviations - states @ effects) / _WILD)
-        effects = np.linalg.solve(weighted @ states + _SHRINKING * np.eye(len(effects)), weighted @ deviations)
+        effects = np.linalg.solve(
+            weighted @ states + _SHRINKING * np.eye(len(effects)), weighted @ deviations
+        )
     return effects
 
 

@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from microbench.samples.records import Sweep
-from perfmodel.calibrate.probes import FAMILIES, recorded_features
+from perfmodel.calibration.probes import FAMILIES, recorded_features
 from perfmodel.model.model import Model
 from perfmodel.model.sensitivity import sensitivities
 from perfmodel.model.terms import unit_of

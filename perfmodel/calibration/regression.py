@@ -23,8 +23,8 @@ from threadpoolctl import threadpool_limits
 
 from microbench.features import Features
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibrate.state import steadied
-from perfmodel.calibrate.tape import SHARP, Playback, Tape, TracedCosts, Vector
+from perfmodel.calibration.state import steadied
+from perfmodel.calibration.tape import SHARP, Playback, Tape, TracedCosts, Vector
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.prices import price
 from perfmodel.simulate.priced import Enqueue, HostWork, Priced, PricedLoop, all_times, times_of

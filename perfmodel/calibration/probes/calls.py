@@ -10,7 +10,7 @@ from math import exp, log
 from random import Random
 from typing import Any
 
-from microbench.job import Axes, Job
+from microbench.job import BRIEF_WARMING_S, WARMING_S, Axes, Job
 from microbench.plan import Plan
 from perfmodel.compiler.lower import lower
 from perfmodel.pipeline.config import pipeline_from_dict
@@ -24,8 +24,16 @@ _GRAPHS: dict[str, dict[str, str]] = {
     "halo": {"a": "shift(x, 0, 1) + shift(x, 1, 0)", "out": "a * 0.625 + u"},
     "total": {"a": "x * 0.625", "t": "max(a)", "out": "a - t"},
 }
-_EACH = {"launch": 28, "sync": 14, "transfer": 30, "allocation": 20}
+_EACH = {"launch": 36, "sync": 20, "transfer": 48, "allocation": 32}
+_KEPT = {
+    "launch": ("one", "pair", "three"),
+    "sync": ("one", "pair", "three", "total"),
+    "transfer": ("one", "pair", "halo"),
+    "allocation": ("one", "pair", "three"),
+}
+"""Each graph brings kernels to compile, so a family has only those that tell it something."""
 _MOST_TILES = 400
+_CACHED = 1 << 17
 _MOST_ELEMENTS = 1 << 21
 
 
@@ -34,10 +42,17 @@ def call_jobs(family: str, target: Target, most_bytes: int = 4 * _MOST_ELEMENTS)
     for number in range(_EACH[family]):
         axes = _draw(Random(f"{family} {number}"), family)
         elements = int(axes["rows"]) * int(axes["columns"])
-        if 4 * elements <= most_bytes and elements <= _MOST_TILES * int(axes["tile_rows"]) * int(axes["tile_columns"]):
+        tiles = elements // (int(axes["tile_rows"]) * int(axes["tile_columns"]))
+        if 4 * elements <= most_bytes and tiles <= _MOST_TILES and axes["graph"] in _KEPT[family]:
             plan = call_plan(axes, target)
             if any(plan.steps()):
-                yield Job(f"{family}.{KIND}", plan, axes, generated=True)
+                yield Job(
+                    f"{family}.{KIND}",
+                    plan,
+                    axes,
+                    generated=True,
+                    warming_s=WARMING_S if elements >= _CACHED else BRIEF_WARMING_S,
+                )
 
 
 def call_plan(axes: Axes, target: Target) -> Plan:
