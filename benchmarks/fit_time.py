@@ -1,4 +1,4 @@
-"""The time of `perfmodel fit` on the shipped sweep, as a whole process, beside another checkout's.
+"""The time of `perfmodel fit` on the shipped sweep, as a whole process, beside another checkout's on its own.
 
     python benchmarks/fit_time.py CHECKOUT [--rounds N]
 
@@ -21,7 +21,13 @@ LIMIT_RATIO = 0.2
 
 def fit_s(checkout: Path, scratch: str) -> float:
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": scratch}
-    command = [*PERFMODEL, "fit", HERE / "data/sweeps/pocl-xeon.jsonl.gz", "-o", Path(scratch, "model.json")]
+    command = [
+        *PERFMODEL,
+        "fit",
+        checkout / "data/sweeps/pocl-xeon.jsonl.gz",
+        "-o",
+        Path(scratch, "model.json"),
+    ]
     return run(command, env=environment, cwd=checkout).seconds
 
 

@@ -40,6 +40,7 @@ class Job:
 
     A visit's untimed calls end after `warming_s`; with 0, it is one timed call and no other. After
     `most_visits` a job is left alone. A `sentinel` is visited several times a second, whatever else is due.
+    `weight` scales its share of the visits.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Job:
     warming_s: float = WARMING_S
     most_visits: int | None = None
     sentinel: bool = False
+    weight: float = 1.0
 
     @property
     def label(self) -> str:

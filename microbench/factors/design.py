@@ -29,6 +29,8 @@ DEEP_QUEUE = 2048
 """Twice the depth at which some drivers hold the host back."""
 BUDGET_S = 30.0
 _PROCESS_S = 2.5
+_WEIGHT = 5
+"""A fit pools its probes, whereas a factor has only its own visits."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +137,7 @@ def factor_jobs(device: DeviceInfo) -> list[Job]:
             axes,
             routine=partial(_prepare, kind, axes, batch),
             warming_s=0,
+            weight=_WEIGHT,
             most_visits=COLD_VISITS[str(axes["step"])] if kind == "cold" else None,
         )
         for kind, axes, batch in _points(device)

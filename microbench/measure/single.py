@@ -22,7 +22,8 @@ _PROCESS_S = 0.4
 _KEPT_CALLS = 25  # of each process
 _FEWEST_PROCESSES, _MOST_PROCESSES = 4, 8
 _LONG_S = 2.0  # a call that takes this long has met many states of the machine
-_CLOSE_ENOUGH = 1.08
+_CLOSE_ENOUGH = 1.1
+_OF_A_MEDIAN = 1.25  # its standard error over a mean's
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ class Run:
         from scipy.special import stdtrit
 
         logs = [log(median(calls)) for calls in self.processes]
-        return exp(stdtrit(len(logs) - 1, 0.95) * stdev(logs) * sqrt(2 / len(logs)))
+        return exp(stdtrit(len(logs) - 1, 0.95) * _OF_A_MEDIAN * stdev(logs) * sqrt(2 / len(logs)))
 
     @property
     def is_enough(self) -> bool:

@@ -29,6 +29,7 @@ _FAILURES_IN_A_ROW = 10
 _PATIENCE = 10  # times the timeout for a check or a build, and times its usual length for a visit
 _CACHED_COMPILE_S = 0.01
 _SENTINELS_EVERY_S = 0.15
+_SENTINELS_PAUSE = 10  # times their own length, on a slow device
 _COMPILING_SHARE = 0.6  # of the time before a deadline
 
 
@@ -52,7 +53,9 @@ class Entry:
 
     @property
     def live(self) -> bool:
-        return self.failure is None and self.compiled and len(self.visits) != self.job.most_visits
+        return (
+            self.failure is None and self.compiled and len(self.visits) < (self.job.most_visits or math.inf)
+        )
 
 
 @dataclass(slots=True)
@@ -148,7 +151,8 @@ class Bench:
             self._precompile()
         sentinels = [key for key in self.live() if self.entries[key].job.sentinel]
         while queue:
-            if self.elapsed_s > self._sentinels_s + _SENTINELS_EVERY_S:
+            pause_s = _SENTINELS_PAUSE * sum(self.entries[key].demand.visit_s for key in sentinels)
+            if self.elapsed_s > self._sentinels_s + max(_SENTINELS_EVERY_S, pause_s):
                 queue.extendleft((queue[0][0], key) for key in sentinels)
                 self._sentinels_s = math.inf
             key = queue[0][1]
@@ -157,20 +161,34 @@ class Bench:
                 continue
             worker = self._worker or self._start_worker()
             if key not in self._residency:
-                # Compiling and mapping memory disturb the timings that follow, so they are done in batches.
-                until_s = (3 * self.elapsed_s + self.deadline_s) / 4
-                for other in self._residency.next_batch(key, (turn[1] for turn in queue if due(turn[1]))):
-                    if self._worker is worker and (other == key or self.elapsed_s < until_s):
-                        self._prepare(worker, other)
-                        self._journal.progressed()
+                self._prepare_batch(worker, key, (turn[1] for turn in queue if due(turn[1])))
                 if key not in self._residency:
                     continue
             ready = takewhile(
                 lambda turn: turn[1] in self._residency and due(turn[1]), islice(queue, 1, None)
             )
-            self._sentinels_s = min(self._sentinels_s, self.elapsed_s)
+            start_s = self.elapsed_s
             for _ in range(self._visit(worker, [queue[0], *islice(ready, BATCH_VISITS - 1)])):
-                queue.popleft()
+                # The pause begins only once another job has had a turn, so sentinels can starve none.
+                if queue.popleft()[1] not in sentinels:
+                    self._sentinels_s = min(self._sentinels_s, start_s)
+
+    @property
+    def has_worker(self) -> bool:
+        return self._worker is not None
+
+    def prepare_ahead(self) -> None:
+        """Start a worker, and prepare as many jobs as fit. Nothing is timed."""
+        if keys := self.live():
+            self._prepare_batch(self._worker or self._start_worker(), keys[0], keys)
+
+    def _prepare_batch(self, worker: WorkerHandle, first: int, later: Iterable[int]) -> None:
+        """Compiling and mapping memory disturb the timings that follow, so they are done in batches."""
+        until_s = (2 * self.elapsed_s + self.deadline_s) / 3
+        for key in self._residency.next_batch(first, later):
+            if self._worker is worker and (key == first or self.elapsed_s < until_s):
+                self._prepare(worker, key)
+                self._journal.progressed()
 
     def stop_worker(self) -> None:
         if self._worker is not None:
@@ -194,19 +212,30 @@ class Bench:
         limit_s, tick = _PATIENCE * self._timeout_s, self._journal.progressed
         late, losses = precompile(self._programs, self._device, limit_s, self._timeout_s, until_s, tick)
         for reason in losses:
-            self._journal.warn(f"A process that compiles kernels was lost ({reason}). Another goes on.")
+            self._journal.warn(f"A process that compiles kernels was lost ({reason}). The work goes on.")
         self._programs = [one for one in self._programs if not late.issuperset(one.build.kernels)]
         for entry, job in zip(self.entries, self._jobs, strict=True):
             entry.compiled = late.isdisjoint(job.plan.kernels())
 
+    def _open(self) -> WorkerHandle:
+        try:
+            self._worker = WorkerHandle(
+                self._device, self._timeout_s, open_s=self.deadline_s - self.elapsed_s
+            )
+        except DeviceError:
+            if self.elapsed_s >= self.deadline_s:
+                raise OutOfTime from None
+            raise
+        return self._worker
+
     def _start_worker(self) -> WorkerHandle:
         start_s = self.elapsed_s
         try:
-            worker = self._worker = WorkerHandle(self._device, self._timeout_s)
+            worker = self._open()
         except DeviceError as error:
             self._journal.warn(f"{error} Trying once more.")
             start_s = self.elapsed_s
-            worker = self._worker = WorkerHandle(self._device, self._timeout_s)
+            worker = self._open()
         opened_s = self.elapsed_s
         for program in self._programs:
             try:

@@ -6,6 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +23,7 @@ from microbench.measure.timetable import Demand, affordable_processes, shuffled_
 from microbench.measure.worker_handle import IDLE_S, pickled
 from microbench.opencl.devices import Listed
 from microbench.opencl.environment import prepare_environment
+from microbench.plan import Plan
 from microbench.samples.fingerprint import kernels_hash, take_fingerprint
 from microbench.samples.records import CaseSamples, Fingerprint, Measurements, ProbeSamples, Sweep
 from microbench.samples.writing import SampleWriter
@@ -30,6 +32,7 @@ _PROBE_WEIGHT = 0.35
 PROCESSES = 4
 _VISITS_PER_S = 250  # of the budget; more would only make the file large
 _PROGRESS_EVERY_S = 0.2
+_USUAL_COMMANDS, _COMMAND_BYTES = 200, 50_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +87,8 @@ def measure(
     The budget covers set-up and compiling, but not a wait for another measurement of the device. Every
     job is visited `min_rounds` times, even past the budget; with 0 the budget is kept whatever is left out.
     A job that is too big for the device or for `memory_bytes`, fails, or is silent for `timeout_s` is dropped
-    with a warning. `review` sees the samples so far between one process and the next. The callbacks run in
-    this thread while the worker is idle: draw from them, never from a thread of your own.
+    with a warning. `review` gets the samples so far, in a thread, while each later process is getting ready.
+    The other callbacks run in this thread while the worker is idle: draw from them, never from your own.
     """
     _check_limits(budget_s, processes, min_rounds, max_rounds)
     check_jobs(jobs)
@@ -95,7 +98,10 @@ def measure(
     random = Random(seed)
     # The fit pools its probes, whereas a case has only its own visits.
     probe_weight = 1.0 if all(job.probe for job in jobs) else _PROBE_WEIGHT
-    entries = [Entry(job, Demand(random.random(), weight=probe_weight if job.probe else 1.0)) for job in jobs]
+    entries = [
+        Entry(job, Demand(random.random(), weight=job.weight * (probe_weight if job.probe else 1)))
+        for job in jobs
+    ]
     with ExitStack() as stack:
         earlier: Mapping[str, int] = {}
         if output is not None:
@@ -114,7 +120,7 @@ def measure(
             max_rounds = max(1, min_rounds, math.ceil(_VISITS_PER_S * budget_s / len(jobs)))
         rounds = Rounds(bench, budget_s, min_rounds, max_rounds, random, journal.warn)
         if review:
-            rounds.review = lambda: review(_measurements(bench, fingerprint, journal).sweep)
+            rounds.review = lambda: partial(review, _measurements(bench, fingerprint, journal).sweep)
         try:
             with suppress(OutOfTime):
                 rounds.run(processes, earlier)
@@ -131,7 +137,7 @@ def check_budget(budget_s: float) -> None:
 def _check_limits(budget_s: float, processes: int, min_rounds: int, max_rounds: int | None) -> None:
     check_budget(budget_s)
     if processes < 1 or min_rounds < 0:
-        raise InputError(f"Cannot measure {min_rounds} rounds in {processes} processes. Give more.")
+        raise InputError(f"Cannot measure {min_rounds} rounds in {processes} processes. Give at least 1.")
     if max_rounds is not None and max_rounds < min_rounds:
         raise InputError(f"max_rounds is {max_rounds}, which is below min_rounds. Give {min_rounds} or more.")
 
@@ -199,6 +205,12 @@ def _open_opencl(index: int) -> DeviceSession:
     return Session(index)
 
 
+def _commands(plan: Plan) -> float:
+    """A rough length, by which the long jobs come last in a first round that may be cut short."""
+    counts = plan.counts()
+    return counts.launches + counts.copies + (counts.bytes_to_device + counts.bytes_to_host) / _COMMAND_BYTES
+
+
 @dataclass(slots=True)
 class Rounds:
     """Shares the budget among the worker processes, and each one's share among its rounds.
@@ -212,7 +224,7 @@ class Rounds:
     max_rounds: int
     random: Random
     warn: Callable[[str], None]
-    review: Callable[[], Guidance | None] | None = None
+    review: Callable[[], Callable[[], Guidance | None]] | None = None
 
     @property
     def _left_s(self) -> float:
@@ -220,28 +232,34 @@ class Rounds:
 
     def run(self, processes: int, earlier_visits: Mapping[str, int]) -> None:
         bench = self.bench
+        given_s = self.budget_s
         load: Load | None = Load.now()
         first = bench.live()
         self.random.shuffle(first)
         first.sort(key=lambda key: earlier_visits.get(bench.entries[key].job.label, 0))
+        if not self.min_rounds:
+            first.sort(key=lambda key: max(_USUAL_COMMANDS, _commands(bench.entries[key].job.plan)))
         bench.run([first], lambda _: True)
         first_round_s = bench.elapsed_s
 
         processes = later = min(processes, self.max_rounds)
         new = False
         while later and bench.live():
-            later = min(later - 1, self._affordable(new))
+            later = min(later - 1, self._affordable(new and not bench.has_worker))
             self._one_process(later, new)
             bench.stop_worker()
             new = True
             if load and (busy := load.warning()):
                 self.warn(busy)
                 load = None
-            if later and self.review and (guidance := self.review()):
-                self._follow(guidance)
-                later *= self._left_s > 2 * bench.start_s
+            if later and self.review:
+                with ThreadPoolExecutor(1) as beside:
+                    guidance = beside.submit(self.review())
+                    bench.prepare_ahead()
+                self._follow(guidance.result())
+                later *= self._left_s > 0
 
-        if not self.min_rounds:
+        if not self.min_rounds or self.budget_s != given_s:
             return
         if first_round_s > self.budget_s or (self.min_rounds > 1 and self._left_s < -0.05 * self.budget_s):
             least = "one complete round" if self.min_rounds == 1 else f"{self.min_rounds} complete rounds"
@@ -256,7 +274,9 @@ class Rounds:
                 "kernels are compiled."
             )
 
-    def _follow(self, guidance: Guidance) -> None:
+    def _follow(self, guidance: Guidance | None) -> None:
+        if guidance is None:
+            return
         self.budget_s = guidance.budget_s
         if not self.min_rounds:
             self.bench.deadline_s = guidance.budget_s
@@ -272,11 +292,13 @@ class Rounds:
     def _one_process(self, later: int, new: bool) -> None:
         bench = self.bench
         entries = [bench.entries[key] for key in bench.live()]
-        if new:
+        if new and not bench.has_worker:
             time_s = self._left_s / (later + 1) - bench.start_s
         else:
-            # This process has had a round already, for which each later one has yet to pay.
-            had_s = bench.start_s + sum(entry.demand.setup_s + entry.demand.visit_s for entry in entries)
+            # This one is ready, and the first has had a round too. Each later one has yet to pay for that.
+            had_s = bench.start_s + sum(
+                one.demand.setup_s + one.demand.visit_s * (not new) for one in entries
+            )
             time_s = (self._left_s - later * had_s) / (later + 1)
         self._timetable(time_s, later, cover=new or not later)
         # Costs are estimates, so the last process goes on while another round is likely to fit.

@@ -62,6 +62,7 @@ class WorkerHandle:
         idle_s: float = IDLE_S,
         environment: Mapping[str, str] = {},
         stop: Event | None = None,
+        open_s: float = _OPEN_TIMEOUT_S,
     ) -> None:
         pickled(device.open, f"The opener of {device.info.name}")
         self._on_cpu = device.info.kind == "cpu"
@@ -75,7 +76,7 @@ class WorkerHandle:
                 "the temporary folder."
             ) from None
         try:
-            self.ask(Open(device.open), _OPEN_TIMEOUT_S)
+            self.ask(Open(device.open), min(open_s, _OPEN_TIMEOUT_S))
         except BaseException as error:
             self.close()
             if isinstance(error, OrderFailed):

@@ -11,7 +11,7 @@ from microbench.plan import Affine, Kernel, Plan, Repeat, Scalar, Wait
 from microbench.probes.kernels import SPIN_S, repeats, spin
 
 COUNTS = (1, 2, 4, 16, 64, 128, 1024, 12_000)
-SPINS = (500, 2_000, 16_000, 50_000, 200_000)
+SPINS = (500, 2_000, 6_000, 16_000, 50_000, 200_000)
 DEEP_QUEUE: Axes = {"count": 4096, "spins": 10_000}
 """Launches that take the device much longer than the host, so that the queue fills."""
 _MOST_QUEUED = 100_000
@@ -68,7 +68,7 @@ def busy_shapes(device: DeviceInfo) -> Iterator[Axes]:
 
 def turn_shapes(device: DeviceInfo) -> Iterator[Axes]:
     """Brief kernels with as many arguments as a pipeline's have."""
-    for kernels, buffers, scalars, spins in ((1, 3, 2, 200), (1, 5, 2, 200), (3, 3, 2, 200), (3, 3, 2, 1000)):
+    for kernels, buffers, scalars, spins in ((1, 3, 2, 200), (2, 3, 2, 1000)):
         shape = {"kernels": kernels, "buffers": buffers, "scalars": scalars, "spins": spins}
         yield {**shape, "items": group_items(device)}
 
@@ -79,12 +79,12 @@ def points(device: DeviceInfo, counts: Sequence[int] = COUNTS) -> Iterator[tuple
         yield "launch.burst", {"count": count, "items": items}
     for shape in busy_shapes(device):
         yield "launch.burst", shape
-    for buffers, scalars in ((2, 1), (8, 1), (2, 3)):
+    for buffers, scalars in ((2, 1), (16, 1), (2, 3)):
         shape = {"items": items, "buffers": buffers, "scalars": scalars}
         yield "launch.burst", {"count": 256, **shape}
         yield "launch.burst", {"count": 128, "spins": 6_000, **shape}
-        yield "launch.enqueue", {"count": 64, "spins": 6_000, **shape}
-        yield "launch.arguments", {"count": 64, "spins": 6_000, **shape}
+        for name in ("launch.enqueue", "launch.arguments") if buffers == 2 else ():
+            yield name, {"count": 64, "spins": 6_000, **shape}
     for shape in turn_shapes(device):
         for count, launches in ((1, 48), (1, 240), (1, 1020)):
             yield "launch.turns", {"count": count, "every": launches // int(shape["kernels"]), **shape}

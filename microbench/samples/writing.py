@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import TypeAdapter
 
 from microbench.base.errors import InputError
-from microbench.base.files import StrPath, detect_encoding
+from microbench.base.files import StrPath, detect_encoding, write_atomic
 from microbench.features import Features
 from microbench.samples.fingerprint import differences, library_differences
 from microbench.samples.reading import FORMAT, VERSION, following, merge, read_parts, same_probe
@@ -22,11 +23,15 @@ _FEATURES = TypeAdapter(tuple[Features, ...])
 
 
 def write_sweep(path: StrPath, sweep: Sweep) -> None:
-    """In place of whatever the file holds."""
-    with closing(SampleWriter(path, sweep.fingerprint, sweep.probes, overwrite=True)) as writer:
-        for failure in sweep.failures:
-            writer.add_failure(failure)
-        writer.add_visits([(probe.label, visit) for probe in sweep.probes for visit in probe.visits])
+    """In place of whatever the file holds, and in one step."""
+    with TemporaryDirectory() as folder:
+        whole = Path(folder, "samples.jsonl")
+        whole.touch()
+        with closing(SampleWriter(whole, sweep.fingerprint, sweep.probes)) as writer:
+            for failure in sweep.failures:
+                writer.add_failure(failure)
+            writer.add_visits([(probe.label, visit) for probe in sweep.probes for visit in probe.visits])
+        write_atomic(path, whole.read_bytes())
 
 
 class SampleWriter:

@@ -18,8 +18,8 @@ from perfmodel.calibration.tape import Vector
 LEVEL = 0.9
 USUAL_SHIFT = 0.1
 """How far a family's times are taken to move from process to process, until several have shown it."""
-PINNED = 0.03
-"""Costs are pinned when nine in ten would move by less than this if the visits were made again."""
+PINNED = 0.02
+"""Costs are pinned when new visits would move nine fitted times in ten by less than this."""
 _PINNING_PROCESSES = 3
 _ALONE = 0.75
 """A probe that decides this share of its own fitted time is all that a cost has, and cannot be held out."""
@@ -62,7 +62,7 @@ def doubts_of(problem: Problem, solution: Solution) -> Doubts:
     used = response[[bool(users) for users in problem.users.values()]] * problem.scatter
     pulls = np.linalg.norm(used, axis=0)
     wanted = np.clip(pulls / (np.median(pulls) or 1), 1 / _MOST_WANTED, _MOST_WANTED)
-    each = np.linalg.norm(used / np.sqrt([len(probe.visits) for probe in probes]), axis=1)
+    each = np.linalg.norm(hat * problem.scatter / np.sqrt([len(probe.visits) for probe in probes]), axis=1)
     sampling = float(np.quantile(each, 0.9))
     pinned = len(processes) >= _PINNING_PROCESSES and sampling < PINNED
     held_out = _held_out(problem, hat, solution.errors)

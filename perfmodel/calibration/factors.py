@@ -27,8 +27,9 @@ from perfmodel.target import GENERATOR_VERSION, target_for
 ALPHA = 0.05
 TRIMMED = 0.15
 """The share of blocks set aside at each end, so that one that met a busy host hides nothing."""
-BLOCKS = 4
-"""With fewer processes than this, each one's visits are cut into runs, and those are the blocks."""
+BLOCKS = 8
+"""With too few processes, each one's visits are cut into runs, to make this many blocks."""
+_ENOUGH_PROCESSES = 4
 _CROSSED_BATCHES = 32
 _WIDEST = 20
 """A limit on the logarithm of an interval's factor, which two wild samples could make overflow."""
@@ -81,7 +82,9 @@ def analyse(sweep: Sweep) -> Findings:
     failures = [failure for failure in sweep.failures if failure.name.startswith("factors.")]
     # Once a span's stamps have proved implausible, its earlier samples are not trusted either.
     doubted = {label(failure.name, failure.axes) for failure in failures if failure.name == "factors.span"}
-    blocks = {_subject(probe): _blocks(probe) for probe in probes if probe.label not in doubted}
+    blocks: dict[str, ByBlock] = {}
+    for probe in (probe for probe in probes if probe.label not in doubted):
+        blocks[_subject(probe)] = {**blocks.get(_subject(probe), {}), **_blocks(probe)}
     typical = {subject: _typical(own) for subject, own in blocks.items()}
 
     names = {"steady": "plain", "round_trip": "wait_interval", "enqueue": "pyopencl"} | {s: s for s in SPANS}
@@ -121,10 +124,11 @@ def _blocks(probe: ProbeSamples) -> ByBlock:
         raise InputError(f"The probe {probe.label} has axes that it cannot have. Sweep again.")
     visits = sorted(probe.visits, key=lambda visit: visit.process)
     by_process = {key: [v.median_s for v in own] for key, own in groupby(visits, lambda v: v.process)}
+    runs = 1 if len(by_process) >= _ENOUGH_PROCESSES else ceil(BLOCKS / len(by_process))
     return {
         (process, number): float(median(run)) / (1 if "paired" in probe.axes else int(count))
         for process, own in by_process.items()
-        for number, run in enumerate(np.array_split(own, min(len(own), ceil(BLOCKS / len(by_process)))))
+        for number, run in enumerate(np.array_split(own, min(len(own), runs)))
     }
 
 
@@ -215,10 +219,10 @@ def _notes(failures: Sequence[Failure], missing: Sequence[str], processes: int) 
         yield f"Left out: {', '.join(names)}, because {reason}."
     if unexplained := [name for name in missing if not any(name in names for names in left_out.values())]:
         yield f"No process measured all that is needed for: {', '.join(unexplained)}."
-    if processes < BLOCKS:
+    if processes < _ENOUGH_PROCESSES:
         yield (
-            f"The factor experiment ran {processes} of the {BLOCKS} processes that it needs, so its "
-            "intervals may miss what differs from one process to the next. Use a longer --budget."
+            f"The factor experiment ran {processes} of the {_ENOUGH_PROCESSES} processes that it needs, so "
+            "its intervals may miss what differs from one process to the next. Use a longer --budget."
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from math import exp, log
+from math import exp, inf, log
 from typing import NamedTuple
 
 import numpy as np
@@ -59,9 +59,13 @@ class Fitted(NamedTuple):
 
 
 class Fitter:
-    """Fits a sweep again and again as it grows, each time from where the last fit ended."""
+    """Fits a sweep again and again as it grows, each time from where the last fit ended.
 
-    def __init__(self) -> None:
+    No fit goes on past `until_s` on the monotonic clock.
+    """
+
+    def __init__(self, until_s: float = inf) -> None:
+        self.until_s = until_s
         self._last: tuple[Problem, Solution] | None = None
 
     def fit(self, sweep: Sweep) -> Fitted:
@@ -69,14 +73,20 @@ class Fitter:
         if self._last and _shape(self._last[0]) == _shape(problem):
             self._last[0].measure(problem.probes)
             problem, start = self._last[0], self._last[1].unknowns
-        solution = solve(problem, start)
+        solution = solve(problem, start, self.until_s)
         self._last, doubts = (problem, solution), doubts_of(problem, solution)
         wanted = {probe.label: float(own) for probe, own in zip(problem.probes, doubts.wanted, strict=True)}
         return Fitted(_model(sweep, problem, solution, doubts), wanted, doubts.sampling, doubts.pinned)
 
 
 def _shape(problem: Problem) -> object:
-    return [probe.label for probe in problem.probes], problem.assumed.knots, problem.assumed.queue_depth
+    assumed = problem.assumed
+    return (
+        [probe.label for probe in problem.probes],
+        assumed.knots,
+        assumed.queue_depth,
+        assumed.held_from_bytes,
+    )
 
 
 def _model(sweep: Sweep, problem: Problem, solution: Solution, doubts: Doubts) -> Model:
@@ -85,7 +95,7 @@ def _model(sweep: Sweep, problem: Problem, solution: Solution, doubts: Doubts) -
     fitted = {
         name: _coefficient(name, solution.costs.values[name], doubts.spreads[column], typical_s[list(users)])
         for name, column in problem.columns.items()
-        if (users := problem.users[name])
+        if (users := _users(problem, name))
     }
     families: dict[str, list[int]] = defaultdict(list)
     for number, probe in enumerate(probes):
@@ -108,6 +118,19 @@ def _model(sweep: Sweep, problem: Problem, solution: Solution, doubts: Doubts) -
         warnings=tuple(_warnings(probes, quality, solution)),
         covariance=_covariance(doubts.covariance, {name: problem.columns[name] for name in fitted}),
     )
+
+
+def _users(problem: Problem, name: str) -> set[int]:
+    """Where host and device share their memory, the probes of any kind of copy speak for all four."""
+    if not (problem.unified and name.startswith("transfer.to_")):
+        return problem.users[name]
+    size = name[name.index("@") :]
+    twins = (
+        own
+        for other, own in problem.users.items()
+        if other.startswith("transfer.to_") and other.endswith(size)
+    )
+    return set().union(*twins)
 
 
 def _covariance(matrix: Vector, columns: Mapping[str, int]) -> dict[str, dict[str, float]]:

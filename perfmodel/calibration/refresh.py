@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from math import exp
 from statistics import median
 
 import numpy as np
@@ -38,14 +39,19 @@ def refreshed(model: Model, sweep: Sweep) -> Model:
     factors = np.linalg.solve(shares.T @ shares + _HOLDING * np.eye(len(FAMILIES)), shares.T @ moves)
     moved = model.with_values(
         {
-            name: cost.value * float(np.exp(factors[family]))
+            name: cost.value * exp(factors[family])
             for name, cost in model.coefficients()
             if (family := _family(name)) is not None
         }
     )
     # By as much as the costs did, so that what this refresh left unexplained is there for the next.
-    ratios = dict(zip((probe.label for probe in probes), np.exp(shares @ factors).tolist(), strict=True))
-    return moved.replaced(sentinels={label: s * ratios.get(label, 1) for label, s in model.sentinels.items()})
+    by_family = dict(zip(FAMILIES, factors.tolist(), strict=True))
+    timed = dict(zip((probe.label for probe in probes), (shares @ factors).tolist(), strict=True))
+    sentinels = {
+        label: seconds * exp(timed.get(label, by_family.get(label.partition(".")[0], 0)))
+        for label, seconds in model.sentinels.items()
+    }
+    return moved.replaced(sentinels=sentinels)
 
 
 def _family(name: str) -> int | None:

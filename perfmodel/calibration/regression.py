@@ -13,8 +13,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations, pairwise
+from math import inf
 from operator import mul
-from typing import NamedTuple
+from time import monotonic
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -43,6 +45,8 @@ MOST_ROUNDS, MOST_STEPS = 30, 500
 _FEW_STEPS = 12
 """While new paths still turn up, more would be wasted."""
 _LONGER = 1.005
+_STALL, _STALL_STEPS = 1e-4, 50
+"""It has also converged if so many steps lower the loss by less than this share."""
 _FLAT = 1e-4
 """The slope of the loss at which the fit has converged: what one probe that is 0.01% off would add."""
 
@@ -184,15 +188,16 @@ def _host_path(commands: Sequence[Priced], turns: int = 1) -> list[int]:
     return path
 
 
-def solve(problem: Problem, start: Vector | None = None) -> Solution:
+def solve(problem: Problem, start: Vector | None = None, until_s: float = inf) -> Solution:
+    """At `until_s` on the monotonic clock it gives the best so far."""
     unknowns, converged = np.zeros(len(problem.scale)) if start is None else start, False
     times_s, found = problem.simulate(unknowns)
     # On matrices this small, BLAS's threads only wait for each other: twenty times as long on a busy machine.
     with threadpool_limits(1):
         for _ in range(MOST_ROUNDS):
-            unknowns, converged = _optimum(problem, unknowns, _FEW_STEPS if found else MOST_STEPS)
+            unknowns, converged = _optimum(problem, unknowns, _FEW_STEPS if found else MOST_STEPS, until_s)
             times_s, found = problem.simulate(unknowns)
-            if converged and not found:
+            if (converged and not found) or monotonic() > until_s:
                 break
     errors = np.log(times_s) - problem.measured
     return Solution(unknowns, problem.costs(unknowns), errors, converged and not found)
@@ -208,7 +213,7 @@ def robust_weights(residuals: Vector) -> Vector:
     return 1 / np.sqrt(1 + (residuals / OUTLIER) ** 2)
 
 
-def _optimum(problem: Problem, start: Vector, most_steps: int) -> tuple[Vector, bool]:
+def _optimum(problem: Problem, start: Vector, most_steps: int, until_s: float) -> tuple[Vector, bool]:
     """Trust-region steps, with the Gauss-Newton curvature."""
 
     @lru_cache(maxsize=2)
@@ -219,12 +224,23 @@ def _optimum(problem: Problem, start: Vector, most_steps: int) -> tuple[Vector, 
         linear = at(unknowns.tobytes())
         return linear.normal() + linear.corners.T @ linear.corners
 
+    losses: list[float] = []
+
+    def stalled() -> bool:
+        return len(losses) > _STALL_STEPS and losses[-1] > (1 - _STALL) * losses[-1 - _STALL_STEPS]
+
+    def watch(intermediate_result: Any) -> None:
+        losses.append(intermediate_result.fun)
+        if stalled() or monotonic() > until_s:
+            raise StopIteration
+
     result = minimize(  # type: ignore[call-overload]
         lambda unknowns: at(unknowns.tobytes()).loss(),
         start,
         method="trust-exact",
         jac=True,
         hess=curvature,
+        callback=watch,
         options={"gtol": _FLAT, "maxiter": most_steps, "max_trust_radius": 4},
     )
-    return result.x, bool(result.success)
+    return result.x, bool(result.success) or stalled()

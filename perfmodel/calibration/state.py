@@ -24,6 +24,7 @@ _SHRINKING = 0.05
 """Sentinels' squared swings, summed over the visits, at which half of their effect is believed."""
 _BRIEF_S = 50e-6
 """Commands shorter than this follow the host's state more than the device's."""
+_PROCESS_S = 1e7
 _WILD = 0.1
 _SLOWEST = 1.5
 SPELL_S = 2.0
@@ -48,13 +49,14 @@ class Steadied(NamedTuple):
         """One visit's standard deviation, by a measure that a few wild ones do not move."""
         gaps = (np.abs(own - np.median(own)).sum() for own in self.visits)
         counts = np.array([len(own) for own in self.visits])
-        return (1.25 * np.fromiter(gaps, float) + 2 * USUAL_SCATTER) / (counts + 1)
+        scatter: Vector = (1.25 * np.fromiter(gaps, float) + 2 * USUAL_SCATTER) / (counts + 1)
+        return scatter
 
 
 def steadied(probes: Sequence[ProbeSamples], features: Sequence[Sequence[Features]]) -> Steadied:
     logs = [np.log([visit.median_s for visit in probe.visits]) for probe in probes]
     sentinels = [
-        (_moments(probe), median_filter(own, _SMOOTHED) - np.median(own))
+        (_moments(probe), median_filter(own, _SMOOTHED, mode="mirror") - np.median(own))
         for probe, own in zip(probes, logs, strict=True)
         if probe.name.endswith(".sentinel")
     ]
@@ -64,7 +66,7 @@ def steadied(probes: Sequence[ProbeSamples], features: Sequence[Sequence[Feature
         if sentinels and not probe.name.endswith(".sentinel"):
             alike[probe.family, probe.median_s < commands * _BRIEF_S].append(number)
     for numbers in alike.values():
-        states = [np.array([np.interp(_moments(probes[n]), *one) for one in sentinels]).T for n in numbers]
+        states = [np.array([_state(_moments(probes[n]), *one) for one in sentinels]).T for n in numbers]
         effects = _effects(
             np.concatenate([state - state.mean(axis=0) for state in states]),
             np.concatenate([logs[n] - logs[n].mean() for n in numbers]),
@@ -76,7 +78,14 @@ def steadied(probes: Sequence[ProbeSamples], features: Sequence[Sequence[Feature
 
 def _moments(probe: ProbeSamples) -> Vector:
     """Pooled sweeps each count their time from 0, so the processes are set far apart."""
-    return np.array([1e7 * visit.process + visit.at_s for visit in probe.visits])
+    return np.array([_PROCESS_S * visit.process + visit.at_s for visit in probe.visits])
+
+
+def _state(moments: Vector, seen_at: Vector, seen: Vector) -> Vector:
+    """A process that had no sentinel is taken to have been typical."""
+    return np.where(
+        np.isin(moments // _PROCESS_S, seen_at // _PROCESS_S), np.interp(moments, seen_at, seen), 0
+    )
 
 
 def _effects(states: Vector, deviations: Vector) -> Vector:
@@ -84,7 +93,7 @@ def _effects(states: Vector, deviations: Vector) -> Vector:
     effects: Vector = np.zeros(states.shape[1])
     for _ in range(8):
         weighted = states.T / np.hypot(1, (deviations - states @ effects) / _WILD)
-        effects = np.linalg.solve(
+        effects[:] = np.linalg.solve(
             weighted @ states + _SHRINKING * np.eye(len(effects)), weighted @ deviations
         )
     return effects

@@ -167,7 +167,7 @@ def validate(
 
 def demo(
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the files.")] = "perfmodel-demo",
-    budget: Annotated[float | None, budget_option("74")] = None,
+    budget: Annotated[float | None, budget_option("75")] = None,
     device: DeviceOption = None,
     as_json: Json = False,
 ) -> None:

@@ -68,7 +68,8 @@ def _costs_spread(features: Sequence[Features], model: Model) -> float:
         for name, slope in slopes.items()
         for other, both in model.covariance.get(name, {}).items()
     )
-    return min(log1p(ASSUMED), _NINE_IN_TEN * sqrt(max(0, variance)))
+    assumed = sum(abs(slope) for name, slope in slopes.items() if name not in model.covariance)
+    return min(log1p(ASSUMED), hypot(_NINE_IN_TEN * sqrt(max(0, variance)), assumed * log1p(ASSUMED)))
 
 
 _NAMED = 4

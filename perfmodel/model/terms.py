@@ -59,7 +59,6 @@ CONSTANTS: dict[str, Term] = {
 
 LOOP_EVENTS_NS: dict[LoopEvent, float] = {
     "vector_step": 0.4,
-    "scalar_step": 0.5,
     "row_start": 2,
     "divided_row": 4,
     "row_again": 0.4,

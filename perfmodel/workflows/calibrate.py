@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import import_module
 from itertools import count
+from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -37,8 +38,10 @@ if TYPE_CHECKING:
 
 DEFAULT_BUDGET_S = 60.0
 REFRESH_BUDGET_S = 10.0
-_AROUND_S = 2.5
+_AROUND_S = 3.0
 """Of a budget, for the command to start, save and end."""
+_LATE_S = 0.8
+"""Of that, what a slow fit may take."""
 _LEAST_S = 4.0
 """Less measuring than this would not get a first kernel compiled."""
 _PROCESS_S = 15.0
@@ -108,14 +111,17 @@ def calibrate_into(
     with ThreadPoolExecutor(1) as beside:
         beside.map(import_module, ["perfmodel.calibration.fit", "perfmodel.calibration.factors"])
         chosen = as_device(device)
+    from perfmodel.calibration.fit import Fitter
+
     designing_s = monotonic()
     jobs = probe_jobs(chosen.info, families=ALL_FAMILIES)
     now_s = monotonic()
-    steering = _Steering(start_s + budget_s - _AROUND_S - now_s)
+    fit_s, left_s = _FIT_PER_DESIGN * (now_s - designing_s), start_s + budget_s - _AROUND_S - now_s
+    steering = _Steering(Fitter(), left_s, fit_s)
     measured = measure(
         jobs,
         chosen,
-        budget_s=max(_LEAST_S * (not every_probe), steering.left_s - _FIT_PER_DESIGN * (now_s - designing_s)),
+        budget_s=max(_LEAST_S * (not every_probe), left_s - fit_s),
         seed=seed,
         processes=max(PROCESSES, round(budget_s / _PROCESS_S)),
         min_rounds=int(every_probe),
@@ -135,6 +141,9 @@ def calibrate_into(
             f"The budget of {budget_s:g} s left out {missed} of {len(jobs)} probes, so some costs are "
             "assumed or loose. Calibrate again now that more kernels are compiled, or raise --budget."
         )
+    steering.fitter.until_s = (
+        inf if every_probe else monotonic() + max(left_s - measured.elapsed_s + _LATE_S, fit_s / 2)
+    )
     model = fit_and_save(measured.sweep, output, warn, steering.fitter)
     return Calibration(
         os.fspath(output), os.fspath(samples), None, monotonic() - start_s, failures, warn.messages, model
@@ -145,20 +154,21 @@ def calibrate_into(
 class _Steering:
     """Fits between worker processes, to send the next where the model is least sure, or to stop.
 
-    `left_s` is the time for the measurement and all fits.
+    `left_s` is the time for the measurement and all fits, and `fit_s` what one is expected to take.
     """
 
+    fitter: Fitter
     left_s: float
-    fitter: Fitter | None = None
+    fit_s: float
     _visits_to_pin: float = 0
 
     def review(self, sweep: Sweep) -> Guidance | None:
         from perfmodel.calibration.doubts import PINNED
-        from perfmodel.calibration.fit import Fitter
 
         if sweep.sample_count < self._visits_to_pin or all(own.family == "factors" for own in sweep.probes):
             return None
-        self.fitter, start_s = self.fitter or Fitter(), monotonic()
+        start_s = monotonic()
+        self.fitter.until_s = start_s + 1.5 * self.fit_s
         fitted = self.fitter.fit(sweep)
         self._visits_to_pin = sweep.sample_count * (fitted.sampling / PINNED) ** 2
         return Guidance(

@@ -20,10 +20,10 @@ from perfmodel.workflows.calibrate import calibrate_into
 from perfmodel.workflows.validate import Validation, validate
 
 DEFAULT_FOLDER = "perfmodel-demo"
-DEFAULT_BUDGET_S = 74.0
+DEFAULT_BUDGET_S = 75.0
 """With starting up and drawing, the command then ends within 90 s."""
 
-_CALIBRATING_SHARE = 0.76
+_CALIBRATING_SHARE = 0.7
 _FILES = (
     "samples{}.jsonl",
     "factors{}.jsonl",
@@ -82,6 +82,7 @@ def demo(
         calibration.model,
         device=chosen,
         budget_s=whole_s - calibrating_s,
+        processes=1,
         on_progress=_as_part(on_progress, calibrating_s, whole_s),
         on_warning=warn,
     )
@@ -103,9 +104,15 @@ def demo(
 def _set_factors_apart(samples: Path, factors: Path) -> Sweep:
     """Returns the samples that stay."""
     sweep = read_sweeps([samples])
-    apart = tuple(probe for probe in sweep.probes if probe.family == "factors")
-    others = replace(sweep, probes=tuple(probe for probe in sweep.probes if probe.family != "factors"))
-    write_sweep(factors, replace(sweep, probes=apart, failures=()))
+    apart, others = (
+        replace(
+            sweep,
+            probes=tuple(one for one in sweep.probes if one.name.startswith("factors.") == wanted),
+            failures=tuple(one for one in sweep.failures if one.name.startswith("factors.") == wanted),
+        )
+        for wanted in (True, False)
+    )
+    write_sweep(factors, apart)
     write_sweep(samples, others)
     return others
 

@@ -15,7 +15,7 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
 from microbench.job import Job
-from microbench.measure.sweep import measure
+from microbench.measure.sweep import PROCESSES, measure
 from microbench.plan import Plan
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import CaseSamples, Failure, Sweep
@@ -166,6 +166,7 @@ def validate(
     cases: int | None = None,
     seed: int = 0,
     budget_s: float | None = None,
+    processes: int = PROCESSES,
     save_model: StrPath | None = None,
     save_samples: StrPath | None = None,
     on_progress: OnProgress = None,
@@ -201,6 +202,7 @@ def validate(
         chosen,
         budget_s=budget_s,
         seed=seed,
+        processes=processes,
         min_rounds=2,  # the noise floor needs an odd round and an even one
         output=save_samples,
         context=CONTEXT,

@@ -9,7 +9,9 @@ import pytest
 
 from microbench.plan import Launch
 from perfmodel.compiler.lower import lower
+from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.graph import ITEM_BYTES
+from perfmodel.target import Target
 from tests.compiler.counted import CASES, MAPS, PRODUCTS, REDUCTIONS, STENCIL, TARGETS, plan_of, typed
 from tests.compiler.harness import CPU, GPU, ROOT, inline
 
@@ -182,3 +184,22 @@ def test_flops_and_bytes_are_those_counted_by_hand(name, target):
     found = launches(lower(pipeline, target).plan)
     assert sum(times * launch.work.flops for launch, times in found) == flops
     assert sum(times * launch.work.nbytes for launch, times in found) == nbytes
+
+
+def test_rows_read_again_divided_rows_and_crowded_accesses_are_as_counted_by_hand():
+    def detail(stage, shape, names="x"):
+        config = {
+            "outputs": ["y"],
+            "inputs": {name: {"shape": shape} for name in names},
+            "stages": {"y": stage},
+        }
+        plan = lower(pipeline_from_dict(config), Target(compute_units=1)).plan
+        return dict(next(step for step, _ in plan.steps() if isinstance(step, Launch)).work.detail)
+
+    # 8 rows of 4 vectors, each of which reads two rows besides its own.
+    assert detail("shift(x, 1, 0) + shift(x, -1, 0) + x", [8, 64])["row_again"] == 8 * 4 * 2
+    assert detail("shift(x, 1, 1, 1) + 1", [5, 7, 3])["divided_row"] == 5 * 7
+    # 16 buffers for 8 ways, so half of the accesses of 4 rows of 3 scalars miss.
+    names = "abcdefghijklmno"
+    assert detail(" + ".join(names), [4, 3], names)["crowded_access"] == 4 * 3 * 16 / 2
+    assert "crowded_access" not in detail(" + ".join(names), [4, 64], names)

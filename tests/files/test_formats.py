@@ -66,6 +66,7 @@ def test_a_model_of_version_1_loses_nothing_even_when_it_is_saved_again(name, tm
     read = perfmodel.load_model(tmp_path / "again.json").model_dump(mode="json")
     assert read["version"] == 2
     for quality in read["quality"].values():
+        assert (quality.pop("held_out_error"), quality.pop("state")) == (None, None)
         assert quality.pop("drift_known") == ("one process" not in " ".join(written["warnings"]))
     assert {key: (read | read["version_1"] | {"version": 1})[key] for key in written} == written
 

@@ -52,7 +52,7 @@ def test_visits_that_are_owed_are_made_without_time():
 
 def test_a_process_is_worth_starting_only_with_time_for_more_than_its_first_round():
     demands = demands_of([0.01] * 50, setup_s=0.02)  # with the start, 2.5 s
-    assert [affordable_processes(demands, left_s, 1) for left_s in (-3, 4, 6, 18)] == [0, 0, 1, 3]
+    assert [affordable_processes(demands, left_s, 1) for left_s in (-3, 3, 4, 11)] == [0, 0, 1, 3]
 
 
 @settings(derandomize=True, deadline=None, database=None)

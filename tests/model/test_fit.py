@@ -200,5 +200,6 @@ def test_probes_that_ran_in_one_process_do_not_hide_the_drift_of_the_others():
 
     probes = tuple(drifted(probe, number) for number, probe in enumerate(sweep.probes))
     quality = fit_model(replace(sweep, probes=probes)).quality["launch"]
-    assert (quality.drift, quality.drift_known) == (pytest.approx(0.2, abs=0.02), True)
+    assert (quality.drift, quality.drift_known) == (pytest.approx(1 / 0.8 - 1, abs=0.02), True)
+    assert quality.state == pytest.approx((0.8, 1.2), abs=0.02)
     assert not fit_model(replace(sweep, probes=probes[3:])).quality["launch"].drift_known

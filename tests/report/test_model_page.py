@@ -15,15 +15,15 @@ def shown(model, capsys):
 def test_a_whole_model_takes_one_screen_with_its_quality_first(capsys):
     lines = shown(perfmodel.load_model(SHIPPED), capsys)
     figures = lines.index("quantity value")
-    assert lines.index("family probes median error 90th percentile") < figures
+    assert lines.index("family probes median error 90th percentile held out") < figures
     assert len(lines[figures + 1 : lines.index("", figures)]) == 12
-    assert len(lines) <= 28
+    assert len(lines) <= 29
 
 
 def test_figures_are_those_planted_and_only_of_measured_families(capsys):
     copies = {f"transfer.to_host.pageable@{size}": size / 5e9 for size in (4, 1 << 20, 1 << 28)}
     lines = shown(planted(families=["transfer"], values=copies), capsys)
-    assert {"transfer 9 2.0% 10%", "copy bandwidth to the host 5.00 GB/s"} <= set(lines)
+    assert {"transfer 9 2.0% 10% unknown", "copy bandwidth to the host 5.00 GB/s"} <= set(lines)
     assert not any(line.startswith(("launch", "memory", "float32")) for line in lines)
 
 

@@ -48,7 +48,9 @@ def test_compare_sees_the_shipped_models_memory_bandwidth_halve(tmp_path):
     (tmp_path / "slow.json").write_text(json.dumps(slow))
     for usual in (SHIPPED, FIRST):
         found = {own.quantity for own in perfmodel.compare([usual, tmp_path / "slow.json"]).regressions}
-        assert found == {"memory bandwidth, in cache", "memory bandwidth, out of cache"}
+        halved = {"memory bandwidth, in cache", "memory bandwidth, out of cache"}
+        # The first release's model is of another day, so other things may really differ.
+        assert found == halved if usual == SHIPPED else found >= halved
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])

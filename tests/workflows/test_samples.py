@@ -14,7 +14,7 @@ import perfmodel
 from tests.cli.command import perfmodel as command
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FIXED = ["probe", "family", "label", "process", "round", "at_s", "call", "seconds"]
+FIXED = ["probe", "family", "label", "process", "round", "at_s", "call", "seconds", "ratio"]
 CLPEAK = "Platform: Made up\n  Device: A GPU\n    Compute units : 20\n    Kernel launch latency : 6.00 us\n"
 
 
@@ -43,7 +43,7 @@ def test_each_timed_call_of_a_file_is_a_row_compressed_or_not(name, tmp_path):
         elif visit := line.get("visit"):
             expected += [(names[visit[0]], call, seconds) for call, seconds in enumerate(visit[4])]
     table = perfmodel.load_samples(FIXTURES / name)
-    assert list(table.columns[:8]) == FIXED
+    assert list(table.columns[:9]) == FIXED
     assert sorted(zip(table["probe"], table["call"], table["seconds"], strict=True)) == sorted(expected)
     packed = tmp_path / "run.jsonl.gz"
     packed.write_bytes(gzip.compress((FIXTURES / name).read_bytes()))
@@ -53,19 +53,19 @@ def test_each_timed_call_of_a_file_is_a_row_compressed_or_not(name, tmp_path):
 def test_an_axis_is_a_nullable_column_of_its_own_type(tmp_path):
     axes = {"n": 2**62 + 1, "share": 0.5, "how": "host"}, {"share": 2, "how": 3}, {}
     table = perfmodel.load_samples(written(tmp_path / "run.jsonl", *axes))
-    assert table.dtypes[8:].astype(str).to_dict() == {"how": "string", "n": "Int64", "share": "Float64"}
+    assert table.dtypes[9:].astype(str).to_dict() == {"how": "string", "n": "Int64", "share": "Float64"}
     assert table["n"][::2].tolist() == [2**62 + 1, pd.NA, pd.NA]
     assert table["share"][::2].tolist() == [0.5, 2, pd.NA]
     assert table["how"][::2].tolist() == ["host", "3", pd.NA]
     label = "memory.mine[how=3, share=2]"
-    assert table.loc[3, FIXED].tolist() == ["memory.mine", "memory", label, 0, 2, 1.5, 1, 0.5]
+    assert table.loc[3, FIXED[:-1]].tolist() == ["memory.mine", "memory", label, 0, 2, 1.5, 1, 0.5]
 
 
 def test_an_axis_named_like_a_fixed_column_is_kept(tmp_path):
     axes = {"round": 7, "axis_round": 8, "seconds": 9, "number": 10}
     first = perfmodel.load_samples(written(tmp_path / "run.jsonl", axes)).iloc[0]
     assert (first["round"], first["seconds"]) == (2, 0.25)
-    assert first[8:].to_dict() == {"axis_axis_round": 7, "axis_round": 8, "axis_seconds": 9, "number": 10}
+    assert first[9:].to_dict() == {"axis_axis_round": 7, "axis_round": 8, "axis_seconds": 9, "number": 10}
 
 
 def test_the_processes_of_several_files_stay_apart_and_a_torn_line_warns(tmp_path):
@@ -74,6 +74,14 @@ def test_the_processes_of_several_files_stay_apart_and_a_torn_line_warns(tmp_pat
     table = perfmodel.load_samples(paths, on_warning=warnings.append)
     assert (list(table.columns), table["process"].tolist()) == (FIXED, [0, 0, 1, 1])
     assert len(warnings) == 1 and "cut short" in warnings[0]
+
+
+def test_a_ratio_is_not_given_as_seconds(tmp_path):
+    table = perfmodel.load_samples(written(tmp_path / "run.jsonl", {"paired": 1}, {}))
+    assert (table["ratio"].fillna(0).tolist(), table["seconds"].fillna(0).tolist()) == (
+        [0.25, 0.5, 0, 0],
+        [0, 0, 0.25, 0.5],
+    )
 
 
 def test_a_probe_that_fit_refuses_is_refused(tmp_path):
@@ -86,11 +94,11 @@ def test_fit_writes_the_table_beside_the_model(tmp_path):
     command("fit", samples, "-o", tmp_path / "model.json", "--csv", table)
     assert (tmp_path / "model.json").exists()
     assert table.read_text("utf-8").splitlines() == [
-        "probe,family,label,process,round,at_s,call,seconds,n",
-        "memory.mine,memory,memory.mine[n=4],0,2,1.5,0,0.25,4",
-        "memory.mine,memory,memory.mine[n=4],0,2,1.5,1,0.5,4",
-        "memory.mine,memory,memory.mine,0,2,1.5,0,0.25,",
-        "memory.mine,memory,memory.mine,0,2,1.5,1,0.5,",
+        "probe,family,label,process,round,at_s,call,seconds,ratio,n",
+        "memory.mine,memory,memory.mine[n=4],0,2,1.5,0,0.25,,4",
+        "memory.mine,memory,memory.mine[n=4],0,2,1.5,1,0.5,,4",
+        "memory.mine,memory,memory.mine,0,2,1.5,0,0.25,,",
+        "memory.mine,memory,memory.mine,0,2,1.5,1,0.5,,",
     ]
 
 
@@ -100,8 +108,8 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
     perfmodel.fit(samples, csv=tmp_path / "run.csv")
     with (tmp_path / "run.csv").open(encoding="utf-8", newline="") as stream:
         headings, first, _ = csv.reader(stream)
-    assert sorted(headings[8:]) == sorted([f"'{text}" for text in formulas] + plain)
-    assert first[8:] == headings[8:]
+    assert sorted(headings[9:]) == sorted([f"'{text}" for text in formulas] + plain)
+    assert first[9:] == headings[9:]
     assert perfmodel.load_samples(samples)["=1+1"][0] == "=1+1"
 
 

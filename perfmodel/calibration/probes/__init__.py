@@ -38,14 +38,19 @@ def probe_jobs(
 ) -> list[Job]:
     """`counts` are launches, `sizes` the bytes of a kernel's buffers, and `volumes` the bytes of copies."""
     target = target_for(info)
+    own_axes = {"launch": counts, "sync": counts, "memory": sizes, "transfer": volumes}
+    usual = [family for family in families or FAMILIES if not own_axes.get(family)]
     beyond = [_LARGEST] * (not info.unified_memory or info.cache_bytes > transfer.VOLUMES[-1])
     volumes, sizes = volumes or [*transfer.VOLUMES, *beyond], sizes or [*kernels.SIZES, *beyond]
     makers: dict[str, Callable[[], Iterable[Job]]] = {
         "launch": lambda: [
-            *jobs_for(launch.points(info, counts or launch.COUNTS)),
+            *jobs_for(launch.points(info, counts or launch.COUNTS), sparing=not counts),
             *call_jobs("launch", target),
         ],
-        "sync": lambda: [*jobs_for(sync.points(info, counts or sync.COUNTS)), *call_jobs("sync", target)],
+        "sync": lambda: [
+            *jobs_for(sync.points(info, counts or sync.COUNTS), sparing=not counts),
+            *call_jobs("sync", target),
+        ],
         "transfer": lambda: [
             *jobs_for(transfer.points(info, volumes)),
             *kernels.handover_jobs(target, max(volumes)),
@@ -63,7 +68,7 @@ def probe_jobs(
                 f"The families are {', '.join(ALL_FAMILIES)}."
             )
     jobs = (job for family in families or FAMILIES for job in makers[family]())
-    sentinels = (job for job in drift_jobs(info) if job.name.partition(".")[0] in (families or FAMILIES))
+    sentinels = (job for job in drift_jobs(info) if job.name.partition(".")[0] in usual)
     # A budget that is too short for all gets to compile the first, so those are the most telling.
     chosen = {job.label: job for job in (*sentinels, *jobs)}.values()
     return sorted(chosen, key=lambda job: job.generated and not (job.sentinel or job.name == "memory.stream"))

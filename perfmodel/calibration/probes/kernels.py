@@ -72,11 +72,11 @@ _IN_SERIES = {"add_float32": "{} + x", "mul_int32": "({} + 3) * x"}
 _SIDE_BY_SIDE = {
     "add_float32": ("{} * 0.4 + x", 6),
     "select_float32": ("maximum({} - x, x)", 2),
-    "round_float32": ("floor({} + x)", 3),
+    "round_float32": ("floor({} + x)", 5),
     "div_float32": ("x / ({} + 1)", 1),
     "add_float64": ("{} * 0.4 + x", 3),
     "select_float64": ("maximum({} - x, x)", 1),
-    "round_float64": ("floor({} + x)", 2),
+    "round_float64": ("floor({} + x)", 3),
     "simple_int32": ("({} + x) >> 1", 4),
     "mul_int32": ("({} * x) >> 6", 2),
 }
@@ -231,7 +231,9 @@ def compute_jobs(target: Target) -> Iterator[Job]:
     for dtype, steps in tables + [("float64", _FLOAT_STEPS)] * target.float64:
         for op in (op for op in steps if op in _CHAINED):
             size = elements // (8 if op in ("pow", "mod") else 1)
-            yield kernel_job("compute.chain", f"{op}_{dtype}", _chain(steps[op], 3), [size], target, dtype)
+            # The cheapest are half hidden by the loop around them, so they take a second size.
+            for own in (size, size // 4)[: 1 + (op in ("sqrt", *_NARROW_STEPS))]:
+                yield kernel_job("compute.chain", f"{op}_{dtype}", _chain(steps[op], 3), [own], target, dtype)
     for kernel, step in _IN_SERIES.items():
         yield kernel_job(
             "compute.serial", kernel, _chain(step, 16), [elements], target, kernel.partition("_")[2]
@@ -246,6 +248,8 @@ def compute_jobs(target: Target) -> Iterator[Job]:
             for size in (4 * elements, 4096):
                 yield kernel_job("compute.mix", f"{dtype}_{number}", expression, [size], target, dtype)
 
+    for kernel, columns in product(("rows", "row_sum", "row_softmax"), (2, 16, 32)):
+        yield kernel_job("compute.shape", kernel, _SHAPES[kernel], [elements // 8, columns], target)
     for kernel in ("column_sum", "column_max"):
         for rows in (3, 16):
             yield kernel_job("compute.shape", kernel, _SHAPES[kernel], [rows, 4 * elements // rows], target)
