@@ -8,7 +8,7 @@ from typing import Literal
 from microbench.device import DeviceInfo
 
 GENERATOR_VERSION = 1
-"""Raise this with any change that alters the speed of generated kernels or how their work is counted."""
+"""Raise this with any change that alters the speed of generated kernels or a count that a model prices."""
 
 
 @dataclass(frozen=True, slots=True)

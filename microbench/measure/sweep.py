@@ -287,6 +287,11 @@ class Rounds:
         """How many processes can follow this one, which is about to start if it is `new`."""
         demands = [self.bench.entries[key].demand for key in self.bench.live()]
         by_time = affordable_processes(demands, self._left_s, self.bench.start_s)
+        if not self.min_rounds and not self.bench.process and not new:
+            # Only a second process shows how far one can be trusted, so it is worth a part of a round.
+            by_time = max(
+                by_time, self._left_s > self.bench.start_s + 2 * sum(one.setup_s for one in demands)
+            )
         return max(0, min(by_time, self.max_rounds - self.bench.rounds) - new)
 
     def _one_process(self, later: int, new: bool) -> None:

@@ -173,7 +173,7 @@ def fit(
 
 
 def explain(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model from `perfmodel fit`.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A model from `perfmodel calibrate`.")],
     html: Annotated[
         str | None, Option("--html", metavar="FILE", help="Also write a page with figures.")
     ] = None,

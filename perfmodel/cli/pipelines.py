@@ -82,7 +82,7 @@ def _named_file(text: str) -> tuple[str, str]:
 
 def tune(
     pipeline: PipelinePath,
-    model: Annotated[str, model_option("A model from `perfmodel fit`.")],
+    model: Annotated[str, model_option("A model from `perfmodel calibrate`.")],
     output: Annotated[
         str | None,
         Option("-o", "--output", metavar="TUNED.toml", help="Save the config with the chosen schedule."),
@@ -167,7 +167,7 @@ def validate(
 
 def demo(
     out: Annotated[str, Option("--out", metavar="DIR", help="The folder for the files.")] = "perfmodel-demo",
-    budget: Annotated[float | None, budget_option("75")] = None,
+    budget: Annotated[float | None, budget_option("73")] = None,
     device: DeviceOption = None,
     as_json: Json = False,
 ) -> None:

@@ -46,7 +46,7 @@ def predict(
     source: Annotated[
         str, Argument(metavar="PIPELINE-OR-TRACE", help="A pipeline config, or a trace to replay.")
     ],
-    model: Annotated[str | None, model_option("A model from `perfmodel fit`. A trace needs none.")] = None,
+    model: Annotated[str | None, model_option("From `perfmodel calibrate`. A trace needs none.")] = None,
     params: Params = None,
     schedule: ScheduleOption = None,
     what_if: WhatIfOption = None,
@@ -96,7 +96,7 @@ def _without_model(source: str) -> InputError:
         stream.read(1 << 20)  # A file that cannot be read has a better reason to give.
     return InputError(
         f"{source}: this is not a trace that perfmodel reads, and a pipeline needs a model. "
-        "Add --model MODEL, from `perfmodel fit`."
+        "Add --model MODEL, from `perfmodel calibrate`."
     )
 
 

@@ -111,7 +111,7 @@ def _warnings(launches: int, model: Model, costs: Costs) -> Iterator[str]:
     if assumed := unmeasured(model, costs):
         yield (
             f"The model has no measurement of {assumed}, so typical values stand in. "
-            "Fit it to a full `perfmodel sweep`."
+            "Run `perfmodel calibrate`, or fit it to a full `perfmodel sweep`."
         )
     for name, curve in sorted(model.curves.items()):
         first, last, is_copy = curve.at_bytes[0], curve.at_bytes[-1], name.startswith("transfer.to_")

@@ -20,10 +20,10 @@ from perfmodel.workflows.calibrate import calibrate_into
 from perfmodel.workflows.validate import Validation, validate
 
 DEFAULT_FOLDER = "perfmodel-demo"
-DEFAULT_BUDGET_S = 75.0
+DEFAULT_BUDGET_S = 73.0
 """With starting up and drawing, the command then ends within 90 s."""
 
-_CALIBRATING_SHARE = 0.7
+_CALIBRATING_SHARE = 2 / 3
 _FILES = (
     "samples{}.jsonl",
     "factors{}.jsonl",

@@ -175,7 +175,7 @@ def model_warnings(model: Model) -> Iterator[str]:
     if model.generator_version != GENERATOR_VERSION:
         yield (
             f"The model was measured with version {model.generator_version} of the code generator, and "
-            f"this is version {GENERATOR_VERSION}, so kernel times may be off. Sweep and fit again."
+            f"this is version {GENERATOR_VERSION}, so kernel times may be off. Calibrate again."
         )
     yield from model.warnings
 

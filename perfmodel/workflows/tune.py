@@ -230,7 +230,7 @@ def _measure_schedules(
     if found := differences(model.fingerprint, take_fingerprint(chosen.info, model.fingerprint.context)):
         warn(
             f"The model belongs to another device, driver or host ({'; '.join(found)}), so the schedules "
-            "that it chose may not be this one's best. Sweep and fit here."
+            "that it chose may not be this one's best. Calibrate here."
         )
     jobs = []
     for number, pipeline in enumerate(pipelines, 1):

@@ -287,7 +287,13 @@ def _drift(model: Model, sentinels: Sweep, warn: Warnings) -> dict[str, float]:
         warn(
             f"The drift of {', '.join(lost)} is unknown: the model's probes are not those of a default sweep."
         )
-    if moved := [f"{family} {r - 1:+.0%}" for family, r in ratios.items() if max(r, 1 / r) > NOTABLE_DRIFT]:
+    moved = []
+    for family, ratio in ratios.items():
+        # Intervals allow for the states that the calibration met.
+        low, high = (family in model.quality and model.quality[family].state) or (1, 1)
+        if not low / NOTABLE_DRIFT <= ratio <= high * NOTABLE_DRIFT:
+            moved.append(f"{family} {ratio - 1:+.0%}")
+    if moved:
         warn(
             f"The machine's times have drifted since the model was measured: {', '.join(moved)}. "
             "Stop other programs, or run `perfmodel calibrate --refresh`."

@@ -21,7 +21,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # Without these, the README's commands would measure for minutes.
 SHORTER = {
-    "sweep": ["--only", "launch", "--counts", "1,16", "--budget", "1"],
+    "calibrate": ["--budget", "35"],
     "validate": ["--budget", "1"],
 }
 APP = """
@@ -69,7 +69,7 @@ def test_the_readmes_commands_run(clone, device):
             words = [sys.executable if word == "python" else word for word in words]
             command(verb, *SHORTER.get(verb, ()), *words)
             verbs.append(verb)
-    assert {"sweep", "fit", "predict", "validate", "record", "diagnose"} <= set(verbs)
+    assert {"calibrate", "predict", "validate", "record", "diagnose"} <= set(verbs)
 
 
 def test_the_manuals_python_runs(clone):
