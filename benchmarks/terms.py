@@ -21,7 +21,7 @@ NEEDED = {
     *("transfer.enqueue", "memory.read", "memory.write", "memory.read_alone", "memory.write_alone"),
 }
 """Without these there is no model to speak of."""
-NEUTRAL = {"compute.pipes_add": 1, "memory.compute_adds": 0.01}
+NEUTRAL = {"compute.pipes_add": 1, "memory.compute_adds": 0.01, "memory.streams_add": 1}
 """The value that switches a term off, where that is not 0."""
 
 

@@ -52,6 +52,7 @@ CONSTANTS: dict[str, Term] = {
     "compute.pipes_add": Term("1", 0.6, 0.6),
     "compute.scalar_penalty": Term("1", 12, None),
     "memory.compute_adds": Term("1", 0.5, 0.3),
+    "memory.streams_add": Term("1", 1, 1),
     "latency.add": Term("s", 1 * NS, 1 * NS),
     "latency.spin": Term("s", 1.5 * NS, 1.5 * NS),
     "latency.barrier": Term("s", None, 30 * NS),

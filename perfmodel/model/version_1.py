@@ -29,6 +29,7 @@ RENAMED = {
     "compute.pipes": "compute.pipes_add",
     "compute.scalar": "compute.scalar_penalty",
     "memory.softness": "memory.compute_adds",
+    "memory.streams": "memory.streams_add",
     "memory.packed": "memory.packing_wait",
     "memory.run": "memory.per_row",
     "op.spin": "latency.spin",
@@ -50,7 +51,7 @@ DROPPED = {
     ),
     "1": (
         *("transfer.kernel_share", "compute.interrupted", "compute.softness"),
-        *("memory.banded", "memory.streams", "memory.settled"),
+        *("memory.banded", "memory.settled"),
     ),
     "s/B": ("transfer.handover_alone",),
 }
@@ -101,7 +102,6 @@ def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, tuple[str, f
     factors = {
         "op.spin": units,
         "latency": units * (2 ** of("compute.softness", 1) - 1) if assumed.on_cpu else 1,
-        **dict.fromkeys(_STREAMS, 2 ** (of("memory.streams", 1) - 1)),
     }
     values = {}
     for name, value in old.items():

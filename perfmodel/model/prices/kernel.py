@@ -61,7 +61,12 @@ def streaming_s(launch: LaunchFeatures, costs: Costs, sector_elements: int = 1) 
             streams.append(("memory.read", (part.passes - 1) * nbytes, nbytes * min(1, units / groups)))
 
     def total_s(suffix: str) -> float:
-        return sum(nbytes * costs.rate(curve + suffix, max(size, 1)) for curve, nbytes, size in streams)
+        # Several streams keep more requests in flight than one, so their times overlap a little.
+        seconds = 0.0
+        for curve, nbytes, size in streams:
+            own_s = nbytes * costs.rate(curve + suffix, max(size, 1))
+            seconds = costs.smooth_max(seconds, own_s, "memory.streams_add")
+        return seconds
 
     is_uneven = groups == 1 or (groups < 4 * units and groups % units)
     alone_s = total_s("_alone") * (-(-groups // units) / groups) if is_uneven else 0
