@@ -45,13 +45,14 @@ _OUTSIDE_WEIGHT = 0.2
 """Sizes past the range still count a little, so that the line does not stray there."""
 _SHAPE = (
     "A + launches*max(L, G + max(bytes/K, bytes/M - H, flops/F) + flops/E - max(0, N - bytes/Q))"
-    " + waits*(W - V) + copies*C + max(copied/D, copied/B - copies*J)"
+    " + waits*(W - V) + copies*C + max(copied/D, copied/B - copies*J) + copied/P"
 )
 _OPTIONAL: tuple[tuple[str, str, dict[str, float]], ...] = (
     (" - max(0, N - bytes/Q)", "", {"N": 0}),
     ("(W - V)", "W", {"V": 0}),
     (" + flops/E", "", {"E": inf}),
     ("bytes/K, bytes/M - H", "bytes/M", {"K": inf, "H": 0}),
+    (" + copied/P", "", {"P": inf}),
     ("max(copied/D, copied/B - copies*J)", "copied/B", {"D": inf, "J": 0}),
 )
 """Terms that a device may not need: each with its simpler form, and the values that make the two equal."""
@@ -75,6 +76,7 @@ _SYMBOLS = {
     "C": ("s", "a copy of one byte in a batch"),
     "D": ("B/s", "copies that fit the caches"),
     "J": ("s", "what the caches save a larger copy"),
+    "P": ("B/s", "what copies lose when the job's other arrays have pushed theirs out of the caches"),
 } | {letter: (spec.unit, spec.meaning) for letter, spec in _HEADLINES.items()}
 
 Values = dict[str, float]
@@ -192,6 +194,10 @@ def formula(costs: Costs, lowered: Lowering, most_bytes: int) -> Formula:
         if nbytes * (1 + inputs) <= 2 * kernel_bytes
     ]
     values, copy_bytes = _widest(values, "DJ", copying) if copying else (values, 0)
+    if copying and 8 * copy_bytes <= kernel_bytes:
+        fitted, nbytes = _widest(values | {"D": 4 * values["B"], "P": 2 * values["B"]}, "DJP", copying)
+        if nbytes >= max(1, 4 * copy_bytes):
+            values, copy_bytes = fitted, nbytes
     text = _SHAPE
     for term, simpler, neutral in _OPTIONAL:
         if _holds(values | neutral, cases, kernel_bytes) and _holds(values | neutral, copying, copy_bytes):
@@ -219,6 +225,7 @@ def _first_guess(costs: Costs) -> Values:
         "Q": (256 << 10) / values["L"],
         "D": 2 * values["B"],
         "J": (1 << 20) / values["B"],
+        "P": inf,
     }
 
 
@@ -251,6 +258,7 @@ def _ratios(v: Mapping[str, Any], columns: Any) -> Any:
     kernel_s = v["G"] + work_s + flops / v["E"] - np.maximum(0, v["N"] - nbytes / v["Q"])
     waits_s = waits * (v["W"] - v["V"])
     copies_s = copies * v["C"] + np.maximum(copied / v["D"], copied / v["B"] - copies * v["J"])
+    copies_s = copies_s + copied / v["P"]
     return (v["A"] + launches * np.maximum(v["L"], kernel_s) + waits_s + copies_s) / seconds
 
 

@@ -125,7 +125,8 @@ def test_the_formula_is_within_a_fifth_of_predict_over_its_range(make, tmp_path)
     explanation = explain(model)
     held = explanation.formula.range
     assert held.kernel_bytes >= MIB // 16
-    assert make is version_1 or (held.kernel_bytes >= 4 * MIB and held.copy_bytes >= MIB // 16)
+    if make in (shipped, from_clpeak):  # The others are odd devices, whose range may be short.
+        assert min(held.kernel_bytes, held.copy_bytes) >= 4 * MIB
     kernels = [("0.5*x + 1", "x", 2), ("x + z", "xz", 1), ("(x*x + 1)*(x - 2)*(x + 3) + 5*x", "x", 8)]
     kernels = [kernel for kernel in kernels if kernel[2] <= 8 * held.flops_per_byte]
     for _ in range(100):
