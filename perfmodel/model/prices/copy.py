@@ -33,9 +33,10 @@ def copy_time(copy: CopyFeatures, costs: Costs) -> float:
     for way, working_set in (("read", copy.source_set_bytes), ("write", copy.target_set_bytes)):
         if working_set > 2 * nbytes:
             curve = f"transfer.cold_{way}"
-            cold = costs.rate(curve, working_set)
-            if 2 * nbytes >= costs.knots[curve][0]:
-                warm = costs.rate(curve, 2 * nbytes)
+            cold, first = costs.rate(curve, working_set), costs.knots[curve][0]
+            if 4 * nbytes > first:
+                # The copy's own curve holds this much already. It fades in, so that no size is a step.
+                warm = costs.rate(curve, 2 * nbytes) * min(1, 4 * nbytes / first - 1)
                 cold = costs.larger(cold, warm) - warm
             seconds += nbytes * cold
     if copy.rows > 1:
