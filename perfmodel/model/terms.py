@@ -100,7 +100,7 @@ OTHER_OPERATIONS_NS = {
     "convert.float16": 0.2,
     "convert.bfloat16": 0.08,
 }
-_PRICED_AS = {"mul": "add", "convert": "add", "const_pow": "pow", "const_mod": "mod", "clamp": "simple"}
+_PRICED_AS = {"mul": "add", "convert": "add", "const_pow": "pow", "const_mod": "mod"}
 """No probe can tell these from the others, where they have no cost of their own."""
 _WAITS: dict[OpKind, float] = {
     "select": 2, "round": 2, "div": 3.5, "sqrt": 4,
@@ -116,6 +116,8 @@ def operation_cost(kind: OpKind, dtype: OpType) -> tuple[str, int]:
         return "op.load", 2 if dtype == "float64" else 1
     if kind == "gather":
         return "op.gather", 1
+    if kind == "clamp":  # of an index; version 1 samples do not give it a type
+        return "op.simple.int32", 1
     own = f"{kind}.{dtype}" in OTHER_OPERATIONS_NS
     return f"op.{kind if own else _PRICED_AS.get(kind, kind)}.{dtype}", 1
 

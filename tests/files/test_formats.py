@@ -45,6 +45,13 @@ def test_samples_of_version_1_open_whole_and_every_probe_is_known():
     assert next(one.work.nbytes for one, _ in features if isinstance(one, LaunchFeatures)) == 2 * 65536
 
 
+def test_the_first_releases_full_sweep_has_a_cost_for_every_probe():
+    path = FIXTURES / "first-release-sweep.jsonl.gz"
+    lines = [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
+    sweep = read_sweeps([path], check_recorded)
+    assert sum(len(probe.visits) for probe in sweep.probes) == sum("visit" in line for line in lines)
+
+
 def test_every_probe_that_a_sweep_writes_today_is_known():
     device = perfmodel.load_model(MODEL).fingerprint.device
     # One of each name is enough, since its fellows differ only in numbers.
