@@ -41,7 +41,10 @@ from microbench.work import Work
 
 
 class Traffic(NamedTuple):
-    """An Access, or a share of one, in `runs` stretches, with the bytes touched since its last use."""
+    """An Access, or a share of one, in `runs` stretches, with the bytes touched since its last use.
+
+    What is read and `rewritten` by one launch is only fetched once.
+    """
 
     writes: bool
     nbytes: float
@@ -49,6 +52,7 @@ class Traffic(NamedTuple):
     runs: float = 1
     stride: int = 1
     passes: int = 1
+    rewritten: bool = False
 
 
 class Queueing(NamedTuple):
@@ -268,13 +272,15 @@ def _names(buffer: Buffer | Ring[Buffer]) -> list[str]:
 
 def _traffic(launch: Launch, reuses: Sequence[Reuse]) -> Iterator[Traffic]:
     accesses = (access for access in launch.work.accesses if access.argument is not None)
+    written = {access.argument: access.row_bytes for access in launch.work.accesses if access.writes}
     for access, reuse in zip(accesses, reuses, strict=True):
         apart = launch.places and launch.places[access.argument or 0].pitch > access.row_bytes
         for part in reuse.parts:
             share, working_set = part
             runs = access.rows if apart and part == max(reuse.parts) else 1
-            nbytes = round(share * access.row_bytes * access.rows)
-            yield Traffic(access.writes, nbytes, round(working_set), runs, access.stride, access.passes)
+            nbytes = round(share * access.row_bytes * access.rows / access.density)
+            rewritten = not access.writes and written.get(access.argument, 0) >= access.row_bytes / 2
+            yield Traffic(access.writes, nbytes, round(working_set), runs, access.stride, access.passes, rewritten)
 
 
 def _page_combinations(launch: Launch) -> int:

@@ -51,12 +51,22 @@ class Fill:
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    """`extent` starts with the width. "unorm8" is a byte that a kernel sees as a float from 0 to 1."""
+
+    extent: tuple[int, ...]
+    channels: int
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
 class Buffer:
     """Device memory. Unless an Allocate names it, it exists and is filled before the timed call."""
 
     name: str
     nbytes: int
     fill: Fill | None = None
+    image: Image | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +79,19 @@ class HostArray:
 
 
 @dataclass(frozen=True, slots=True)
+class Varying(Generic[T]):
+    """What `at` gives for `index`. It is pickled, and asked for every value before the timed call."""
+
+    at: Callable[[int], T]
+    index: Affine
+
+
+@dataclass(frozen=True, slots=True)
 class Scalar:
     """An argument passed by value. A tuple is an OpenCL vector, such as `long8` for eight int64."""
 
     dtype: str
-    value: float | tuple[int, ...] | Affine
+    value: float | tuple[int, ...] | Affine | bytes | Varying[bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,16 +102,29 @@ class HostScalar:
     host: HostArray
 
 
-Argument = Buffer | Ring[Buffer] | Scalar | HostScalar
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """An argument with no data: so many bytes of local memory, a sampler with these flags, or no buffer."""
+
+    kind: Literal["local", "sampler", "null"]
+    value: int = 0
+
+
+Argument = Buffer | Ring[Buffer] | Scalar | HostScalar | Setting
 
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """A kernel's name and OpenCL C. Its program holds each of `needs` once, in order, before it."""
+    """A kernel's name and OpenCL C. Its program holds each of `needs` once, in order, before it.
+
+    With an `entry`, the source is a whole program, which is built alone with `options`, and `name` is a label.
+    """
 
     name: str
     source: str
     needs: tuple[str, ...] = ()
+    entry: str = ""
+    options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +145,7 @@ class Launch:
     """Enqueue a kernel. Queues are in order, and numbered from 0.
 
     `places` say where the work's accesses lie in each of the first arguments; without them, at the start.
+    `grids` replace the global size. With no local size, the driver chooses one.
     """
 
     kernel: Kernel
@@ -126,12 +158,13 @@ class Launch:
     after: tuple[Slot, ...] = ()
     signal: Slot | None = None
     places: tuple[Side, ...] = ()
+    grids: Varying[tuple[int, ...]] | None = None
 
     @property
     def sets_arguments(self) -> bool:
         """Whether the arguments are set before every launch. Otherwise they are set once, ahead of time."""
         return any(
-            isinstance(arg, HostScalar) or (isinstance(arg, Scalar) and isinstance(arg.value, Affine))
+            isinstance(arg, HostScalar) or (isinstance(arg, Scalar) and isinstance(arg.value, Affine | Varying))
             for arg in self.args
         )
 

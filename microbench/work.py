@@ -8,10 +8,12 @@ from typing import Literal, NamedTuple
 OpKind = Literal[
     "add", "mul", "select", "simple", "clamp", "round", "convert", "product",
     "div", "sqrt", "exp", "log", "trig", "tanh", "pow", "mod", "const_div", "const_pow", "const_mod",
-    "load", "store", "gather", "spin",
+    "load", "store", "gather", "spin", "atomic", "image",
 ]  # fmt: skip
 """A "product" is a multiply-add in a matrix product, and a "spin" one that waits for the last. "simple" is
 any cheap integer operation. With "const_", the last operand is a constant."""
+CALLED: tuple[OpKind, ...] = ("exp", "log", "trig", "tanh", "pow", "mod", "atomic", "image")
+"""No processor has one plain instruction for these."""
 OpType = Literal["int32", "float16", "bfloat16", "float32", "float64"]
 """As registers hold it, so narrower integers are int32."""
 LoopEvent = Literal[
@@ -34,7 +36,7 @@ class Access(NamedTuple):
     """The distinct bytes that a launch reads or writes in one of its arguments, `passes` times over.
 
     Neighbouring work-items or lanes are `stride` elements apart. Local memory is one work-group's, and is no
-    argument.
+    argument. `density` is the share that it uses of the 64-byte lines that it touches.
     """
 
     argument: int | None
@@ -44,6 +46,71 @@ class Access(NamedTuple):
     stride: int = 1
     passes: int = 1
     space: Literal["global", "local"] = "global"
+    density: float = 1
+
+
+class Walk(NamedTuple):
+    """The `count` accesses of `width` bytes that like instructions make, in an argument or in local memory.
+
+    Neighbouring work-items' addresses lie `across` bytes apart, and those of one work-item `along`; None
+    follows no rule. A compiler can see that a `linear` one is a sum of multiples of the work-item's indices.
+    When work-items run one after another, `leaps` of the accesses leave the last one's
+    line, and a cache needs `window` bytes to still have the line that they want.
+    """
+
+    place: str
+    argument: int | None
+    writes: bool
+    count: float  # type: ignore[assignment]
+    width: int
+    across: int | None
+    along: int | None
+    linear: bool
+    leaps: float
+    window: int
+
+
+Form = Literal["straight", "wide", "calling", "looping"]
+"""The last that holds of the code between two barriers: it has vector types; it calls a function such as
+`exp`, an atomic or an image; it has a loop that is not fixed."""
+LoopKind = Literal["none", "fixed", "even", "uneven"]
+"""A "fixed" loop has a few turns, which are constants. All of a group's work-items run an "even" one alike."""
+
+
+class Stretch(NamedTuple):
+    """An innermost loop of a hand-written kernel, or the code around loops, up to the barriers on each side.
+
+    All counts are the launch's. Work-items pass through it `turns` times, having entered it `entries` times.
+    One of its `instructions` may do several `ops`. `chain` is the longest run of operations that wait for one
+    another within a turn, and `carried` from turn to turn. `surprises` are the branches that their last eight
+    outcomes do not foretell. `active` is the share of 32 neighbours that run an instruction together.
+    """
+
+    place: str
+    form: Form
+    loop: LoopKind
+    turns: float
+    entries: float
+    instructions: float
+    ops: tuple[OpCount, ...]
+    chain: tuple[OpCount, ...]
+    carried: tuple[OpCount, ...]
+    surprises: float
+    active: float
+    walks: tuple[Walk, ...]
+
+
+class Written(NamedTuple):
+    """What is known of a hand-written kernel alone. `key` stands for its code at any size.
+
+    `idle` is the share of work-items that touch no global memory, and `width` a group's first length. A kernel
+    that is only declared has no stretches.
+    """
+
+    key: str = ""
+    stretches: tuple[Stretch, ...] = ()
+    idle: float = 0
+    width: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +120,7 @@ class Work:
     `chain` and `barriers` are one work-item's. The chain is the operations that wait for one another in a
     trip through its innermost loop, summed over the trips. `flops` are the floating-point additions,
     subtractions and multiplications that the result needs. `detail` counts the events in a generated
-    kernel's loops.
+    kernel's loops, and any other kernel is `written`.
     """
 
     groups: int = 1
@@ -65,6 +132,7 @@ class Work:
     accesses: tuple[Access, ...] = ()
     flops: float = 0
     detail: tuple[tuple[LoopEvent, float], ...] = ()
+    written: Written | None = None
 
     @property
     def nbytes(self) -> int:

@@ -89,9 +89,13 @@ class Session(AbstractContextManager["Session"]):
 
     def with_profiling(self, plan: Plan, prepared: Prepared) -> Prepared:
         """The same plan and memory as `prepared`, on queues that stamp their events."""
+        return self.on_memory_of(prepared, plan, profiling=True)
+
+    def on_memory_of(self, prepared: Prepared, plan: Plan, *, profiling: bool = False) -> Prepared:
+        """A plan whose kernels and buffers are among those of `prepared`."""
         with driver_errors("preparing a plan"):
-            script = Script(plan, prepared._memory, self.programs, partial(self._queue, profiling=True))
-            return Prepared(script, prepared._memory, 0.0, True, prepared._leftovers)
+            script = Script(plan, prepared._memory, self.programs, partial(self._queue, profiling=profiling))
+            return Prepared(script, prepared._memory, 0.0, profiling, prepared._leftovers)
 
     def close(self) -> None:
         """Release every plan's memory, and the pool."""
@@ -144,7 +148,9 @@ class Session(AbstractContextManager["Session"]):
 
 def _shape(launch: Launch) -> Hashable:
     offset = any(part.base for part in launch.offset)
-    return launch.kernel, launch.local_size, offset, max(launch.global_size) >= _WIDE_GRID
+    return launch.kernel, launch.local_size, offset, (
+        max(launch.global_size) >= _WIDE_GRID if launch.local_size else launch.global_size
+    )
 
 
 class Prepared(AbstractContextManager["Prepared"]):
@@ -293,11 +299,11 @@ class Observer:
                 queue, kernel, global_size, local_size, offset, _ = args
                 kernel_name, buffers = self._script.kernel_names[id(kernel)], self._bound[id(kernel)]
                 return Launched(
-                    kernel_name, buffers, global_size, local_size, offset or (), self._queues[id(queue)]
+                    kernel_name, buffers, global_size, local_size or (), offset or (), self._queues[id(queue)]
                 )
             case "set_args":
                 self._bound[id(args[0])] = tuple(
-                    self._buffers[id(a)] for a in args if isinstance(a, cl.Buffer)
+                    self._buffers[id(a)] for a in args if isinstance(a, cl.Buffer | cl.Image)
                 )
                 return Marked("set_args", self._script.kernel_names[id(args[0])])
             case "allocate":

@@ -19,6 +19,10 @@ Bytes = NDArray[np.uint8]
 
 _RANDOM_VALUES = 1 << 15
 _STAGING_BYTES = 1 << 20
+_CHANNEL_TYPES = {
+    "float32": "FLOAT", "unorm8": "UNORM_INT8", "uint8": "UNSIGNED_INT8", "int32": "SIGNED_INT32",
+    "uint32": "UNSIGNED_INT32",
+}  # fmt: skip
 
 
 class MemoryStore:
@@ -35,13 +39,15 @@ class MemoryStore:
 
     def add(self, item: Buffer | HostArray, data: Bytes | None) -> None:
         if isinstance(item, Buffer):
-            self.buffers[item] = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(1, item.nbytes))
+            self.buffers[item] = _created(self.context, item)
             self.fill(item, data)
         else:
             self.hosts[item] = self._pinned(item.nbytes) if item.pinned else _page_aligned(item.nbytes)
             self.hosts[item][:] = 0 if data is None else data
 
     def fill(self, buffer: Buffer, data: Bytes | None) -> None:
+        if buffer.image:
+            return  # only kernels write to one
         block = _pattern(buffer) if data is None else data
         for start in range(0, buffer.nbytes, max(1, block.size)):
             cl.enqueue_copy(
@@ -105,7 +111,7 @@ class Memory:
             self.own.fill(buffer, _as_bytes(data.get(buffer.name)))
 
     def allocate(self, number: int) -> None:
-        made = cl.Buffer(self.own.context, cl.mem_flags.READ_WRITE, self.buffers[number].nbytes or 1)
+        made = _created(self.own.context, self.buffers[number])
         self.table[number] = made
         self._made.append(made)
 
@@ -141,6 +147,14 @@ class Memory:
         self.table[:] = [None] * len(self.buffers)
         self.hosts.clear()
         self.own.close()
+
+
+def _created(context: cl.Context, buffer: Buffer) -> Any:
+    if not (image := buffer.image):
+        return cl.Buffer(context, cl.mem_flags.READ_WRITE, max(1, buffer.nbytes))
+    order: Any = cl.channel_order.RGBA if image.channels == 4 else cl.channel_order.R
+    form = cl.ImageFormat(order, getattr(cl.channel_type, _CHANNEL_TYPES[image.dtype]))
+    return cl.create_image(context, cl.mem_flags.READ_WRITE, form, image.extent)
 
 
 def _check_data(data: Mapping[str, NDArray[Any]], items: list[Buffer | HostArray]) -> None:

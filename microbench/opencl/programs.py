@@ -19,26 +19,35 @@ class Programs:
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
         self._context = context
         self._built: dict[Kernel, tuple[cl.Program, str]] = {}
+        self._whole: dict[object, cl.Program] = {}
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
     def build(self, kernels: Iterable[Kernel]) -> float:
-        """Build those that are new as one program, and return the seconds that it took."""
-        new = self._new(kernels)
-        if not new:
+        """Build those that are new, as one program but for whole ones, and return the seconds that it took."""
+        if not (new := self._new(kernels)):
             return 0.0
         start = perf_counter()
-        unique = _with_unique_names(new)
-        with driver_errors(f"building {', '.join(kernel.name for kernel in new[:5])}"):
-            program = cl.Program(self._context, program_source(unique)).build(self._options)
-        self._built.update({kernel: (program, named.name) for kernel, named in zip(new, unique, strict=True)})
+        for kernel in (kernel for kernel in new if kernel.entry):
+            if (key := (kernel.source, kernel.options)) not in self._whole:
+                options = [_quoted(option) for option in kernel.options]
+                self._whole[key] = self._program([kernel], kernel.source, ["-w", *options])
+            self._built[kernel] = self._whole[key], kernel.entry
+        if parts := self._new(new):
+            unique = _with_unique_names(parts)
+            program = self._program(parts, program_source(unique), self._options)
+            self._built |= {kernel: (program, named.name) for kernel, named in zip(parts, unique, strict=True)}
         return perf_counter() - start
+
+    def _program(self, kernels: Sequence[Kernel], source: str, options: list[str]) -> cl.Program:
+        with driver_errors(f"building {', '.join(kernel.name for kernel in kernels[:5])}"):
+            return cl.Program(self._context, source).build(options)
 
     def build_unrelated(self, kernels: Iterable[Kernel]) -> None:
         """Like `build`, but halves the set where it clashes or fails, and leaves a faulty kernel unbuilt."""
         new = self._new(kernels)
-        if len(new) == 1 or not _macros_clash(new):
+        if len(new) == 1 or not _macros_clash([kernel for kernel in new if not kernel.entry]):
             with suppress(DeviceError):
                 self.build(new)
                 return
@@ -52,6 +61,11 @@ class Programs:
 
     def _new(self, kernels: Iterable[Kernel]) -> list[Kernel]:
         return [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._built]
+
+
+def _quoted(option: str) -> str:
+    """Drivers split their options at spaces."""
+    return f'{option[:2]} "{option[2:]}"' if " " in option else option
 
 
 def _macros_clash(kernels: Sequence[Kernel]) -> bool:

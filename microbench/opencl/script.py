@@ -38,7 +38,9 @@ from microbench.plan import (
     Repeat,
     Ring,
     Scalar,
+    Setting,
     Side,
+    Varying,
     Wait,
     walk,
 )
@@ -170,7 +172,8 @@ class Script:
         offset = "None"
         if launch.offset:
             offset = f"({', '.join(_affine(part, loops) for part in launch.offset)},)"
-        sizes = f"{self._constant(launch.global_size)}, {self._constant(launch.local_size)}"
+        grid = self._table(launch.grids, loops) if launch.grids else self._constant(launch.global_size)
+        sizes = f"{grid}, {self._constant(launch.local_size or None)}"
         call = f"launch(q{integer(launch.queue)}, {kernel}, {sizes}, {offset}, {self._after(launch, loops)})"
         yield call if launch.signal is None else f"{self._slot(launch.signal, loops)} = ({call},)"
 
@@ -213,12 +216,21 @@ class Script:
         match arg:
             case Scalar(value=Affine() as value):
                 return _affine(value, loops)
+            case Scalar(value=Varying() as value):
+                return self._table(value, loops)
+            case Setting():
+                return self._constant(_setting(arg, self._memory.own.context))
             case Scalar():
                 return self._constant(_packed(arg))
             case HostScalar():
                 return self._constant(self._memory.hosts[arg.host][: np.dtype(arg.dtype).itemsize].data)
             case _:
                 return self._buffer(arg, loops)
+
+    def _table(self, varying: Varying[Any], loops: Loops) -> str:
+        least, greatest = span(varying.index, loops)
+        values = tuple(map(varying.at, range(least, greatest + 1)))
+        return f"{self._constant(values)}[{_affine(varying.index, loops)} - {integer(least)}]"
 
     def _copy(self, copy: Copy, loops: Loops) -> Iterator[str]:
         queue = integer(copy.queue)
@@ -342,8 +354,18 @@ def _declared_type(arg: Argument) -> np.dtype[Any] | None:
     return np.dtype("V1") if isinstance(arg, Scalar | HostScalar) else None
 
 
+def _setting(setting: Setting, context: cl.Context) -> object:
+    if setting.kind != "sampler":
+        return cl.LocalMemory(setting.value) if setting.kind == "local" else None
+    flags = setting.value
+    edges: Any = cl.addressing_mode.NONE + (flags >> 1 & 7)
+    filtering: Any = cl.filter_mode.LINEAR if flags & 32 else cl.filter_mode.NEAREST
+    return cl.Sampler(context, bool(flags & 1), edges, filtering)
+
+
 def _packed(scalar: Scalar) -> bytes:
-    value = scalar.value
+    if isinstance(value := scalar.value, bytes):
+        return value
     if isinstance(value, tuple) and len(value) == 3:
         value = (*value, 0)  # A vector of three takes the room of four.
     return np.array(value, scalar.dtype).tobytes()

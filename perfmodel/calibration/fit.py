@@ -175,6 +175,8 @@ def _knots(probes: Sequence[ProbeSamples], unified: bool) -> dict[str, list[int]
         knots |= {curve: {size for name in copies for size in knots[name]} for curve in copies}
     knots["transfer.after_kernel"] = {128 * KIB, MIB, 4 * MIB, 32 * MIB}
     knots["memory.packing_wait"] = {MIB, 8 * MIB, 32 * MIB}
+    knots["memory.stride"] = {64 * KIB, MIB, 8 * MIB}
+    knots["memory.random"] = {64 * KIB, MIB, 4 * MIB, 32 * MIB}
     knots["memory.per_row"] = {MIB, 8 * MIB, 32 * MIB}
     return {name: sorted(sizes) for name, sizes in knots.items()}
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import pairwise
 
 from microbench.plan import ZERO, Affine, Command, Flush, Repeat, Ring, Slot, Wait
 from perfmodel.compiler.program import (
     DOWNLOAD_QUEUE,
     UPLOAD_QUEUE,
+    CopyStep,
     Cursor,
-    KernelStep,
     Program,
     SectionStep,
     SectionSteps,
@@ -44,7 +45,7 @@ class CallLayout:
     def _iterations(self, count: int) -> list[Command]:
         program, watch = self.program, self.program.watch
         queued = sum(len(s.before) + s.section.passes * len(s.each_tile) + len(s.after) for s in program.body)
-        waits = any(s.downloads or any(not isinstance(a, KernelStep) for a in s.after) for s in program.body)
+        waits = any(s.downloads or any(isinstance(a, CopyStep) for a in s.after) for s in program.body)
 
         def iteration(index: Affine, depth: int) -> list[Command]:
             return [command for steps in program.body for command in self._section(steps, index, depth)]
@@ -52,16 +53,24 @@ class CallLayout:
         def iterations(first: Affine, length: int, depth: int) -> list[Command]:
             return self._bounded(first, length, depth, iteration, 0 if waits else queued, MAX_QUEUED)
 
-        if watch is None:
-            return iterations(ZERO, count, 0)
         every = self.schedule.watch_every
 
-        def watched(first: Affine, depth: int) -> list[Command]:
-            return [*iterations(first, every, depth), watch.command(Cursor(combine(every - 1, [(1, first)])))]
+        def watched(first: Affine, depth: int, length: int = every) -> list[Command]:
+            assert watch
+            return [*iterations(first, length, depth), watch.command(Cursor(combine(length - 1, [(1, first)])))]
 
-        return _loop(ZERO, count // every, every, 0, watched) + iterations(
-            Affine(count - count % every), count % every, 0
-        )
+        def span(first: int, stop: int) -> list[Command]:
+            if watch is None or (start := first + -first % every) > stop:
+                return iterations(Affine(first), stop - first, 0)
+            return [
+                *(watched(Affine(first), 0, start - first) if start > first else ()),
+                *_loop(Affine(start), (stop - start) // every, every, 0, watched),
+                *iterations(Affine(stop - stop % every), stop % every, 0),
+            ]
+
+        # The work of a stage in OpenCL C may change as the loop goes on.
+        cuts = sorted({0, count, *(first for step in program.opencl for first, _ in step.works)})
+        return [command for ends in pairwise(cuts) for command in span(*ends)]
 
     def _section(self, steps: SectionSteps, iteration: Affine, depth: int) -> list[Command]:
         section, around = steps.section, Cursor(iteration)
@@ -130,7 +139,7 @@ class CallLayout:
         return [command for step in steps for command in (step.command(cursor), *self._after(step))]
 
     def _after(self, step: SectionStep) -> list[Command]:
-        return [self.wait] if self.schedule.sync == "launch" and isinstance(step, KernelStep) else []
+        return [self.wait] if self.schedule.sync == "launch" and not isinstance(step, CopyStep) else []
 
     def _bounded(
         self, first: Affine, count: int, depth: int, body: MakeBody, queued: int, bound: int

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
 from microbench.plan import Allocate, Bind, Buffer, Command, Free, HostArray, Plan, Range
@@ -13,6 +15,9 @@ from perfmodel.compiler.tile.sections import make_sections
 from perfmodel.compiler.tile.storage import Storage
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.target import Target
+
+if TYPE_CHECKING:
+    from perfmodel.pipeline.ops import Array
 
 TRACE_BUFFER = "integer ranges, traced"
 
@@ -39,9 +44,12 @@ class Lowered:
 
 
 def lower(
-    pipeline: Pipeline, target: Target, *, kernels: Kernels | None = None, trace: bool = False
+    pipeline: Pipeline, target: Target, *, kernels: Kernels | None = None, trace: bool = False, given: Mapping[str, Array] = {}
 ) -> Lowered:
-    """`kernels` spares the fusion pass where only other keys have changed. `trace` records integer ranges."""
+    """`kernels` spares the fusion pass where only other keys have changed. `trace` records integer ranges.
+
+    Stages in OpenCL C are counted on the `given` inputs, in place of their fills.
+    """
     graph, schedule = pipeline.graph, pipeline.schedule
     kernels = kernels or make_kernels(pipeline)
     _check_types(pipeline, kernels, target)
@@ -51,7 +59,8 @@ def lower(
     warnings += setup_notes + body_notes
     storage = Storage(graph, schedule, kernels.phases, setup, body)
     traced = Buffer(TRACE_BUFFER, 16 * len(graph.nodes)) if trace else None
-    program = Program(storage, target, traced)
+    program = Program(storage, target, traced, given)
+    warnings += [warning for step in program.opencl if step.stage for warning in step.stage.warnings]
 
     last = storage.count - 1
     tensors = {name: graph.names[name] for name in graph.outputs}

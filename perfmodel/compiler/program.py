@@ -5,12 +5,12 @@ A step gives its command for any tile and iteration.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import zip_longest
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from microbench.plan import (
     ZERO,
@@ -31,14 +31,18 @@ from microbench.work import Access, Work
 from perfmodel.compiler.codegen.count import count_work
 from perfmodel.compiler.codegen.render import NUMBERS_PER_ARGUMENT, Rendered, render
 from perfmodel.compiler.codegen.writer import Frame
-from perfmodel.compiler.fuse.body import Body
-from perfmodel.compiler.fuse.kernels import Fused
+from perfmodel.compiler.fuse.body import Body, start_body
+from perfmodel.compiler.fuse.kernels import Fused, Namer
 from perfmodel.compiler.fuse.positions import is_total
 from perfmodel.compiler.tile.grid import Grid, allocated, geometry, group_size, make_grid, placement
 from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
 from perfmodel.compiler.tile.storage import BufferOrArray, Place, Storage
 from perfmodel.pipeline.graph import ITEM_BYTES
 from perfmodel.target import Target
+
+if TYPE_CHECKING:
+    from perfmodel.compiler.opencl.steps import OpenCLStep
+    from perfmodel.pipeline.ops import Array
 
 ONE = Affine(1)
 CACHED = 4096
@@ -159,19 +163,32 @@ def _framed(
     )
 
 
+class Launching(Protocol):
+    """A step that launches the kernel `name`, which computes `stages`."""
+
+    name: str
+    stages: tuple[str, ...]
+
+    @property
+    def places(self) -> list[Place[Buffer]]: ...
+
+    def command(self, cursor: Cursor, after: tuple[Slot, ...] = (), signal: Slot | None = None) -> Launch: ...
+
+
 class KernelStep:
     """`accesses` are the kernel's buffers by tensor; `by_value` are the numbers that the host passes."""
 
     def __init__(
         self,
         name: str,
+        stages: tuple[str, ...],
         shaped: Shaped,
         accesses: Mapping[int, TensorUse],
         by_value: Mapping[int, HostArray],
         target: Target,
         trace: Buffer | None,
     ) -> None:
-        self.name = name
+        self.name, self.stages = name, stages
         self.body, self.spans, self.grid, _ = shaped
         self.target = target
         self.uses = list(accesses.values())
@@ -261,7 +278,11 @@ def _side(
     return Side(combine(base * item_bytes, terms), prod(pitches[:1]) * item_bytes)
 
 
-SectionStep = KernelStep | CopyStep
+SectionStep = Launching | CopyStep
+
+
+def launching(steps: Iterable[SectionStep]) -> list[Launching]:
+    return [step for step in steps if not isinstance(step, CopyStep)]
 
 
 @dataclass(slots=True)
@@ -272,7 +293,7 @@ class SectionSteps:
     number: int
     before: list[CopyStep] = field(default_factory=list)
     uploads: list[CopyStep] = field(default_factory=list)
-    kernels: list[KernelStep] = field(default_factory=list)
+    kernels: list[Launching] = field(default_factory=list)
     downloads: list[CopyStep] = field(default_factory=list)
     after: list[SectionStep] = field(default_factory=list)
     pages: dict[int, Place[Buffer]] = field(default_factory=dict)
@@ -289,17 +310,23 @@ class SectionSteps:
 class Program:
     """One call: `uploads`, `setup`, `resident`, `body` with its `watch`, and `downloads`, in that order.
 
-    `resident` uploads what the setup computed and the loop keeps on the device.
+    `resident` uploads what the setup computed and the loop keeps on the device, and copies what the loop
+    changes in place. `opencl` are the steps of stages in OpenCL C, which are counted on any `given` inputs.
     """
 
-    def __init__(self, storage: Storage, target: Target, trace: Buffer | None) -> None:
+    def __init__(self, storage: Storage, target: Target, trace: Buffer | None, given: Mapping[str, Array]) -> None:
         graph, copies = storage.graph, storage.schedule.transfer != "none"
         self.storage = storage
         self.nodes = graph.nodes
         self.target = target
         self.trace = trace
         self.uploads: list[CopyStep] = []
-        self.resident: list[CopyStep] = []
+        self.given = given
+        self.opencl: list[OpenCLStep] = []
+        self.resident: list[SectionStep] = [
+            self._start(home, storage.whole(home, True), first, storage.whole(first, False))
+            for first, home in storage.seeded.items()
+        ]
         self._on_device: set[int] = set()
         for tensor in storage.phases.inputs:
             if copies and not storage.streams(tensor):
@@ -320,6 +347,9 @@ class Program:
         steps = [*whole, *(step for one in self.sections for step in (*one.each_tile, *one.after))]
         return tuple(dict.fromkeys(item for step in steps for place in step.places for item in place.items))
 
+    def launching(self) -> list[Launching]:
+        return launching([*self.resident, *(step for one in self.sections for step in (*one.kernels, *one.after))])
+
     def _copy_whole(self, direction: Direction, tensor: int, in_loop: bool) -> CopyStep:
         device, host = self.storage.whole(tensor, in_loop), self.storage.on_host(tensor, in_loop)
         return CopyStep(direction, device, host, host.layout, self.nodes[tensor].dtype)
@@ -327,8 +357,8 @@ class Program:
     def _keep_on_device(self, tensor: int) -> None:
         if tensor not in self._on_device:
             self._on_device.add(tensor)
-            steps = self.uploads if self.nodes[tensor].op == "input" else self.resident
-            steps.append(self._copy_whole("to_device", tensor, False))
+            step = self._copy_whole("to_device", tensor, False)
+            (self.uploads if self.nodes[tensor].op == "input" else self.resident).append(step)
 
     def _read_by_host(self, tensor: int) -> bool:
         return self.storage.schedule.scalars == "host" and is_total(self.nodes[tensor])
@@ -363,13 +393,48 @@ class Program:
             else:
                 steps.before.append(CopyStep("to_device", place, host, window, dtype))
         for kernel in section.kernels:
-            self._kernel(steps, kernel, places, in_loop)
+            if kernel.body.form == "opencl":
+                steps.kernels += self._opencl(kernel, places)
+            else:
+                self._kernel(steps, kernel, places, in_loop)
         for kernel in section.kernels:
             totals = [total.tensor for total in kernel.body.totals]
             steps.after += [
                 self._read_number(total, in_loop) for total in totals if self._read_by_host(total)
             ]
         return steps
+
+    def _opencl(self, kernel: Fused, places: dict[int, Place[Buffer]]) -> Iterator[Launching]:
+        # Only such a stage needs the counter.
+        from perfmodel.compiler.opencl.calls import Stage
+        from perfmodel.compiler.opencl.steps import stage_steps
+
+        graph = self.storage.graph
+        stage = Stage(graph, kernel.body.stores[0].tensor, self.given)
+        for name, _, _, start in stage.opencl.outputs:
+            tensor, first = graph.names[name], graph.names[start] if isinstance(start, str) else None
+            if isinstance(start, int | float):
+                yield self._start(tensor, places[tensor], constant=start)
+            elif first is not None and places[first] != places[tensor]:
+                yield self._start(tensor, places[tensor], first, places[first])
+        self.opencl += (own := stage_steps(kernel.name, stage, places))
+        yield from own
+
+    def _start(
+        self,
+        tensor: int,
+        place: Place[Buffer],
+        first: int | None = None,
+        source: Place[Buffer] | None = None,
+        constant: float = 0,
+    ) -> KernelStep:
+        node = self.nodes[tensor]
+        uses = {tensor: TensorUse(place, place.layout, ITEM_BYTES[node.dtype], True)}
+        if first is not None and source:
+            uses = {first: TensorUse(source, source.layout, ITEM_BYTES[node.dtype], False)} | uses
+        body = start_body(node, tensor, first, constant)
+        shaped = shape_kernel(body, tuple(map(Span, body.domain)), self.target)
+        return KernelStep(Namer().claim(f"start_of_{node.stage}"), (node.stage,), shaped, uses, {}, self.target, None)
 
     def _kernel(
         self, steps: SectionSteps, kernel: Fused, places: dict[int, Place[Buffer]], in_loop: bool
@@ -408,6 +473,6 @@ class Program:
             # One work-group folds the parts.
             finish = Shaped(body.finish, (Span(groups),), Grid(1, groups, 1, self.target.group_size, 1))
             steps.after.append(
-                KernelStep(kernel.finish_name, finish, folded | results, {}, self.target, self.trace)
+                KernelStep(kernel.finish_name, kernel.finish_stages, finish, folded | results, {}, self.target, self.trace)
             )
-        steps.kernels.append(KernelStep(kernel.name, shaped, accesses, by_value, self.target, self.trace))
+        steps.kernels.append(KernelStep(kernel.name, kernel.stages, shaped, accesses, by_value, self.target, self.trace))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from microbench.opencl.observed import Action, Copied, Launched, Observed, Waited
 from microbench.plan import Counts
 from perfmodel.compiler.lower import Lowered
-from perfmodel.compiler.program import KernelStep, SectionSteps
+from perfmodel.compiler.program import SectionSteps, launching
 from perfmodel.compiler.tile.storage import tensor_name
 from perfmodel.pipeline.graph import Graph
 from perfmodel.pipeline.ranges import Ranges
@@ -60,16 +60,17 @@ class TileTrace:
 
 def planned_trace(lowered: Lowered, proven: Ranges) -> TileTrace:
     schedule = lowered.pipeline.schedule
-    kernels: list[KernelTrace] = []
+    computes = schedule.contract != "workspace"
+    kernels = [KernelTrace(step.name, step.stages, 1) for step in launching(lowered.program.resident) if computes]
     pages: dict[int, int] = {}
     reads: Counter[tuple[int, int]] = Counter()
     passes = 0
-    for steps in () if schedule.contract == "workspace" else lowered.sections:
+    for steps in lowered.sections if computes else ():
         section, times = steps.section, iterations_of(lowered, steps)
         passes += times * section.passes
-        for step, stages in _launched(steps):
+        for step in launching([*steps.kernels, *steps.after]):
             each = section.passes if step in steps.kernels else 1
-            kernels.append(KernelTrace(step.name, stages, times * each))
+            kernels.append(KernelTrace(step.name, step.stages, times * each))
         for tensor in {tensor for kernel in section.kernels for tensor in kernel.body.reads}:
             reads[tensor, steps.number] = times * section.passes
         for tensor in section.windows:
@@ -84,24 +85,25 @@ def planned_trace(lowered: Lowered, proven: Ranges) -> TileTrace:
 
 def observed_trace(lowered: Lowered, observed: Observed, seen: Ranges) -> TileTrace:
     """Counted from the driver calls. `lowered` only says what their kernels and buffers stand for."""
-    known = {step.name: (steps, stages) for steps in lowered.sections for step, stages in _launched(steps)}
-    each_tile = {kernel.name: kernel for steps in lowered.sections for kernel in steps.section.kernels}
+    stages = {step.name: step.stages for step in lowered.program.launching()}
+    each_tile = {kernel.name: (kernel, steps.number) for steps in lowered.sections for kernel in steps.section.kernels}
     launches = [action for action in observed.actions if isinstance(action, Launched)]
 
     visits: Counter[tuple[str, tuple[int, ...]]] = Counter()
     read_in_pass: dict[tuple[int, tuple[int, ...], int], set[int]] = defaultdict(set)
     pages: dict[int, int] = {}
     for launch in launches:
-        if kernel := each_tile.get(launch.kernel):
+        if launch.kernel in each_tile:
+            kernel, number = each_tile[launch.kernel]
             # A launch's offset is its tile, and a kernel comes back to a tile once an iteration.
             visits[launch.kernel, launch.offset] += 1
-            this_pass = known[launch.kernel][0].number, launch.offset, visits[launch.kernel, launch.offset]
+            this_pass = number, launch.offset, visits[launch.kernel, launch.offset]
             read_in_pass[this_pass].update(kernel.body.reads)
             pages |= dict.fromkeys(kernel.body.dtypes, 1)
     reads = Counter((tensor, number) for (number, _, _), read in read_in_pass.items() for tensor in read)
 
     launched = Counter(launch.kernel for launch in launches)
-    kernels = [KernelTrace(name, known[name][1], count) for name, count in launched.items()]
+    kernels = [KernelTrace(name, stages[name], count) for name, count in launched.items()]
     pages |= _pages_between_waits(lowered, observed.actions)
     return _trace(lowered, kernels, observed.counts, len(read_in_pass), pages, reads, seen)
 
@@ -124,13 +126,6 @@ def recorded_ranges(raw: NDArray[np.uint8]) -> Ranges:
 
 def iterations_of(lowered: Lowered, steps: SectionSteps) -> int:
     return lowered.pipeline.graph.iterations if steps.number >= len(lowered.program.setup) else 1
-
-
-def _launched(steps: SectionSteps) -> Iterator[tuple[KernelStep, tuple[str, ...]]]:
-    """The section's kernels in order, and their stages. A finishing kernel has only those of its totals."""
-    finishing = {kernel.finish_name: kernel.finish_stages for kernel in steps.section.kernels}
-    yield from zip(steps.kernels, (kernel.stages for kernel in steps.section.kernels), strict=True)
-    yield from ((step, finishing[step.name]) for step in steps.after if isinstance(step, KernelStep))
 
 
 def _pages_between_waits(lowered: Lowered, actions: Sequence[Action]) -> dict[int, int]:

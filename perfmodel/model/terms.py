@@ -56,7 +56,16 @@ CONSTANTS: dict[str, Term] = {
     "latency.add": Term("s", 1 * NS, 1 * NS),
     "latency.spin": Term("s", 1.5 * NS, 1.5 * NS),
     "latency.barrier": Term("s", None, 30 * NS),
+    "memory.scatter": Term("s", 8 * NS, None),
 }
+ITEM_NS = {
+    "instruction.straight": 0.03, "instruction.other": 0.08, "instruction.barriers": 0.1,
+    "access.straight": 0.2, "access.other": 0.2, "access.barriers": 0.5, "gather": 0.7,
+    "div.straight": 0.3, "div.other": 0.7, "div.integers": 1.5, "exp": 5, "trig": 10, "pow": 40, "atomic": 4, "contended": 20, "local_atomic": 4,
+    "surprise": 4, "wait": 1, "row": 5, "barrier": 1.5, "even_turn": 1,
+}
+"""In a hand-written kernel, on one CPU core."""
+CONSTANTS |= {f"item.{name}": Term("s", ns * NS, None) for name, ns in ITEM_NS.items()}
 
 LOOP_EVENTS_NS: dict[LoopEvent, float] = {
     "vector_step": 0.4,
@@ -91,6 +100,8 @@ FLOAT_OPERATIONS_NS: dict[OpKind, tuple[float, float]] = {
 OTHER_OPERATIONS_NS = {
     "load": 0.02,
     "gather": 1,
+    "atomic": 10,
+    "image": 20,
     "simple.int32": 0.012,
     "select.int32": 0.02,
     "mul.int32": 0.025,
@@ -114,8 +125,8 @@ def operation_cost(kind: OpKind, dtype: OpType) -> tuple[str, int]:
     """The name of the cost that prices an element's operation, and how many times."""
     if kind in ("load", "store"):
         return "op.load", 2 if dtype == "float64" else 1
-    if kind == "gather":
-        return "op.gather", 1
+    if kind in ("gather", "atomic", "image"):
+        return f"op.{kind}", 1
     if kind == "clamp":  # of an index; version 1 samples do not give it a type
         return "op.simple.int32", 1
     own = f"{kind}.{dtype}" in OTHER_OPERATIONS_NS
@@ -165,6 +176,8 @@ CURVES: dict[str, CurveTerm] = {
     "memory.read_alone": CurveTerm("s/B", _rising(0.015, 0.06, 0.05)),
     "memory.write_alone": CurveTerm("s/B", _rising(0.02, 0.1, 0.05)),
     "memory.packing_wait": CurveTerm("s", _rising(0.08, 0.22, 0), on_gpu=False),
+    "memory.stride": CurveTerm("s", _rising(1, 5, 0), on_gpu=False),
+    "memory.random": CurveTerm("s", _rising(0.5, 15, 0), on_gpu=False),
     "memory.per_row": CurveTerm("s", _rising(5, 40, 0), on_gpu=False),
     "transfer.cold_read": CurveTerm("s/B", _rising(0.005, 0.05, 0.001)),
     "transfer.cold_write": CurveTerm("s/B", _rising(0.005, 0.05, 0.001)),

@@ -10,7 +10,7 @@ from typing import Any
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
 from perfmodel.pipeline.constants import Number, convert, fits, in_type
-from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, REDUCTIONS, Graph, InputFill, Loop, Node, Shape
+from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, REDUCTIONS, Graph, InputFill, Loop, Node, OpenCL, Shape
 from perfmodel.pipeline.ops import FLOATS, HALVES, NUMBERS, OPS
 
 Operand = int | Number
@@ -74,6 +74,24 @@ class GraphBuilder:
             result = self._elementwise("copy", [result])
         self.names[self._stage] = result
         return result
+
+    def opencl(self, stage: OpenCL) -> None:
+        """A whole stage in OpenCL C."""
+        named = [*stage.args, *(output.start for output in stage.outputs)]
+        inputs = [*dict.fromkeys(self.names[name] for name in named if isinstance(name, str) and name in self.names)]
+        first, *others = stage.outputs
+        self.begin(first.name)
+        index = self.end(self._add("opencl", inputs, first.shape, first.dtype, opencl=stage))
+        for output in others:
+            self.begin(output.name)
+            self.end(self._add("also", [index], output.shape, output.dtype))
+
+    def conformed(self, result: Operand, shape: Shape, dtype: str) -> int:
+        """As a tensor of this shape and type, with its elements in their order or else broadcast."""
+        node = self.nodes[index := self._cast(result, dtype)]
+        if node.size != prod(shape) and _broadcast([node.shape, shape]) != shape:
+            raise InputError(f"it has the shape {list(node.shape)}, but the output has {list(shape)}.")
+        return self._add("reshape", [index], shape, dtype)
 
     def build(
         self,

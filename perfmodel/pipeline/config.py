@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from math import isfinite
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from microbench.base.errors import InputError, show
-from microbench.base.files import StrPath, did_you_mean, read_text
+from microbench.base.files import StrPath, did_you_mean, open_binary, read_text
 from perfmodel.pipeline.builder import MAX_RANK, GraphBuilder, Operand, dtype_named
 from perfmodel.pipeline.constants import Number, in_type
 from perfmodel.pipeline.document import (
@@ -26,7 +28,8 @@ from perfmodel.pipeline.document import (
     parse_document,
 )
 from perfmodel.pipeline.expression import canonical, read_expression
-from perfmodel.pipeline.graph import INTEGERS, InputFill, Loop, Node, Pipeline, Schedule
+from perfmodel.pipeline.graph import INTEGERS, Graph, InputFill, Loop, Node, NpyFile, Output, Pipeline, Schedule
+from perfmodel.pipeline.opencl import STEP, STEP_INPUT, StageReader, Surroundings, further_outputs
 
 VERSION = 1
 MAX_FILE_BYTES = 4 << 20
@@ -71,6 +74,20 @@ def pipeline_from_dict(
 ) -> Pipeline:
     """As `load_pipeline`, from the structure that the file would hold. Messages name `origin`."""
     return _Reader(config, origin, "", params, schedule).pipeline()
+
+
+def varied(pipeline: Pipeline, params: Overrides = None, local: Mapping[str, Sequence[int]] = {}) -> Pipeline:
+    """With other params, or other local sizes for its stages in OpenCL C, and the same schedule."""
+    if pipeline.config is None:
+        raise InputError(f"{pipeline.name} was not read from a config, so it has no params to vary.")
+    config = dict(pipeline.config)
+    for table in config.keys() & {"setup", "stages"}:
+        config[table] = {
+            name: {**entry, "local": list(local[name])} if name in local else entry
+            for name, entry in (config[table] or {}).items()
+        }
+    changed = {**pipeline.params, **(params or {})}
+    return pipeline_from_dict(config, pipeline.origin, changed, schedule_to_dict(pipeline.schedule))
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -125,6 +142,9 @@ class _Reader:
         self.homes: dict[str, str] = {}
         self.params: dict[str, Operand] = {}
         self.builder = GraphBuilder()
+        self.further: dict[str, list[str]] = {"setup": [], "stages": []}
+        """The further outputs of stages in OpenCL C."""
+        self.references: dict[str, tuple[Output, object, tuple[str, ...]]] = {}
 
     def pipeline(self) -> Pipeline:
         self._check_outline()
@@ -132,7 +152,7 @@ class _Reader:
         values = self._read_params()
         fills = {name: self._read_input(name, entry) for name, entry in self.tables["inputs"].items()}
         loop = self._read_loop() if "loop" in self.config else None
-        stages = self._read_stages(loop.carry if loop else {})
+        stages = self._read_stages(loop)
         if loop:
             self._check_loop(loop)
         with self.at("outputs"):
@@ -142,8 +162,13 @@ class _Reader:
         with self.at("name"):
             stem = Path(self.source.origin.removesuffix(".gz")).stem
             name = as_text(self.config.get("name", "")) or stem or "pipeline"
-        graph = self.builder.build(outputs, fills, self.tables["setup"], loop)
-        return Pipeline(name, graph, schedule, values, self.source.origin)
+        graph = self.builder.build(outputs, fills, self._names_in("setup"), loop)
+        if self.references:
+            graph = replace(graph, reference=self._reference(graph))
+        return Pipeline(name, graph, schedule, values, self.source.origin, self.config)
+
+    def _names_in(self, table: str) -> list[str]:
+        return [*self.tables[table], *self.further.get(table, ())]
 
     def _check_outline(self) -> None:
         with self.at():
@@ -160,7 +185,9 @@ class _Reader:
 
     def _declare_names(self) -> None:
         for table in _NAMED_TABLES:
-            for name in self.tables[table]:
+            if table in self.further:
+                self.further[table] = [name for own in self.tables[table].values() for name in further_outputs(own)]
+            for name in self._names_in(table):
                 with self.at(table, name):
                     if not name.isidentifier():
                         raise InputError(
@@ -206,8 +233,11 @@ class _Reader:
             return self._read_fill(spec.get("fill", "random"), self.builder.nodes[index])
 
     def _read_fill(self, fill: object, node: Node) -> InputFill:
+        if isinstance(fill, str) and fill.lower().endswith((".npy", ".npy.gz")):
+            with open_binary(path := self.source.beside(fill), ".npy file"):
+                return NpyFile(os.path.abspath(path))  # noqa: PTH100
         if isinstance(fill, str) and fill.strip().isidentifier() and canonical(fill) not in self.params:
-            if as_choice(fill, ("random", "spd"), ", [low, high], a number or a param") == "random":
+            if as_choice(fill, ("random", "spd"), ", [low, high], a number, a param or a .npy file") == "random":
                 return "random"
             if len(node.shape) != 2 or node.shape[0] != node.shape[1] or node.dtype in INTEGERS:
                 raise InputError(f'"spd" cannot fill {_describe(node)}. Use a square matrix of floats.')
@@ -219,28 +249,76 @@ class _Reader:
             raise InputError("this is not a range. Write [low, high], with the smaller number first.")
         return bounds[0], bounds[1]
 
-    def _read_stages(self, carried: Collection[str]) -> dict[str, int]:
-        scope = self.params | {canonical(name): index for name, index in self.builder.names.items()}
-        stages = {}
+    def _read_stages(self, loop: Loop | None) -> list[str]:
+        builder = self.builder
+        scope = self.params | {canonical(name): index for name, index in builder.names.items()}
         for table in ("setup", "stages"):
-            for name, text in self.tables[table].items():
+            for name, entry in self.tables[table].items():
                 with self.at(table, name):
-                    self.builder.begin(name)
-                    if isinstance(text, str):
-                        result = read_expression(text, self.builder, scope, partial(self._unknown, name))
-                    elif isinstance(text, int | float):
-                        result = Number(as_number(text, {}))
-                    else:
-                        raise InputError(f"found {show(text)}. Give an expression in quotes.")
-                    stages[name] = self.builder.end(result)
-                # A constant stage stays an untyped number, unless the loop replaces its value.
-                constant = isinstance(result, Number) and name not in carried
-                scope[canonical(name)] = result if constant else stages[name]
-        return stages
+                    if not isinstance(entry, Mapping):
+                        self._read_stage(name, entry, builder, scope, loop)
+                        continue
+                    steps = loop.count if loop and table == "stages" and STEP not in self.homes else 0
+                    around = Surroundings(self.source, builder, self.params, steps, partial(self._unknown, name))
+                    reader = StageReader(table, name, entry, around)
+                    builder.opencl(stage := reader.read())
+                for output in stage.outputs:
+                    spec, keys = reader.specs[output.name]
+                    scope[canonical(output.name)] = builder.names[output.name]
+                    self.references[output.name] = output, spec.get("reference"), (*keys, "reference")
+        return [*self._names_in("setup"), *self._names_in("stages")]
+
+    def _read_stage(
+        self, name: str, text: object, builder: GraphBuilder, scope: dict[str, Operand], loop: Loop | None
+    ) -> None:
+        builder.begin(name)
+        result = self._expression(name, text, builder, scope)
+        index = builder.end(result)
+        # A constant stage stays an untyped number, unless the loop replaces its value.
+        constant = isinstance(result, Number) and not (loop and name in loop.carry)
+        scope[canonical(name)] = result if constant else index
+
+    def _expression(self, name: str, text: object, builder: GraphBuilder, scope: dict[str, Operand]) -> Operand:
+        if isinstance(text, str):
+            return read_expression(text, builder, scope, partial(self._unknown, name))
+        if isinstance(text, int | float):
+            return Number(as_number(text, {}))
+        raise InputError(f"found {show(text)}. Give an expression in quotes.")
+
+    def _reference(self, graph: Graph) -> Graph:
+        """The stages again, with each output of OpenCL C as its reference, or else as an unknown input."""
+        builder, loop, scope, unknown = GraphBuilder(), graph.loop, dict(self.params), set()
+        carry = dict(loop.carry) if loop else {}
+        step = builder.input(STEP_INPUT, ())
+        builder.begin("the next step")
+        builder.end(builder.apply("add", [step, Number(1)]))
+        entries = self.tables["setup"] | self.tables["stages"]
+        for name, index in graph.names.items():
+            node = graph.nodes[index]
+            output, text, keys = self.references.get(name, (None, entries.get(name), ()))
+            if text is None:
+                scope[canonical(name)] = builder.input(name, node.shape, node.dtype)
+                unknown |= {builder.names[name]} if output else set()
+            elif output is None:
+                self._read_stage(name, text, builder, scope, loop)
+            else:
+                with self.at(*keys):
+                    builder.begin(name)
+                    own = dict(scope)
+                    if loop and name not in graph.setup:
+                        own.setdefault(STEP, builder.apply("cast", [step], dtype=output.dtype))
+                    result = builder.conformed(self._expression(name, text, builder, own), *output[1:3])
+                    scope[canonical(name)] = builder.end(result)
+        looped = loop and Loop(loop.count, carry | {STEP_INPUT: "the next step"})
+        built = builder.build(graph.outputs, graph.fills, graph.setup, looped)
+        known = (name for name in graph.outputs if unknown.isdisjoint(built.ancestors([name])))
+        return replace(built, outputs=tuple(known))
 
     def _unknown(self, stage: str, name: str) -> str:
         if name == canonical(stage):
             return f"{name!r} uses itself. To use an earlier iteration's value, list it in loop.carry."
+        if name == STEP and name not in self.homes:
+            return f"only a stage in OpenCL C, inside a [loop], has {STEP!r}. Elsewhere, carry a counter."
         if name in self.homes:
             return f"{name!r} is defined later, in [{self.homes[name]}]. Move it above {stage!r}."
         hint = did_you_mean(name, (known for known in self.homes if known != canonical(stage)))
@@ -265,9 +343,9 @@ class _Reader:
 
     def _check_name(self, name: object, tables: Collection[str], wanted: str) -> None:
         text = as_text(name)
-        if not any(text in self.tables[table] for table in tables):
+        if not any(text in self._names_in(table) for table in tables):
             home = self.homes.get(text)
-            options = (option for table in tables for option in self.tables[table])
+            options = (option for table in tables for option in self._names_in(table))
             cause = f"is in [{home}]." if home else f"is not defined.{did_you_mean(text, options)}"
             raise InputError(f"{show(text)} {cause} Name {wanted}.")
 

@@ -12,7 +12,7 @@ import numpy as np
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, did_you_mean, open_binary
 from perfmodel.pipeline.constants import integer_limits
-from perfmodel.pipeline.graph import INTEGERS, Graph, InputFill, Node, Shape
+from perfmodel.pipeline.graph import INTEGERS, Graph, InputFill, Node, NpyFile, Shape
 from perfmodel.pipeline.ops import Array, numpy_dtype
 
 _CHUNK_ITEMS = 1 << 13  # so that temporaries stay in the cache, on pages that are already mapped
@@ -61,13 +61,14 @@ def make_inputs(graph: Graph, seed: int = 0, given: Mapping[str, Array] | None =
     inputs = [node for node in graph.nodes if node.op == "input"]
     for node in inputs:
         if node.stage not in arrays:
-            rng = np.random.default_rng([seed, *node.stage.encode()])
-            arrays[node.stage] = _fill(node, graph.fills.get(node.stage, "random"), rng)
+            arrays[node.stage] = filled(node, graph.fills.get(node.stage, "random"), seed)
     return {node.stage: arrays[node.stage] for node in inputs}
 
 
-def _fill(node: Node, fill: InputFill, rng: np.random.Generator) -> Array:
-    dtype = numpy_dtype(node.dtype)
+def filled(node: Node, fill: InputFill, seed: int) -> Array:
+    dtype, rng = numpy_dtype(node.dtype), np.random.default_rng([seed, *node.stage.encode()])
+    if isinstance(fill, NpyFile):
+        return read_npy(fill.path, node.stage, node)
     if fill == "spd":
         return _spd(node.shape[0], dtype, rng)
     if fill == "random":

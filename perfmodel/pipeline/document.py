@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from microbench.base.errors import InputError, show
@@ -46,9 +47,13 @@ class Source:
         except PlacedError:
             raise
         except InputError as error:
-            raise PlacedError(f"{self._place(keys)}: {error}") from None
+            raise PlacedError(f"{self.place(keys)}: {error}") from None
 
-    def _place(self, keys: tuple[str, ...]) -> str:
+    def beside(self, name: str) -> Path:
+        """A path that is relative to the config."""
+        return Path(self.origin).parent / name
+
+    def place(self, keys: tuple[str, ...]) -> str:
         dotted = ".".join(key if key.isidentifier() and len(key) < 80 else show(key) for key in keys)
         if keys[:2] in self.overridden:
             parts = [self.origin, f"override of {dotted}"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
-from typing import Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -26,11 +26,62 @@ REDUCTIONS = frozenset({"sum", "max", "min", "mean"})
 
 
 @dataclass(frozen=True, slots=True)
+class Stepped:
+    """An expression of these params and of the loop's step."""
+
+    text: str
+    params: tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Special:
+    """So many bytes of local memory, or a sampler with these flags."""
+
+    kind: Literal["local", "sampler"]
+    value: int
+
+
+Quantity = float | Stepped
+KernelArgument = str | Special | tuple[Quantity, ...]
+"""A tensor's name, or else the numbers of a scalar, a vector or a struct."""
+
+
+class Output(NamedTuple):
+    """Before the launch it holds `start`, a tensor's name or a number."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    start: str | float | None
+
+
+@dataclass(frozen=True, slots=True)
+class OpenCL:
+    """A stage in OpenCL C. `template` is its options as written. One with no text has `declared` flops and
+    bytes. `place` is the stage's in the config, and its text starts at `first_line` of `file`."""
+
+    text: str
+    entry: str
+    options: tuple[str, ...] = field(compare=False)
+    template: str
+    args: tuple[KernelArgument, ...]
+    global_size: tuple[Quantity, ...]
+    local_size: tuple[int, ...]
+    outputs: tuple[Output, ...]
+    declared: tuple[Quantity, ...]
+    place: str = field(compare=False)
+    file: str = field(compare=False)
+    first_line: int = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Node:
     """One operation. `inputs` are indices of earlier nodes.
 
     `op` is an elementwise op's name in the op table, a reduction, or one of:
-    "input"; "const" (rank 0, with `value`); "shift" (with `offsets`); "matmul"; "diag".
+    "input"; "const" (rank 0, with `value`); "shift" (with `offsets`); "matmul"; "diag"; "opencl" (the
+    first output of such a stage); "also" (a further one, whose operand is the first); "reshape" (in a
+    graph's `reference` alone).
     A reduction's `axis` is non-negative, or None for all axes. `stage` is the stage (or input) whose
     expression holds the node.
     """
@@ -43,6 +94,7 @@ class Node:
     value: float = 0
     axis: int | None = None
     offsets: tuple[int, ...] = ()
+    opencl: OpenCL | None = None
 
     @property
     def size(self) -> int:
@@ -53,7 +105,12 @@ class Node:
         return self.size * ITEM_BYTES[self.dtype]
 
 
-InputFill = Literal["random", "spd"] | tuple[float, float] | float
+@dataclass(frozen=True, slots=True)
+class NpyFile:
+    path: str
+
+
+InputFill = Literal["random", "spd"] | tuple[float, float] | float | NpyFile
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +127,8 @@ class Graph:
     """Nodes in dependency order: inputs, then those of the setup stages, then those of the others.
 
     `names` gives the node of each input and stage, and no two names share a node. Nodes are shared
-    within a stage, never between stages, except through a name.
+    within a stage, never between stages, except through a name. If any stage is in OpenCL C, `reference` has
+    expressions in their place, and the outputs that those can compute.
     """
 
     nodes: tuple[Node, ...]
@@ -79,6 +137,7 @@ class Graph:
     fills: Mapping[str, InputFill] = field(default_factory=dict)
     setup: frozenset[str] = frozenset()
     loop: Loop | None = None
+    reference: Graph | None = None
 
     def node(self, name: str) -> Node:
         return self.nodes[self.names[name]]
@@ -98,7 +157,12 @@ class Graph:
     def ancestors(self, names: Iterable[str]) -> set[int]:
         """The named nodes and all that they depend on, in this iteration or an earlier one."""
         carry, named = self.carry, (self.names[name] for name in names)
-        return reachable(named, lambda index: (*self.nodes[index].inputs, carry.get(index, index)))
+        return reachable(named, lambda i: (*self.nodes[i].inputs, carry.get(i, i), *self.made_with(i)))
+
+    def made_with(self, index: int) -> list[int]:
+        """All the outputs of the stage in OpenCL C at this node, if it is one."""
+        opencl = self.nodes[index].opencl
+        return [self.names[output.name] for output in opencl.outputs] if opencl else []
 
 
 def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
@@ -129,10 +193,14 @@ class Schedule:
 
 @dataclass(frozen=True, slots=True)
 class Pipeline:
-    """A config with its params filled in. `origin` is the file that messages name."""
+    """A config with its params filled in. `origin` is the file that messages name.
+
+    `config` is what it was read from, so that it can be read again with other params.
+    """
 
     name: str
     graph: Graph
     schedule: Schedule = Schedule()
     params: Mapping[str, float] = field(default_factory=dict)
     origin: str = ""
+    config: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)

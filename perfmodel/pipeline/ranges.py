@@ -11,7 +11,7 @@ import numpy as np
 
 from perfmodel.pipeline import intervals
 from perfmodel.pipeline.constants import integer_limits
-from perfmodel.pipeline.graph import INTEGERS, Graph, Node
+from perfmodel.pipeline.graph import INTEGERS, Graph, Node, NpyFile
 from perfmodel.pipeline.intervals import ANY_FLOAT, Interval, hull
 from perfmodel.pipeline.ops import OPS, cast_reference
 
@@ -137,6 +137,8 @@ class _Proof:
         match node.op:
             case "input":
                 return self._fill(node)
+            case "opencl" | "also":
+                return _whole(node.dtype)
             case "const":
                 return _between(node.value, node.value, node.dtype)
             case "shift" | "diag" | "max" | "min":
@@ -159,7 +161,7 @@ class _Proof:
 
     def _fill(self, node: Node) -> Interval:
         fill = self.fills.get(node.stage, "random")
-        if isinstance(fill, str):
+        if isinstance(fill, str | NpyFile):
             random_floats = fill == "random" and node.dtype not in INTEGERS
             return Interval(0.5, 1.5) if random_floats else _whole(node.dtype)
         lo, hi = fill if isinstance(fill, tuple) else (fill, fill)

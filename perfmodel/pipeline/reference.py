@@ -65,6 +65,9 @@ def evaluate_node(node: Node, operands: Sequence[Array], *, precise: bool = Fals
             result = cast_reference(operands[0], dtype)
         case "shift":
             result = _shift(operands[0], node.offsets)
+        case "reshape":
+            same = operands[0].size == node.size
+            result = operands[0].reshape(node.shape) if same else np.broadcast_to(operands[0], node.shape)
         case "diag":
             result = operands[0].diagonal().copy()
         case "matmul":

@@ -183,7 +183,8 @@ def model_warnings(model: Model) -> Iterator[str]:
 def _kernel_times(
     lowered: Lowered, features: Sequence[Features], by_label: Mapping[str, float], costs: Costs
 ) -> Iterator[KernelTime]:
-    nodes, described = lowered.pipeline.graph.nodes, {}
+    nodes = lowered.pipeline.graph.nodes
+    described = {step.name: (step.stages, KernelShapes()) for step in lowered.program.launching()}
     for kernel in (*lowered.kernels.setup, *lowered.kernels.body):
         body = kernel.body
         totals = tuple(nodes[total.tensor].shape for total in body.totals)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from microbench.base.errors import CheckError, InputError
 from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
@@ -20,6 +22,7 @@ from perfmodel.compiler.lower import TRACE_BUFFER, Lowered, lower
 from perfmodel.compiler.trace import TileTrace, blank_ranges, observed_trace, recorded_ranges
 from perfmodel.pipeline.data import given_inputs, input_node, make_inputs, not_finite, read_npy
 from perfmodel.pipeline.graph import INTEGERS, Graph, Pipeline
+from perfmodel.pipeline.opencl import STEP_INPUT
 from perfmodel.pipeline.ops import Array, numpy_dtype
 from perfmodel.pipeline.ranges import Ranges, prove_ranges
 from perfmodel.pipeline.verify import check_bytes, verify
@@ -42,7 +45,8 @@ _OBSERVED_COMMAND_BYTES = 2048
 
 @dataclass(frozen=True, slots=True)
 class RunResult:
-    """`seconds` is the median of `samples`. `verified` is None where the contract computes nothing.
+    """`seconds` is the median of `samples`. `verified` is None where the contract computes nothing, or an
+    output rests on a stage in OpenCL C that has no reference.
 
     `interval` should hold another run's `seconds` nine times in ten. It is None if `processes` is 1.
     """
@@ -99,11 +103,11 @@ def run(
     given = given_inputs(pipeline.graph, seed, {name: inputs[name] for name in inputs if name not in files})
     chosen = as_device(device)
     target = target_for(chosen.info)
-    lowered = lower(pipeline, target)
+    if files and not pipeline.graph.reference:  # before they are read, unless counting needs them
+        check_fits(lower(pipeline, target), chosen.info, trace=trace)
+    given |= {name: read_npy(path, name, nodes[name]) for name, path in files.items()}
+    lowered = lower(pipeline, target, given=given)
     check_fits(lowered, chosen.info, trace=trace)
-    if files:
-        given |= {name: read_npy(path, name, nodes[name]) for name, path in files.items()}
-        check_fits(lowered, chosen.info, trace=trace)  # the worker gets a copy of what is now held here
 
     warn = Warnings(on_warning)
     for name, array in given.items():
@@ -121,8 +125,8 @@ def run(
     observed = None
     if checked.observed is not None:
         seen = Ranges()
-        if checked.verified and any(node.dtype in INTEGERS for node in pipeline.graph.nodes):
-            traced = lower(pipeline, target, kernels=lowered.kernels, trace=True)
+        if pipeline.schedule.contract != "workspace" and any(node.dtype in INTEGERS for node in pipeline.graph.nodes):
+            traced = lower(pipeline, target, kernels=lowered.kernels, trace=True, given=given)
             recorded = run_once(ranges_job(traced, seed, given), chosen, 0).checked
             assert isinstance(recorded, Ranges)
             seen = recorded
@@ -212,13 +216,15 @@ class _Check:
             .reshape(graph.node(name).shape)
             for name, where in self.outputs.items()
         }
-        verdict = verify(graph, self.data.inputs(), outputs)
+        known = graph.reference or graph
+        verdict = verify(known, self.data.inputs() | {STEP_INPUT: np.zeros(())}, outputs)
         if not verdict.ok:
             raise CheckError(
-                f"{'; '.join(verdict.problems)}. Nothing was timed. Check whether the pipeline magnifies "
-                "rounding, or try another device."
+                f"{'; '.join(verdict.problems)}. Nothing was timed. Check whether "
+                f"{'each kernel agrees with its reference, whether ' * bool(graph.reference)}"
+                "the pipeline magnifies rounding, or try another device."
             )
-        return Checked(True, verdict.warnings, outputs if self.keep_outputs else None)
+        return Checked(known.outputs == graph.outputs or None, verdict.warnings, outputs if self.keep_outputs else None)
 
 
 def _data(lowered: Lowered, seed: int, inputs: Mapping[str, Array]) -> _Data:
@@ -248,6 +254,9 @@ def _check_options(pipeline: Pipeline, repeat: int | None, keep_outputs: bool) -
 
 def check_fits(lowered: Lowered, device: DeviceInfo, *, trace: bool = False) -> None:
     pipeline, plan = lowered.pipeline, lowered.plan
+    for step in lowered.program.opencl:
+        if step.stage:
+            step.stage.check_runs_on(device)
     host_bytes = sum(array.nbytes for array in plan.host_arrays())
     host_bytes += lowered.peak_device_bytes * device.unified_memory
     purpose = "Running and checking it"

@@ -16,11 +16,12 @@ from microbench.job import Axes, Job
 from microbench.probes import PLANS, allocation, jobs_for, launch, sync, transfer
 from microbench.samples.records import ProbeSamples
 from perfmodel.calibration.probes import kernels
+from perfmodel.calibration.probes.written import written_jobs
 from perfmodel.calibration.probes.calls import KIND, call_jobs, call_plan
 from perfmodel.model.model import Model
 from perfmodel.target import GENERATOR_VERSION, Target, target_for
 
-FAMILIES = ("launch", "sync", "transfer", "memory", "compute", "allocation")
+FAMILIES = ("launch", "sync", "transfer", "memory", "compute", "allocation", "written")
 """Those of a default sweep."""
 ALL_FAMILIES = (*FAMILIES, "factors")
 CONTEXT = {"generator_version": GENERATOR_VERSION}
@@ -59,6 +60,7 @@ def probe_jobs(
         "memory": lambda: kernels.memory_jobs(target, sizes),
         "compute": lambda: kernels.compute_jobs(target),
         "allocation": lambda: [*jobs_for(allocation.points(info)), *call_jobs("allocation", target)],
+        "written": lambda: written_jobs(info),
         "factors": lambda: factor_jobs(info),
     }
     for family in families or ():

@@ -21,10 +21,11 @@ from perfmodel.compiler.fuse.positions import (
 )
 from perfmodel.compiler.weights import weight
 from perfmodel.pipeline.graph import Node, Shape
-from perfmodel.pipeline.ops import OPS
+from perfmodel.pipeline.ops import HALVES, OPS
 
-Form = Literal["map", "row", "column", "matmul"]
-"""How a kernel walks its domain: point by point, reducing the last axis, reducing another, or in blocks."""
+Form = Literal["map", "row", "column", "matmul", "opencl"]
+"""How a kernel walks its domain: point by point, reducing the last axis, reducing another, or in blocks.
+A stage in OpenCL C goes its own way, and its body only lists the tensors that it reads and writes, whole."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +125,31 @@ class Body:
         return Body("map", (0,), None, self.inner, tuple(values), (), tuple(totals), nodes)
 
 
+def start_body(node: Node, tensor: int, start: int | None, constant: float = 0) -> Body:
+    """Fills `tensor`, which is like `node`, with the tensor `start` or else with the constant."""
+    at = home(node.shape)
+    values = [Value("const", "float32" if node.dtype in HALVES else node.dtype, tensor=tensor, constant=constant)]
+    if start is not None:
+        values = [Value("load", node.dtype, (), frozenset(own.axis for own in at if own), 0, start, at)]
+    elif node.dtype in HALVES:
+        values.append(Value("cast", node.dtype, (0,)))
+    store = Store(tensor, len(values) - 1, at)
+    return Body("map", node.shape or (1,), None, node.size, tuple(values), (store,), (), {})
+
+
+def _opencl_body(nodes: Sequence[Node], group: Group) -> Body:
+    whole = {tensor: (None,) * len(nodes[tensor].shape) for tensor in (*group.stores, *group.loads)}
+    values = (
+        Value("load" if tensor in group.loads else "opencl", nodes[tensor].dtype, tensor=tensor, at=at)
+        for tensor, at in whole.items()
+    )
+    stores = (Store(tensor, number, whole[tensor]) for number, tensor in enumerate(group.stores))
+    return Body("opencl", (1,), None, 1, tuple(values), tuple(stores), (), {})
+
+
 def build_body(nodes: Sequence[Node], group: Group) -> Body:
+    if group.kind == "opencl":
+        return _opencl_body(nodes, group)
     wanted: dict[int, dict[Position, None]] = defaultdict(dict)
     for stored in group.stores:
         wanted[stored][home(nodes[stored].shape)] = None

@@ -17,6 +17,7 @@ from perfmodel.compiler.fuse.positions import (
     accumulates,
     home,
     is_matrix_product,
+    is_opencl,
     is_total,
     operand_positions,
 )
@@ -40,7 +41,7 @@ MAX_LEVELS = 4
 """Reductions in one kernel that each need the one before. Every further pass recomputes all earlier ones."""
 SIBLINGS_TRIED = 4
 
-GroupKind = Literal["map", "total", "reduce", "matmul"]
+GroupKind = Literal["map", "total", "reduce", "matmul", "opencl"]
 
 
 @dataclass(slots=True)
@@ -117,7 +118,7 @@ def _cones(
         node = nodes[index]
         for operand in node.inputs:
             offsets[operand].add(node.offsets)
-        if accumulates(node):
+        if accumulates(node) or is_opencl(node):
             stored[index] = ""
         if node.op == "diag":
             stored.setdefault(node.inputs[0], "diag reads a stored matrix")
@@ -147,7 +148,7 @@ def _widens(nodes: Sequence[Node], node: Node) -> bool:
 
 
 def _can_inline(nodes: Sequence[Node], node: Node, user: Node, rules: Rules) -> bool:
-    if rules.label(node) != rules.label(user):
+    if rules.label(node) != rules.label(user) or is_opencl(user):
         return False
     return _widens(nodes, node) or not is_matrix_product(user)
 
@@ -247,6 +248,10 @@ class _Merger:
                 self.readers[tensor].append(root)
 
     def add(self, root: Root) -> None:
+        if (node := self.nodes[root.node]).op == "also":
+            self.owner[root.node] = self.owner[node.inputs[0]]
+            self.owner[root.node].roots.append(root)
+            return
         group = self.owner[root.node] = self._alone(root)
         producers = sorted(root.reads.keys() & self.owner.keys(), reverse=True)
         for producer in producers:
@@ -271,7 +276,9 @@ class _Merger:
         node = self.nodes[root.node]
         kind: GroupKind = "map"
         axis = None
-        if is_matrix_product(node):
+        if is_opencl(node):
+            kind = "opencl"
+        elif is_matrix_product(node):
             kind = "matmul"
         elif is_total(node):
             kind = "total"
@@ -286,6 +293,8 @@ class _Merger:
         big, small = self.owner[earlier], self.owner[later]
         if big is small:
             return ""
+        if "opencl" in (big.kind, small.kind):
+            return "a stage in OpenCL C is a kernel of its own"
         if len(big.roots) < len(small.roots):
             big, small = small, big
         if big.label != small.label:

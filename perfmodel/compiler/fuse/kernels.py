@@ -66,6 +66,7 @@ def split_phases(graph: Graph) -> Phases:
     read_in_body = {operand for node in body for operand in graph.nodes[node].inputs}
     results = (graph.names[name] for name in wanted)
     kept = {*results, *carry, *carry.values(), *read_in_body.intersection(setup)}
+    kept.update(output for node in live for output in graph.made_with(node))
     unused = tuple(name for name, node in graph.names.items() if node not in live)
     return Phases(inputs, setup, body, frozenset(kept), carry, unused)
 
@@ -116,15 +117,17 @@ def make_kernels(pipeline: Pipeline) -> Kernels:
 def _named(graph: Graph, groups: Sequence[Group]) -> tuple[Fused, ...]:
     stages = [tuple(dict.fromkeys(graph.nodes[node].stage for node in group.members)) for group in groups]
 
+    fused = [len(own) > 1 and group.kind != "opencl" for own, group in zip(stages, groups, strict=True)]
+
     def precedence(number: int) -> int:
         """Fused kernels choose first, then the kernel that completes a stage, then its helpers."""
-        if len(stages[number]) > 1:
+        if fused[number]:
             return 0
         return 1 if graph.names[stages[number][0]] in groups[number].members else 2
 
     namer = Namer()
     names = {
-        number: namer.claim("fusion" if len(stages[number]) > 1 else stages[number][0])
+        number: namer.claim("fusion" if fused[number] else stages[number][0])
         for number in sorted(range(len(groups)), key=precedence)
     }
     kernels = []

@@ -50,6 +50,10 @@ def is_matrix_product(node: Node) -> bool:
     return node.op == "matmul" and len(node.shape) == 2
 
 
+def is_opencl(node: Node) -> bool:
+    return node.op in ("opencl", "also")
+
+
 def accumulates(node: Node) -> bool:
     return node.op in REDUCTIONS or node.op == "matmul"
 
@@ -62,8 +66,8 @@ def is_total(node: Node) -> bool:
 def operand_positions(nodes: Sequence[Node], node: Node, at: Position) -> list[Position]:
     """Where each operand is read to compute `node` at `at`. What accumulates is only computed at home."""
     shapes = [nodes[operand].shape for operand in node.inputs]
-    if node.op in REDUCTIONS:
-        return [home(shapes[0])]
+    if node.op in REDUCTIONS or is_opencl(node):
+        return [home(shape) for shape in shapes]
     if is_matrix_product(node):
         return [(at[0], Index(INNER_AXIS)), (Index(INNER_AXIS), at[1])]
     if node.op == "matmul":

@@ -66,6 +66,11 @@ class Storage:
             *(section.windows.keys() - section.producers.keys() for section in sections)
         )
         """Tensors that are needed beyond the section that computes them."""
+        self._homes: dict[int, int] = {}
+        self.seeded: dict[int, int] = {}
+        """Carried tensors whose first values are copied, before the loop, to the stage that they start."""
+        if schedule.transfer != "tile":
+            self._work_in_place(sections)
         self._share_scratch(setup, "setup")
         self._share_scratch(body, "loop")
 
@@ -92,6 +97,8 @@ class Storage:
         return Place(items, window, "pass")
 
     def whole(self, tensor: int, in_loop: bool) -> Place[Buffer]:
+        if tensor in self._homes and (in_loop or tensor not in self.seeded):
+            return self.whole(self._homes[tensor], in_loop)
         if tensor in self._scratch:
             return self._scratch[tensor]
         if (tensor, in_loop) not in self._whole:
@@ -168,6 +175,33 @@ class Storage:
         copies = copies[: self.count]
         return copies, min(lead, len(copies) - 1)
 
+    def _work_in_place(self, sections: Sequence[Section]) -> None:
+        """A tensor that starts an output of OpenCL C lives in that output's buffer, if nothing needs it later."""
+        graph, carry = self.graph, self.phases.carry
+        kernels = [kernel for section in sections for kernel in section.kernels]
+        last_reader = {tensor: kernel for kernel in kernels for tensor in kernel.body.reads}
+        watched = graph.loop.watch if graph.loop else None
+        results = {graph.names[name] for name in (*graph.outputs, watched) if name}
+        for kernel in reversed([kernel for kernel in kernels if kernel.body.form == "opencl"]):
+            stage = graph.nodes[kernel.body.stores[0].tensor].opencl
+            assert stage
+            named = [*stage.args, *(output.start for output in stage.outputs)]
+            for name, _, _, start in stage.outputs:
+                if not isinstance(start, str) or named.count(start) > 1:
+                    continue
+                first, output = graph.names[start], graph.names[name]
+                if last_reader[first] is not kernel or first in results or first in carry.values():
+                    continue
+                home = self._homes.get(output, output)
+                is_resident = graph.nodes[first].op == "input" and self.schedule.transfer == "none"
+                if first not in carry:
+                    recurs = graph.loop and output in self._in_loop and first not in self._in_loop
+                    if not (is_resident or recurs):
+                        self._homes[first] = home
+                elif carry[first] == home and [*carry.values()].count(home) == 1 and output in self._in_loop:
+                    self._homes[first], self._pages[home] = home, 1
+                    self.seeded |= {first: home} if is_resident else {}
+
     def _share_scratch(self, sections: Sequence[Section], phase: str) -> None:
         """Tensors that die within the phase share buffers of their size. All kernels run in order."""
         last_use = {
@@ -184,7 +218,7 @@ class Storage:
             local = free if section.passes == 1 else defaultdict(list)
             for kernel in section.kernels:
                 for tensor in [store.tensor for store in kernel.body.stores]:
-                    if tensor in self.phases.kept or self.streams(tensor):
+                    if tensor in self.phases.kept or self.streams(tensor) or tensor in self._homes:
                         continue
                     crosses = tensor in self.crossing
                     layout = self._all_of(tensor) if crosses else section.windows[tensor]

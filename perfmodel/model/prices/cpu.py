@@ -5,6 +5,7 @@ from __future__ import annotations
 from microbench.features import LaunchFeatures
 from microbench.work import Work
 from perfmodel.model.costs import Costs
+from perfmodel.model.prices import written
 from perfmodel.model.prices.kernel import Busy, bound, chain_s, pipe_times_s, streaming_s
 from perfmodel.model.terms import LOOP_EVENTS_NS, operation_cost
 
@@ -20,6 +21,8 @@ def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
     # Groups run in waves, and a last wave that leaves cores idle takes as long as a full one.
     waves = -(-work.groups // costs.compute_units)
     share = work.groups / (waves * costs.compute_units)
+    if work.written and work.written.stretches:
+        return written.kernel_time(launch, share, costs)
     issue_s, waiting_s = (seconds / share for seconds in _compute_s(work, costs))
     memory_s, stalled_s = _memory_s(launch, costs), 0.0
     if "pack_right" in detail and launch.traffic:

@@ -53,7 +53,8 @@ def streaming_s(launch: LaunchFeatures, costs: Costs, sector_elements: int = 1) 
     """
     groups, units = launch.work.groups, costs.compute_units
     streams = []
-    for part in launch.traffic:
+    # A CPU fetches a line before it writes to it, so the write's cost holds the read's.
+    for part in (part for part in launch.traffic if not (part.rewritten and costs.on_cpu)):
         nbytes = part.nbytes * min(part.stride, sector_elements)
         streams.append(("memory.write" if part.writes else "memory.read", nbytes, part.working_set_bytes))
         if part.passes > 1:

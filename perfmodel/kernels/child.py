@@ -1,0 +1,107 @@
+"""The process in which kernels are compiled and run. It ends at a kernel's first fault."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import threading
+import time
+from functools import lru_cache
+from math import prod
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from microbench.base.errors import InputError
+from microbench.base.processes import die_with_parent
+from microbench.work import Work
+from perfmodel.kernels.execute import Array, Compiled, Run
+from perfmodel.kernels.request import TIME_VARIABLE, Call, Request, Source, Tensor
+from perfmodel.kernels.sampling import choose, pilots, whole
+from perfmodel.kernels.tally import Tally
+
+INSTRUCTIONS = 200_000_000
+"""What a sample may execute, unless the fewest groups that can stand for the grid take more."""
+_AROUND_AN_ITEM = 20
+"""Instructions, for starting it and for adding up its counts."""
+_STACK_BYTES = 256 << 20
+
+_compiled = lru_cache(maxsize=64)(Compiled)
+
+
+class _Child:
+    def __init__(self, replies: Connection[object, None]) -> None:
+        self.replies = replies
+        self.running: Run | None = None
+
+    def answer(self, question: Source | Request, limit_s: float) -> None:
+        thread = threading.Thread(target=self._answer, args=(question,), daemon=True)
+        self.running = None
+        thread.start()
+        thread.join(limit_s)
+        if thread.is_alive():
+            self.stop(self._overrun(limit_s))
+
+    def stop(self, message: str) -> None:
+        self.replies.send((self.running and self.running.call.source, message))
+        os._exit(0)
+
+    def _answer(self, question: Source | Request) -> None:
+        try:
+            if isinstance(question, Source):
+                _compiled.cache_clear()  # a file that it includes may have changed
+            self.replies.send(_compiled(question).signature if isinstance(question, Source) else self._count(question))
+        except InputError as error:
+            self.stop(str(error))
+        except Exception as error:
+            self.stop(f"the counter cannot follow this kernel ({type(error).__name__}: {str(error)[:300]}).")
+
+    def _run(self, call: Call, data: dict[str, Array], tallies: bool = True) -> Run:
+        self.running = None
+        self.running = Run(_compiled(call.source), call, data, self.stop, tallies)
+        return self.running
+
+    def _count(self, request: Request) -> Work:
+        call, contents = request.call, request.contents
+        data = contents(lambda call, arrays: self._run(call, arrays, False).whole(arrays)) if contents else {}
+        run = self._run(call, data)
+        lengths = np.array([len(block.instructions) for block in run.kernel.flow.blocks])
+        costs = []
+        for group in dict.fromkeys(pilots(run.grid)):
+            before = run.blocks["runs"] @ lengths
+            fresh = run.sample(np.array([group]), np.ones(1))
+            costs.append(run.blocks["runs"] @ lengths - before + _AROUND_AN_ITEM * prod(run.local_size))
+        sample = whole(1)
+        if prod(run.grid) > 1:
+            affordable = int(request.effort * INSTRUCTIONS / max(costs))
+            sample = choose(run.grid, affordable, costs[0] > 1.2 * costs[-1])
+            run = self._run(call, data)
+            fresh = run.sample(sample.groups, sample.weights)
+        tensors = (one for one in call.arguments if isinstance(one, Tensor) and one.name in data)
+        exact = sample.weights.max() == 1 and all(data[one.name].nbytes == one.nbytes for one in tensors)
+        return Tally(run, fresh, sample, exact).work()
+
+    def _overrun(self, limit_s: float) -> str:
+        """Names the outermost loop that turns while the work-group stays the same."""
+        remedy = f"If it only needs longer, set {TIME_VARIABLE}."
+        if run := self.running:
+            before, group, flow = run.counts.sum(axis=0), run.state["group_id"].copy(), run.kernel.flow
+            time.sleep(0.2)
+            moved = run.counts.sum(axis=0) != before
+            turning = [loop for loop in flow.loops if moved[loop.header]]
+            if turning and (group == run.state["group_id"]).all():
+                return f"{flow.place_of(turning[-1])}: this loop has not ended after {limit_s:g} s. {remedy}"
+        return f"counting has not ended after {limit_s:g} s. {remedy}"
+
+
+def _serve(questions_fd: int, replies_fd: int) -> None:
+    die_with_parent()
+    threading.stack_size(_STACK_BYTES)
+    questions, child = os.fdopen(questions_fd, "rb"), _Child(Connection(replies_fd, readable=False))
+    while True:
+        child.answer(*pickle.load(questions))
+
+
+if __name__ == "__main__":
+    _serve(*map(int, sys.argv[1:]))

@@ -1,0 +1,32 @@
+"""Counts the hand-written probes again, after a change to them or to the counter."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from microbench.plan import Buffer, program_source
+from microbench.work import Work
+from perfmodel.calibration.probes.written import COUNTS, SCALES, WORKS, Probe, probes
+from perfmodel.kernels.counter import count
+from perfmodel.kernels.request import Call, Request, Source, Tensor
+
+
+def counted(probe: Probe) -> Work:
+    launch = probe.launch()
+    arguments = tuple(
+        Tensor(arg.name, (), "float32", arg.nbytes, place == 1)
+        if isinstance(arg, Buffer)
+        else np.int32(arg.value).tobytes()
+        for place, arg in enumerate(launch.args)
+    )
+    source = Source(program_source([launch.kernel]), launch.kernel.name)
+    return count(Request(Call(source, arguments, launch.global_size, launch.local_size)))
+
+
+def lines() -> Iterator[str]:
+    for probe in (probe for scale in SCALES for probe in probes(scale)):
+        yield WORKS.dump_json({probe.label: counted(probe)}, exclude_defaults=True).decode()[1:-1]
+
+
+if __name__ == "__main__":
+    COUNTS.write_text("{\n" + ",\n".join(lines()) + "\n}\n")
