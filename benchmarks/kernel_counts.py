@@ -62,7 +62,9 @@ def main() -> int:
         times_s.setdefault(group, []).append(seconds)
         own = {key: found[key] / value - 1 if value else found[key] for key, value in expected.items()}
         errors += map(abs, own.values())
-        print(f"{path.stem:26}{group:18}{seconds:6.2f} s", *(f"  {key} {one:+.1%}" for key, one in own.items()))
+        print(
+            f"{path.stem:26}{group:18}{seconds:6.2f} s", *(f"  {key} {one:+.1%}" for key, one in own.items())
+        )
     for group, own in times_s.items():
         print(f"{group}: {len(own)} kernels, median {median(own):.2f} s, longest {max(own):.2f} s")
     within = sum(error <= 0.05 for error in errors)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 DeviceKind = Literal["cpu", "gpu", "other"]
@@ -28,6 +28,7 @@ class DeviceInfo:
     cache_bytes: int
     unified_memory: bool
     float64: bool
+    images: bool = field(default=False, kw_only=True)
 
 
 def group_items(device: DeviceInfo) -> int:

@@ -280,7 +280,9 @@ def _traffic(launch: Launch, reuses: Sequence[Reuse]) -> Iterator[Traffic]:
             runs = access.rows if apart and part == max(reuse.parts) else 1
             nbytes = round(share * access.row_bytes * access.rows / access.density)
             rewritten = not access.writes and written.get(access.argument, 0) >= access.row_bytes / 2
-            yield Traffic(access.writes, nbytes, round(working_set), runs, access.stride, access.passes, rewritten)
+            yield Traffic(
+                access.writes, nbytes, round(working_set), runs, access.stride, access.passes, rewritten
+            )
 
 
 def _page_combinations(launch: Launch) -> int:

@@ -117,7 +117,7 @@ Argument = Buffer | Ring[Buffer] | Scalar | HostScalar | Setting
 class Kernel:
     """A kernel's name and OpenCL C. Its program holds each of `needs` once, in order, before it.
 
-    With an `entry`, the source is a whole program, which is built alone with `options`, and `name` is a label.
+    With an `entry`, the source is a whole program, built alone with `options`, and `name` is only a label.
     """
 
     name: str
@@ -164,7 +164,8 @@ class Launch:
     def sets_arguments(self) -> bool:
         """Whether the arguments are set before every launch. Otherwise they are set once, ahead of time."""
         return any(
-            isinstance(arg, HostScalar) or (isinstance(arg, Scalar) and isinstance(arg.value, Affine | Varying))
+            isinstance(arg, HostScalar)
+            or (isinstance(arg, Scalar) and isinstance(arg.value, Affine | Varying))
             for arg in self.args
         )
 

@@ -50,12 +50,12 @@ class Access(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """The `count` accesses of `width` bytes that like instructions make, in an argument or in local memory.
+    """The `count` accesses of `width` bytes that like instructions make, in an argument or local memory.
 
     Neighbouring work-items' addresses lie `across` bytes apart, and those of one work-item `along`; None
-    follows no rule. A compiler can see that a `linear` one is a sum of multiples of the work-item's indices.
-    When work-items run one after another, `leaps` of the accesses leave the last one's
-    line, and a cache needs `window` bytes to still have the line that they want.
+    follows no rule. A compiler can see that a `linear` address is a sum of multiples of the work-item's
+    indices. When work-items run one after another, `leaps` of the accesses leave the last one's line, and a
+    cache needs `window` bytes to still have the line that they want.
     """
 
     place: str
@@ -74,16 +74,16 @@ Form = Literal["straight", "wide", "calling", "looping"]
 """The last that holds of the code between two barriers: it has vector types; it calls a function such as
 `exp`, an atomic or an image; it has a loop that is not fixed."""
 LoopKind = Literal["none", "fixed", "even", "uneven"]
-"""A "fixed" loop has a few turns, which are constants. All of a group's work-items run an "even" one alike."""
+"""A "fixed" loop has a small, constant number of turns. A group's work-items all run an "even" one alike."""
 
 
 class Stretch(NamedTuple):
-    """An innermost loop of a hand-written kernel, or the code around loops, up to the barriers on each side.
+    """An innermost loop of a hand-written kernel, or the code around loops, between two barriers.
 
-    All counts are the launch's. Work-items pass through it `turns` times, having entered it `entries` times.
-    One of its `instructions` may do several `ops`. `chain` is the longest run of operations that wait for one
-    another within a turn, and `carried` from turn to turn. `surprises` are the branches that their last eight
-    outcomes do not foretell. `active` is the share of 32 neighbours that run an instruction together.
+    Counts are the launch's, but for the `accesses` in its code. Work-items enter it `entries` times, and make
+    `turns` in all. One of its `instructions` may do several `ops`. `chain` is the longest run of operations
+    that wait for one another within a turn, and `carried` from turn to turn. `surprises` are the branches
+    that their last eight outcomes do not foretell. `active` is the share of 32 neighbours that run together.
     """
 
     place: str
@@ -92,6 +92,7 @@ class Stretch(NamedTuple):
     turns: float
     entries: float
     instructions: float
+    accesses: int
     ops: tuple[OpCount, ...]
     chain: tuple[OpCount, ...]
     carried: tuple[OpCount, ...]
@@ -103,8 +104,8 @@ class Stretch(NamedTuple):
 class Written(NamedTuple):
     """What is known of a hand-written kernel alone. `key` stands for its code at any size.
 
-    `idle` is the share of work-items that touch no global memory, and `width` a group's first length. A kernel
-    that is only declared has no stretches.
+    `idle` is the share of work-items that touch no global memory, and `width` a group's first length. A
+    kernel that is only declared has no stretches.
     """
 
     key: str = ""

@@ -14,7 +14,7 @@ from perfmodel.kernels.request import Call, Request, Source, Tensor
 def counted(probe: Probe) -> Work:
     launch = probe.launch()
     arguments = tuple(
-        Tensor(arg.name, (), "float32", arg.nbytes, place == 1)
+        Tensor(arg.name, (*arg.image.extent, 4) if arg.image else (), "float32", arg.nbytes, place == 1)
         if isinstance(arg, Buffer)
         else np.int32(arg.value).tobytes()
         for place, arg in enumerate(launch.args)

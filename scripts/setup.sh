@@ -1,5 +1,5 @@
 #!/bin/sh
-# Creates .venv, installs the package (with the extra named by $1) and makes sure that a device works.
+# Creates .venv, installs the package (with the extra for kernels, and that named by $1) and makes sure that a device works.
 # PYTHON chooses the interpreter. PERFMODEL_NO_INSTALL=1 forbids installing an OpenCL runtime.
 set -eu
 cd "$(dirname "$0")/.."
@@ -39,7 +39,7 @@ import sys, tomllib
 
 with open("pyproject.toml", "rb") as file:
     project = tomllib.load(file)["project"]
-wanted = project["dependencies"] + project["optional-dependencies"].get(sys.argv[1], [])
+wanted = project["dependencies"] + [*(extras := project["optional-dependencies"])["kernels"], *extras.get(sys.argv[1], [])]
 print(*(line for line in wanted if not line.startswith("pocl-")), sep="\n")
 EOF
 }
@@ -48,7 +48,7 @@ install_package() {
     installed=.venv/installed-${extra:-base}.toml
     cmp -s pyproject.toml "$installed" && return
     echo "set-up: installing into .venv"
-    if ! pip_install --editable ".${extra:+[$extra]}"; then
+    if ! pip_install --editable ".[kernels${extra:+,$extra}]"; then
         echo "set-up: trying again without the embedded OpenCL runtime"
         requirements_without_pocl >.venv/requirements.txt
         pip_install --requirement .venv/requirements.txt && pip_install --no-deps --editable . ||

@@ -23,7 +23,8 @@ _POINTER = re.compile(r"__global [^,]*\*restrict ")
 def bundled(jobs: Sequence[Job]) -> list[Job]:
     """The same jobs, in the same order."""
     alike: dict[str, dict[Kernel, None]] = defaultdict(dict)
-    for kernel in (kernel for job in jobs if job.generated for kernel in job.plan.kernels()):
+    steps = (step for job in jobs if job.generated for step, _ in job.plan.steps())
+    for kernel in (step.kernel for step in steps if isinstance(step, Launch) and step.offset):
         if head := _HEAD.match(kernel.source):
             alike[_POINTER.sub("__global void *", head[1])][_nameless(kernel)] = None
     places: dict[Kernel, tuple[Kernel, int]] = {}

@@ -64,6 +64,7 @@ def describe(device: cl.Device) -> DeviceInfo:
         cache_bytes=device.global_mem_cache_size,
         unified_memory=kind == "cpu" or _shares_host_memory(device),
         float64="cl_khr_fp64" in device.extensions.split(),
+        images=bool(device.image_support),
     )
 
 

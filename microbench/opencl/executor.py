@@ -148,8 +148,11 @@ class Session(AbstractContextManager["Session"]):
 
 def _shape(launch: Launch) -> Hashable:
     offset = any(part.base for part in launch.offset)
-    return launch.kernel, launch.local_size, offset, (
-        max(launch.global_size) >= _WIDE_GRID if launch.local_size else launch.global_size
+    return (
+        launch.kernel,
+        launch.local_size,
+        offset,
+        (max(launch.global_size) >= _WIDE_GRID if launch.local_size else launch.global_size),
     )
 
 

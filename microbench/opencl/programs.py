@@ -25,7 +25,7 @@ class Programs:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
     def build(self, kernels: Iterable[Kernel]) -> float:
-        """Build those that are new, as one program but for whole ones, and return the seconds that it took."""
+        """Build those that are new, together unless they are whole programs. Returns the seconds taken."""
         if not (new := self._new(kernels)):
             return 0.0
         start = perf_counter()
@@ -37,12 +37,15 @@ class Programs:
         if parts := self._new(new):
             unique = _with_unique_names(parts)
             program = self._program(parts, program_source(unique), self._options)
-            self._built |= {kernel: (program, named.name) for kernel, named in zip(parts, unique, strict=True)}
+            self._built |= {
+                kernel: (program, named.name) for kernel, named in zip(parts, unique, strict=True)
+            }
         return perf_counter() - start
 
     def _program(self, kernels: Sequence[Kernel], source: str, options: list[str]) -> cl.Program:
         with driver_errors(f"building {', '.join(kernel.name for kernel in kernels[:5])}"):
-            return cl.Program(self._context, source).build(options)
+            built: cl.Program = cl.Program(self._context, source).build(options)
+        return built
 
     def build_unrelated(self, kernels: Iterable[Kernel]) -> None:
         """Like `build`, but halves the set where it clashes or fails, and leaves a faulty kernel unbuilt."""

@@ -16,6 +16,7 @@ from perfmodel.cli.options import (
     budget_option,
     items,
     load_pipelines,
+    model_option,
     sizes_of,
 )
 from perfmodel.cli.output import INTERRUPTED, emit, fail_for, measuring
@@ -41,6 +42,12 @@ def devices(as_json: Json = False) -> None:
 
 def calibrate(
     output: Annotated[str, Option("-o", "--output", metavar="MODEL.json", help="The model file to write.")],
+    pipelines: Annotated[Texts, Argument(metavar="[PIPELINE]...", help="With --kernels.")] = None,
+    kernels: Annotated[
+        bool, Option("--kernels", help="Time these pipelines' stages in OpenCL C, and correct their prices.")
+    ] = False,
+    model: Annotated[str | None, model_option("With --kernels: the model to add them to.")] = None,
+    params: Params = None,
     budget: Annotated[
         float | None,
         Option(
@@ -56,11 +63,16 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Measure a device and fit its model, in a minute."""
-    kept = f"The finished samples are beside {output}, and `perfmodel fit` takes them." * (refresh is None)
+    if kernels != bool(pipelines):
+        raise InputError("--kernels and pipelines go together: calibrate --kernels PIPELINE... -m OLD -o NEW")
+    sweeps = refresh is None and not kernels
+    kept = f"The finished samples are beside {output}, and `perfmodel fit` takes them." * sweeps
     with measuring(kept) as (on_progress, on_warning):
         result = perfmodel.calibrate(
             output,
             refresh=refresh,
+            kernels=load_pipelines(pipelines or (), params, None),
+            model=model,
             device=device,
             budget_s=budget,
             seed=seed,
@@ -70,6 +82,7 @@ def calibrate(
     own = {
         key: getattr(result, key) for key in ("samples", "drift", "elapsed_seconds", "failures", "warnings")
     }
+    own["kernels"] = {key: fit.model_dump() for key, fit in result.kernels.items()}
     emit(model_document(result.model, output) | own, as_json, lambda: show_calibration(result))
     fail_for([failure for failure in result.failures if failure.kind == "wrong"], "Try another driver.")
 
@@ -87,7 +100,7 @@ def sweep(
         Option(
             "--only",
             metavar="FAMILY,...",
-            help="Of launch, sync, transfer, memory, compute and allocation; or factors, for `explain`.",
+            help="Of launch, sync, transfer, memory, compute, allocation and written; or factors.",
         ),
     ] = None,
     counts: Annotated[

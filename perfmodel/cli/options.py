@@ -84,3 +84,16 @@ def sizes_of(option: str, texts: Texts) -> list[int]:
         return [parse_size(item) for item in items(texts)]
     except InputError as error:
         raise InputError(f"{option}: {error}") from None
+
+
+def key_and_values(over: str) -> tuple[str, list[Any]]:
+    from perfmodel.pipeline.config import parse_override
+
+    key, _, values = over.partition("=")
+    check_commas("--over", values)
+    try:
+        return parse_override(f"{key}=[{values}]" if values.strip() else key)
+    except InputError:
+        raise InputError(
+            f"--over: cannot read {over!r}. Write KEY=V1,V2, as in n=1000,2000 or tile=[64],[256]."
+        ) from None

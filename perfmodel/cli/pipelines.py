@@ -16,6 +16,7 @@ from perfmodel.cli.options import (
     Seed,
     Texts,
     budget_option,
+    key_and_values,
     latest,
     load_pipelines,
     model_option,
@@ -94,6 +95,9 @@ def tune(
     verify: Annotated[
         int, Option("--verify", metavar="N", help="Measure the best N, and pick by the measurement.")
     ] = 0,
+    over: Annotated[
+        Texts, Option("--over", metavar="PARAM=V1,V2,...", help="Also search these values of a param.")
+    ] = None,
     budget: Annotated[float | None, budget_option("10, and 2 for each of N")] = None,
     params: Params = None,
     schedule: ScheduleOption = None,
@@ -107,6 +111,7 @@ def tune(
             loaded,
             model,
             max_memory=max_memory,
+            over=latest("--over", map(key_and_values, over or ())),
             verify=verify,
             device=device,
             budget_s=budget,

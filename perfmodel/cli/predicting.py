@@ -1,6 +1,6 @@
 """The `predict` command, for a pipeline or a trace."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -12,7 +12,7 @@ from perfmodel.cli.options import (
     Params,
     ScheduleOption,
     Texts,
-    check_commas,
+    key_and_values,
     latest,
     load_pipelines,
     model_option,
@@ -113,10 +113,12 @@ def _predict_over(
     from perfmodel.pipeline.config import parse_override
     from perfmodel.workflows.over import predict_over
 
+    if len(over) > 1:
+        raise InputError("--over varies one key at a time. Give it once, and set the others with -p or -s.")
     series = predict_over(
         pipeline,
         model,
-        *_key_and_values(over),
+        *key_and_values(over[0]),
         params=latest("-p", map(parse_override, params or ())),
         schedule=latest("-s", map(parse_override, schedule or ())),
         what_if=specs,
@@ -154,18 +156,3 @@ def _spec(text: str) -> tuple[str, str]:
     if not name or not value:
         raise InputError(f"--what-if: cannot read {text!r}. Write SPEC=VALUE, as in launch_cost=2us.")
     return name, value
-
-
-def _key_and_values(over: list[str]) -> tuple[str, list[Any]]:
-    from perfmodel.pipeline.config import parse_override
-
-    if len(over) > 1:
-        raise InputError("--over varies one key at a time. Give it once, and set the others with -p or -s.")
-    key, _, values = over[0].partition("=")
-    check_commas("--over", values)
-    try:
-        return parse_override(f"{key}=[{values}]" if values.strip() else key)
-    except InputError:
-        raise InputError(
-            f"--over: cannot read {over[0]!r}. Write KEY=V1,V2, as in n=1000,2000 or tile=[64],[256]."
-        ) from None

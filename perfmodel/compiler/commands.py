@@ -57,7 +57,10 @@ class CallLayout:
 
         def watched(first: Affine, depth: int, length: int = every) -> list[Command]:
             assert watch
-            return [*iterations(first, length, depth), watch.command(Cursor(combine(length - 1, [(1, first)])))]
+            return [
+                *iterations(first, length, depth),
+                watch.command(Cursor(combine(length - 1, [(1, first)]))),
+            ]
 
         def span(first: int, stop: int) -> list[Command]:
             if watch is None or (start := first + -first % every) > stop:

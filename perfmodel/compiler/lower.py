@@ -44,7 +44,12 @@ class Lowered:
 
 
 def lower(
-    pipeline: Pipeline, target: Target, *, kernels: Kernels | None = None, trace: bool = False, given: Mapping[str, Array] = {}
+    pipeline: Pipeline,
+    target: Target,
+    *,
+    kernels: Kernels | None = None,
+    trace: bool = False,
+    given: Mapping[str, Array] = {},
 ) -> Lowered:
     """`kernels` spares the fusion pass where only other keys have changed. `trace` records integer ranges.
 
@@ -60,7 +65,7 @@ def lower(
     storage = Storage(graph, schedule, kernels.phases, setup, body)
     traced = Buffer(TRACE_BUFFER, 16 * len(graph.nodes)) if trace else None
     program = Program(storage, target, traced, given)
-    warnings += [warning for step in program.opencl if step.stage for warning in step.stage.warnings]
+    warnings += [warning for step in program.opencl if step.stage for warning in step.stage.warnings.values()]
 
     last = storage.count - 1
     tensors = {name: graph.names[name] for name in graph.outputs}

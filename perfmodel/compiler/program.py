@@ -5,7 +5,7 @@ A step gives its command for any tile and iteration.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import zip_longest
@@ -311,10 +311,13 @@ class Program:
     """One call: `uploads`, `setup`, `resident`, `body` with its `watch`, and `downloads`, in that order.
 
     `resident` uploads what the setup computed and the loop keeps on the device, and copies what the loop
-    changes in place. `opencl` are the steps of stages in OpenCL C, which are counted on any `given` inputs.
+    changes in place. `opencl` are the steps of stages in OpenCL C, which are counted on any `given` inputs,
+    and `starts` fill their outputs first.
     """
 
-    def __init__(self, storage: Storage, target: Target, trace: Buffer | None, given: Mapping[str, Array]) -> None:
+    def __init__(
+        self, storage: Storage, target: Target, trace: Buffer | None, given: Mapping[str, Array]
+    ) -> None:
         graph, copies = storage.graph, storage.schedule.transfer != "none"
         self.storage = storage
         self.nodes = graph.nodes
@@ -323,6 +326,7 @@ class Program:
         self.uploads: list[CopyStep] = []
         self.given = given
         self.opencl: list[OpenCLStep] = []
+        self.starts: dict[str, list[KernelStep]] = {}
         self.resident: list[SectionStep] = [
             self._start(home, storage.whole(home, True), first, storage.whole(first, False))
             for first, home in storage.seeded.items()
@@ -348,7 +352,9 @@ class Program:
         return tuple(dict.fromkeys(item for step in steps for place in step.places for item in place.items))
 
     def launching(self) -> list[Launching]:
-        return launching([*self.resident, *(step for one in self.sections for step in (*one.kernels, *one.after))])
+        return launching(
+            [*self.resident, *(step for one in self.sections for step in (*one.kernels, *one.after))]
+        )
 
     def _copy_whole(self, direction: Direction, tensor: int, in_loop: bool) -> CopyStep:
         device, host = self.storage.whole(tensor, in_loop), self.storage.on_host(tensor, in_loop)
@@ -404,21 +410,22 @@ class Program:
             ]
         return steps
 
-    def _opencl(self, kernel: Fused, places: dict[int, Place[Buffer]]) -> Iterator[Launching]:
+    def _opencl(self, kernel: Fused, places: dict[int, Place[Buffer]]) -> list[Launching]:
         # Only such a stage needs the counter.
-        from perfmodel.compiler.opencl.calls import Stage
+        from perfmodel.compiler.opencl.stage import Stage
         from perfmodel.compiler.opencl.steps import stage_steps
 
         graph = self.storage.graph
         stage = Stage(graph, kernel.body.stores[0].tensor, self.given)
+        starts = self.starts[kernel.name] = []
         for name, _, _, start in stage.opencl.outputs:
             tensor, first = graph.names[name], graph.names[start] if isinstance(start, str) else None
             if isinstance(start, int | float):
-                yield self._start(tensor, places[tensor], constant=start)
+                starts.append(self._start(tensor, places[tensor], constant=start))
             elif first is not None and places[first] != places[tensor]:
-                yield self._start(tensor, places[tensor], first, places[first])
+                starts.append(self._start(tensor, places[tensor], first, places[first]))
         self.opencl += (own := stage_steps(kernel.name, stage, places))
-        yield from own
+        return [*starts, *own]
 
     def _start(
         self,
@@ -434,7 +441,9 @@ class Program:
             uses = {first: TensorUse(source, source.layout, ITEM_BYTES[node.dtype], False)} | uses
         body = start_body(node, tensor, first, constant)
         shaped = shape_kernel(body, tuple(map(Span, body.domain)), self.target)
-        return KernelStep(Namer().claim(f"start_of_{node.stage}"), (node.stage,), shaped, uses, {}, self.target, None)
+        return KernelStep(
+            Namer().claim(f"start_of_{node.stage}"), (node.stage,), shaped, uses, {}, self.target, None
+        )
 
     def _kernel(
         self, steps: SectionSteps, kernel: Fused, places: dict[int, Place[Buffer]], in_loop: bool
@@ -473,6 +482,16 @@ class Program:
             # One work-group folds the parts.
             finish = Shaped(body.finish, (Span(groups),), Grid(1, groups, 1, self.target.group_size, 1))
             steps.after.append(
-                KernelStep(kernel.finish_name, kernel.finish_stages, finish, folded | results, {}, self.target, self.trace)
+                KernelStep(
+                    kernel.finish_name,
+                    kernel.finish_stages,
+                    finish,
+                    folded | results,
+                    {},
+                    self.target,
+                    self.trace,
+                )
             )
-        steps.kernels.append(KernelStep(kernel.name, kernel.stages, shaped, accesses, by_value, self.target, self.trace))
+        steps.kernels.append(
+            KernelStep(kernel.name, kernel.stages, shaped, accesses, by_value, self.target, self.trace)
+        )

@@ -61,7 +61,9 @@ class TileTrace:
 def planned_trace(lowered: Lowered, proven: Ranges) -> TileTrace:
     schedule = lowered.pipeline.schedule
     computes = schedule.contract != "workspace"
-    kernels = [KernelTrace(step.name, step.stages, 1) for step in launching(lowered.program.resident) if computes]
+    kernels = [
+        KernelTrace(step.name, step.stages, 1) for step in launching(lowered.program.resident) if computes
+    ]
     pages: dict[int, int] = {}
     reads: Counter[tuple[int, int]] = Counter()
     passes = 0
@@ -86,7 +88,9 @@ def planned_trace(lowered: Lowered, proven: Ranges) -> TileTrace:
 def observed_trace(lowered: Lowered, observed: Observed, seen: Ranges) -> TileTrace:
     """Counted from the driver calls. `lowered` only says what their kernels and buffers stand for."""
     stages = {step.name: step.stages for step in lowered.program.launching()}
-    each_tile = {kernel.name: (kernel, steps.number) for steps in lowered.sections for kernel in steps.section.kernels}
+    each_tile = {
+        kernel.name: (kernel, steps.number) for steps in lowered.sections for kernel in steps.section.kernels
+    }
     launches = [action for action in observed.actions if isinstance(action, Launched)]
 
     visits: Counter[tuple[str, tuple[int, ...]]] = Counter()

@@ -64,7 +64,7 @@ BUILTINS: dict[str, Builtin] = {
     },
     "get_image_dim": Builtin("for (int i = 0; i < LANES(r); i++) R = i < 3 ? pm_image_fact(a0, i) : 0;", ()),
     "__translate_sampler_initializer": Builtin("r = (void *)(long)a0;", ()),
-    **dict.fromkeys(("mem_fence", "read_mem_fence", "write_mem_fence", "atomic_work_item_fence"), Builtin(";", ())),
+    **{f"{name}_fence": Builtin(";", ()) for name in ("mem", "read_mem", "write_mem", "atomic_work_item")},
     **_from_libm("exp", "exp exp2 expm1"),
     **_from_libm("log", "log log2 log10 log1p"),
     **_from_libm("trig", "sin cos tan asin acos atan"),
@@ -87,9 +87,10 @@ BUILTINS: dict[str, Builtin] = {
     "rsqrt": Builtin("1 / __builtin_sqrt(a)", ("sqrt", "div")),
     **dict.fromkeys(("fma", "mad"), Builtin("a * b + c", ("product",), 2)),
     "mix": Builtin("a + (b - a) * c", ("add", "product"), 3),
-    "smoothstep": Builtin("({ double t = CLAMP((c - a) / (b - a), 0, 1); t * t * (3 - 2 * t); })", ("div", "mul", "mul")),
+    "smoothstep": Builtin("(c = CLAMP((c - a) / (b - a), 0, 1), c * c * (3 - 2 * c))", ("div", "mul", "mul")),
     **_like("mul", degrees="a * 180 / PI", radians="a * PI / 180", mul24="a * b", mad24="a * b + c"),
-    **_like("mul", mul_hi="a * b >> BITS", mad_hi="(a * b >> BITS) + c", mad_sat=_SATURATED.format("a * b + c")),
+    **_like("mul", mul_hi="a * b >> BITS", mad_hi="(a * b >> BITS) + c"),
+    **_like("mul", mad_sat=_SATURATED.format("a * b + c")),
     **_like(
         "select",
         min="b < a ? b : a",
@@ -107,7 +108,7 @@ BUILTINS: dict[str, Builtin] = {
         add_sat=_SATURATED.format("a + b"),
         sub_sat=_SATURATED.format("a - b"),
         signbit=_TRUE.format("!!__builtin_signbit(a)"),
-        **{f"is{name}": _TRUE.format(f"!!__builtin_is{name}((T)a)") for name in ("nan", "inf", "finite", "normal")},
+        **{f"is{n}": _TRUE.format(f"!!__builtin_is{n}((T)a)") for n in ("nan", "inf", "finite", "normal")},
         **{
             f"is{name}": _TRUE.format(test)
             for name, test in {
@@ -135,13 +136,15 @@ BUILTINS: dict[str, Builtin] = {
     ),
     "dot": Builtin("EACH r += A(0) * A(1);", ("product",), 2),
     "cross": Builtin(
-        "for (int i = 0; i < 3; i++) R = a0[(i + 1) % 3] * a1[(i + 2) % 3] - a0[(i + 2) % 3] * a1[(i + 1) % 3];",
+        "r.xyz = a0.yzx * a1.zxy - a0.zxy * a1.yzx;",
         ("mul", "product"),
         3,
     ),
     "length": Builtin(_SQUARES.format("A(0)") + " r = __builtin_sqrt(s);", _ROOT),
     "distance": Builtin(_SQUARES.format("(A(0) - A(1))") + " r = __builtin_sqrt(s);", ("add", *_ROOT)),
-    "normalize": Builtin(_SQUARES.format("A(0)") + " EACH R = s ? A(0) / __builtin_sqrt(s) : 0;", (*_ROOT, "div")),
+    "normalize": Builtin(
+        _SQUARES.format("A(0)") + " EACH R = s ? A(0) / __builtin_sqrt(s) : 0;", (*_ROOT, "div")
+    ),
     "sincos": _with_second("trig", "__builtin_sin(a)", "__builtin_cos(a)")._replace(ops=("trig", "trig")),
     "fract": _with_second("round", "a - __builtin_floor(a)", "__builtin_floor(a)"),
     "modf": _with_second("round", "a - __builtin_trunc(a)", "__builtin_trunc(a)"),
@@ -196,7 +199,9 @@ def builtin(call: Instruction) -> Builtin:
             f"for (int i = 0; i < {lanes}; i++) {move};",
             ("load" if loads else "store",),
         )
-    if (found := re.fullmatch(r"atom(?:ic)?_(?:fetch_)?([a-z]+)(?:_explicit)?", name)) and found[1] in _ATOMICS:
+    if (found := re.fullmatch(r"atom(?:ic)?_(?:fetch_)?([a-z]+)(?:_explicit)?", name)) and found[
+        1
+    ] in _ATOMICS:
         code = f"TR *p = pm_touch(a0, sizeof *p, {READS | WRITES}); r = *p; *p = {_ATOMICS[found[1]]};"
         return Builtin(code, ("atomic",))
     if found := re.fullmatch(r"(read|write)_image(f|i|ui)", name):
@@ -214,7 +219,9 @@ def _image(call: Instruction, reads: bool, normalised: int) -> Builtin:
     if reads:
         code = f"double v[4] = {{0}}, {given} pm_sample(a0, {sampler}, at, {axes}, {normalised}, v);"
         return Builtin(code + " for (int i = 0; i < 4; i++) R = v[i];", ("image",))
-    code = f"long {given} double v[4] = {{a2.x, a2.y, a2.z, a2.w}}; pm_texel(a0, at, v, {normalised}, {WRITES});"
+    code = (
+        f"long {given} double v[4] = {{a2.x, a2.y, a2.z, a2.w}}; pm_texel(a0, at, v, {normalised}, {WRITES});"
+    )
     return Builtin(code, ("image",))
 
 
@@ -244,7 +251,8 @@ def definition(call: Instruction, number: int) -> str:
 def _body(code: str, types: dict[str, str], lanes: dict[str, int], unsigned: bool) -> Iterator[str]:
     whole = code.endswith(("}", ";"))
     yield f"typedef {types.get('0', 'int')} T;"
-    yield f"enum {{ BITS = 8 * sizeof(T), N = {lanes.get('0', 1) if whole else max(lanes.values(), default=1)} }};"
+    count = lanes.get("0", 1) if whole else max(lanes.values(), default=1)
+    yield f"enum {{ BITS = 8 * sizeof(T), N = {count} }};"
     yield f"const _BitInt(128) HIGH = RAW(-1) >> {int(not unsigned)}, LOW = {0 if unsigned else '-HIGH - 1'};"
     if whole:
         yield code.replace("LAST", f"a{len(lanes) - 1}")

@@ -18,13 +18,13 @@ T = TypeVar("T")
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
 def file_digest(path: StrPath) -> str:
     """Empty for a file that cannot be read."""
     with suppress(OSError), Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
     return ""
 
 
@@ -32,7 +32,7 @@ def file_digest(path: StrPath) -> str:
 def _version() -> str:
     """Another counter may count otherwise, so each has a folder of its own."""
     own = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".c", ".h"))
-    return digest(*map(file_digest, own))[:12]
+    return digest(*map(file_digest, own))
 
 
 def _folder() -> Path:

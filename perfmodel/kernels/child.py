@@ -16,6 +16,7 @@ import numpy as np
 from microbench.base.errors import InputError
 from microbench.base.processes import die_with_parent
 from microbench.work import Work
+from perfmodel.kernels.addresses import accesses
 from perfmodel.kernels.execute import Array, Compiled, Run
 from perfmodel.kernels.request import TIME_VARIABLE, Call, Request, Source, Tensor
 from perfmodel.kernels.sampling import choose, pilots, whole
@@ -51,7 +52,9 @@ class _Child:
         try:
             if isinstance(question, Source):
                 _compiled.cache_clear()  # a file that it includes may have changed
-            self.replies.send(_compiled(question).signature if isinstance(question, Source) else self._count(question))
+            self.replies.send(
+                _compiled(question).signature if isinstance(question, Source) else self._count(question)
+            )
         except InputError as error:
             self.stop(str(error))
         except Exception as error:
@@ -80,7 +83,7 @@ class _Child:
             fresh = run.sample(sample.groups, sample.weights)
         tensors = (one for one in call.arguments if isinstance(one, Tensor) and one.name in data)
         exact = sample.weights.max() == 1 and all(data[one.name].nbytes == one.nbytes for one in tensors)
-        return Tally(run, fresh, sample, exact).work()
+        return Tally(run).work(accesses(run, fresh, sample, exact))
 
     def _overrun(self, limit_s: float) -> str:
         """Names the outermost loop that turns while the work-group stays the same."""

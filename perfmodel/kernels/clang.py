@@ -40,7 +40,13 @@ def compile_kernel(source: Source) -> tuple[str, list[str]]:
         flags = ["-x", "cl", "-cl-std=CL1.2", "-fdeclare-opencl-builtins", "-cl-kernel-arg-info"]
         flags += ["-include", str(NATIVE / "language.h"), "-debug-info-kind=line-tables-only"]
         flags += ["-cl-ext=-cl_khr_subgroups,-cl_intel_subgroups,-cl_amd_media_ops,-cl_amd_media_ops2"]
-        flags += ["-ffp-contract=on", "-fno-finite-loops", "-fno-unroll-loops", "-header-include-file", str(listing)]
+        flags += [
+            "-ffp-contract=on",
+            "-fno-finite-loops",
+            "-fno-unroll-loops",
+            "-header-include-file",
+            str(listing),
+        ]
         code = _clang([*flags, *options], text, folder)
         names = listing.read_text(errors="surrogateescape").splitlines() if listing.exists() else []
     return code, [name for name in dict.fromkeys(names) if Path(name).parent != NATIVE]
@@ -54,7 +60,16 @@ def _clang(flags: Sequence[str], text: str, folder: str | None = None) -> str:
     package = find_spec("ziglang")
     assert package and package.origin
     zig = Path(package.origin).with_name("zig.exe" if os.name == "nt" else "zig")
-    command = [str(zig), "clang", "-cc1", "-triple", "spir64-unknown-unknown", "-O2", "-Wno-everything", "-emit-llvm"]
+    command = [
+        str(zig),
+        "clang",
+        "-cc1",
+        "-triple",
+        "spir64-unknown-unknown",
+        "-O2",
+        "-Wno-everything",
+        "-emit-llvm",
+    ]
     done = subprocess.run(
         [*command, *flags, "-o", "-", "-"],
         input=text,

@@ -37,7 +37,7 @@ def signature(source: Source) -> Signature:
     if not found or any(file_digest(path) != was for path, was in found.included):
         keep(key, found := _ask(source))
     _known[key] = found
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def count(request: Request) -> Work:
@@ -46,7 +46,7 @@ def count(request: Request) -> Work:
     if not (found := _known.get(key) or recall(key, Work)):
         keep(key, found := _ask(request))
     _known[key] = found
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 class _Child:
@@ -59,7 +59,9 @@ class _Child:
         (theirs, questions), (replies, their_replies) = os.pipe(), os.pipe()
         self.log, passed = new_log(), (theirs, their_replies)
         single = {"OPENBLAS_NUM_THREADS": "1"}
-        self.process = start_child("perfmodel.kernels.child", list(map(str, passed)), self.log, single, passed)
+        self.process = start_child(
+            "perfmodel.kernels.child", list(map(str, passed)), self.log, single, passed
+        )
         for descriptor in passed:
             os.close(descriptor)
         self.questions = os.fdopen(questions, "wb")

@@ -95,7 +95,12 @@ class Run:
     """One call's memory and tallies. `stop` gets the message of a fault, and must not return."""
 
     def __init__(
-        self, kernel: Compiled, call: Call, data: Mapping[str, Array], stop: Callable[[str], None], tallies: bool
+        self,
+        kernel: Compiled,
+        call: Call,
+        data: Mapping[str, Array],
+        stop: Callable[[str], None],
+        tallies: bool,
     ) -> None:
         self.kernel, self.call, self._tallies = kernel, call, tallies
         function, self._kept = kernel.flow.function, [_zeros(_SCRATCH_BYTES)]
@@ -110,7 +115,9 @@ class Run:
         values = [self._argument(place, data) for place in range(len(call.arguments))]
         self.table = self.table[: len(self.regions)]
         self._kept += [np.frombuffer(bytearray(value), np.uint8) for value in values]
-        pointers = np.array([one.ctypes.data for one in self._kept[len(self._kept) - len(values) :]], np.int64)
+        pointers = np.array(
+            [one.ctypes.data for one in self._kept[len(self._kept) - len(values) :]], np.int64
+        )
 
         self.sites = np.zeros(len(kernel.instrumented.sites), _struct("site"))
         self.sites["may_be_private"] = [site.may_be_private for site in kernel.instrumented.sites]
@@ -120,13 +127,17 @@ class Run:
         self._kept += [pointers, *own.values()]
         self._on_fault = _Fault(lambda *fault: stop(self._fault(*fault)))
         room = (ctypes.c_char * _struct("launch").itemsize).from_address(kernel.address("pm"))
-        self.state = np.frombuffer(room, _struct("launch"))[0]
+        self.state = np.frombuffer(memoryview(room), _struct("launch"))[0]
         arrays = {"regions": self.table, "sites": self.sites, "blocks": self.blocks, "counts": self.counts}
         fields = {name: one.ctypes.data for name, one in (arrays | own | {"arguments": pointers}).items()}
         for name, value in (
             fields
             | {"global_size": global_size, "local_size": self.local_size, "num_groups": self.grid}
-            | {"region_count": len(self.regions), "site_count": len(self.sites), "block_count": len(self.blocks)}
+            | {
+                "region_count": len(self.regions),
+                "site_count": len(self.sites),
+                "block_count": len(self.blocks),
+            }
             | {"work_dim": len(call.global_size), "tallies": tallies, "idle": 0}
             | {"on_fault": ctypes.cast(self._on_fault, ctypes.c_void_p).value}
         ).items():
@@ -208,6 +219,6 @@ class Run:
                 "stage's own name and give that tensor as `start`; name further outputs under `also`."
             )
         return (
-            f"{start} {does} out of bounds: {nbytes} bytes at byte {offset:,} of {label}, which has {size:,}. "
-            "Check the kernel's guards, the shapes, and the fills of any indices."
+            f"{start} {does} out of bounds: {nbytes} bytes at byte {offset:,} of {label}, which has "
+            f"{size:,}. Check the kernel's guards, the shapes, and the fills of any indices."
         )

@@ -43,7 +43,9 @@ def uses(one: Instruction) -> list[Use]:
 
 def _address(one: Instruction) -> list[str]:
     """The operands of an access, but for the values that it stores."""
-    data: tuple[int, ...] = () if one.op == "load" or one.callee.startswith(("vload", "read_", "llvm.")) else (0,)
+    data: tuple[int, ...] = (
+        () if one.op == "load" or one.callee.startswith(("vload", "read_", "llvm.")) else (0,)
+    )
     if one.callee.startswith(("atom", "write_image")):
         data = (2,) if one.callee[0] == "w" else (1, 2)
     return NAME.findall(" ".join(part for place, part in enumerate(one.parts) if place not in data))
@@ -65,11 +67,16 @@ class Flow:
 
     def __init__(self, function: Function) -> None:
         self.function, self.blocks = function, function.blocks
+        self.block_of = {one: n for n, block in enumerate(self.blocks) for one in block.instructions}
         self.defined = {one.result: one for one in function.instructions() if one.result}
         self.private = {name for name, one in self.defined.items() if one.op == "alloca"}
         self.private |= function.globals.keys() - set(function.locals)
         self.private |= {formal.value for formal in function.formals if formal.by_value}
-        self._all_roots = {*self.private, *function.locals, *(f.value for f in function.formals if f.type == "ptr")}
+        self._all_roots = {
+            *self.private,
+            *function.locals,
+            *(f.value for f in function.formals if f.type == "ptr"),
+        }
         self._made_from: dict[str, list[str]] = {
             name: self._addresses(one) for name, one in self.defined.items()
         }
@@ -77,7 +84,9 @@ class Flow:
         self._needs: dict[object, list[object]] = defaultdict(list)
         deciding: list[object] = []
         for one in function.instructions():
-            self._needs[one.result] += [*one.operands, *[_ITEM] * (one.callee in _ITEM_IDS)] * bool(one.result)
+            self._needs[one.result] += [*one.operands, *[_ITEM] * (one.callee in _ITEM_IDS)] * bool(
+                one.result
+            )
             deciding += one.operands if one.op in ("br", "switch") else ()
             for use in uses(one):
                 held = [(root,) for root in self.roots(one, use)]
@@ -112,7 +121,9 @@ class Flow:
     def _bends(self, one: Instruction) -> bool:
         # The compiler turns a cast to 32 bits and back into two shifts, or into a mask.
         is_cast = one.op in ("ashr", "and") and one.parts[1] in ("29", "30", "31", "32", "4294967295")
-        linear = one.op in _LINEAR or one.callee in (*_ITEM_IDS, "mad24", "mul24") or "or disjoint" in one.text
+        linear = (
+            one.op in _LINEAR or one.callee in (*_ITEM_IDS, "mad24", "mul24") or "or disjoint" in one.text
+        )
         return one.result in self.varying and not (linear or is_cast)
 
     def branch_varies(self, number: int) -> bool:
@@ -126,18 +137,14 @@ class Flow:
         made = (self.defined.get(name) if isinstance(name, str) else None for name in needs)
         return all(one and one.op not in ("load", "call") for one in made)
 
-    def is_even(self, loop: Loop) -> bool:
-        """Whether all the work-items of a group enter it, and turn equally often."""
-        return loop.header not in self.divergent
-
     def place_of(self, loop: Loop) -> str:
         """That of the jump that closes it, which is where the source opens it."""
         latch = max(number for number in loop.blocks if loop.header in self.blocks[number].successors)
         return self.blocks[latch].instructions[-1].place
 
-    def precedes(self, first: int, second: int) -> bool:
-        """In an order in which only the jumps that close a cycle go back."""
-        return self._finished[first] > self._finished[second]
+    def precedes(self, first: Instruction, second: Instruction) -> bool:
+        """By their blocks, in an order in which only the jumps that close a cycle go back."""
+        return self._finished[self.block_of[first]] > self._finished[self.block_of[second]]
 
     def between_barriers(self) -> Iterator[set[int]]:
         """The blocks that hang together when the kernel is cut at its barriers."""

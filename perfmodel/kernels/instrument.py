@@ -68,13 +68,18 @@ class Instrumented:
         self._called: dict[str, Instruction] = {}
         self._names = 0
         bases = {
-            name: f"inttoptr (i64 {region_base(number)} to ptr)" for number, name in enumerate(function.locals, 1)
+            name: f"inttoptr (i64 {region_base(number)} to ptr)"
+            for number, name in enumerate(function.locals, 1)
         }
         body = NAME.sub(lambda name: bases.get(name[0], name[0]), "\n".join(self._function()))
         self.code = "\n".join(
             [
                 *(f"{name} = type {members}" for name, members in function.structs.items()),
-                *(re.sub(r", !dbg !\d+", "", line) for name, line in function.globals.items() if "llvm." not in name),
+                *(
+                    re.sub(r", !dbg !\d+", "", line)
+                    for name, line in function.globals.items()
+                    if "llvm." not in name
+                ),
                 *(function.declarations[symbol] for symbol in self._called),
                 _RUNTIME,
                 body,
@@ -105,7 +110,8 @@ class Instrumented:
             yield from (one.text for one in block.instructions if one.op == "phi")
             slot, old, new = self._name(), self._name(), self._name()
             yield f"{slot} = getelementptr i64, ptr %pm.counts, i64 {number}"
-            yield f"{old} = load volatile i64, ptr {slot}\n{new} = add i64 {old}, 1\nstore i64 {new}, ptr {slot}"
+            yield f"{old} = load volatile i64, ptr {slot}"
+            yield f"{new} = add i64 {old}, 1\nstore i64 {new}, ptr {slot}"
             for one in block.instructions[: -1 if block.waits else None]:
                 if one.op not in ("phi", "alloca"):
                     yield from self._rewritten(one, number)
@@ -115,7 +121,8 @@ class Instrumented:
         block = self.flow.blocks[number]
         if one.callee in BARRIERS:
             yield f"{(way := self._name())} = call i8 @llvm.coro.suspend(token none, i1 false)"
-            yield f"switch i8 {way}, label %pm.pause [i8 0, label {self.flow.blocks[block.successors[0]].label}]"
+            after = self.flow.blocks[block.successors[0]].label
+            yield f"switch i8 {way}, label %pm.pause [i8 0, label {after}]"
         elif one.op == "ret":
             yield "br label %pm.last" if self.waits else "ret ptr null"
         elif one.op == "unreachable":
@@ -164,8 +171,8 @@ class Instrumented:
         length = _bare(one.parts[2]) if is_intrinsic else f"i64 {flow.function.stored_bytes(one.type)}"
         for offset, (use, pointer, own) in enumerate(zip(found, pointers, roots, strict=True)):
             if len(own) == 1 and own <= flow.private:
-                array = f"ptr {min(own)}, i64 {self._private_bytes(min(own))}"
-                yield f"call void @pm_inside(i64 {site + offset}, {pointer}, {length}, i64 {use.mode}, {array})"
+                array = f"i64 {use.mode}, ptr {min(own)}, i64 {self._private_bytes(min(own))}"
+                yield f"call void @pm_inside(i64 {site + offset}, {pointer}, {length}, {array})"
         if is_intrinsic:
             name, second = ("move", pointers[1]) if pointers[1:] else ("set", _bare(one.parts[1]))
             yield f"call void @pm_{name}(i64 {site}, {pointers[0]}, {second}, {length})"

@@ -19,7 +19,8 @@ NAME = re.compile(rf"[%@]{_LABEL}")
 _INSTRUCTION = re.compile(rf"\s+(?:(%{_LABEL}) = )?(?:tail |musttail |notail )?(\w+) ?(.*)", re.DOTALL)
 _FLAGS = re.compile(
     r"^(?:(?:nuw|nsw|nusw|exact|inbounds|disjoint|nneg|samesign|volatile|fast|nnan|ninf|nsz|arcp|contract|afn|"
-    r"reassoc|noundef|signext|zeroext|nonnull|(?:range|nofpclass)\([^)]*\)|[ous]?(?:eq|ne|gt|ge|lt|le)|ord|uno) )*"
+    r"reassoc|noundef|signext|zeroext|nonnull|(?:range|nofpclass)\([^)]*\)|"
+    r"[ous]?(?:eq|ne|gt|ge|lt|le)|ord|uno) )*"
 )
 _SCALAR_BYTES = {"half": 2, "float": 4, "double": 8, "ptr": 8}
 
@@ -27,7 +28,9 @@ _SCALAR_BYTES = {"half": 2, "float": 4, "double": 8, "ptr": 8}
 def plain(code: str) -> str:
     """Without what only a device's compiler knows: address spaces, its conventions and its opaque types."""
     code = re.sub(r'target\("spirv[^)]*\)', "ptr", code)
-    code = re.sub(r" addrspace\(\d\)| spir_(?:func|kernel)\b|^target (?:triple|datalayout).*", "", code, flags=re.M)
+    code = re.sub(
+        r" addrspace\(\d\)| spir_(?:func|kernel)\b|^target (?:triple|datalayout).*", "", code, flags=re.M
+    )
     return re.sub(r"(?<=\.p)\d\b", "0", code.replace("addrspacecast", "bitcast"))
 
 
@@ -92,7 +95,7 @@ class Block:
 
 
 class Formal(NamedTuple):
-    """`space` is OpenCL's number for a pointer's memory. A struct comes as a pointer to its `by_value` type."""
+    """`space` numbers a pointer's address space. A struct comes as a pointer to its `by_value` type."""
 
     value: str
     type: str
@@ -100,7 +103,7 @@ class Formal(NamedTuple):
     name: str
     type_name: str
     base_type: str
-    space: int
+    space: str
 
 
 class Function:
@@ -127,11 +130,15 @@ class Function:
         head, body = found.groups()
         self.place = self._place(self._attached(head, "dbg"))
         self.required_local = tuple(map(int, self._listed(head, "reqd_work_group_size")))
-        keys = ("name", "type", "base_type", "addr_space")
+        described = (
+            self._listed(head, f"kernel_arg_{key}") for key in ("name", "type", "base_type", "addr_space")
+        )
         self.formals = [
-            Formal(NAME.findall(part)[-1], type_of(part), "".join(re.findall(r"byval\((.*?)\)", part)), *names, int(space))  # type: ignore[call-arg]
-            for part, *names, space in zip(split(head), *(self._listed(head, f"kernel_arg_{k}") for k in keys), strict=True)
-        ]  # fmt: skip
+            Formal(
+                NAME.findall(part)[-1], type_of(part), "".join(re.findall(r"byval\((.*?)\)", part)), *facts
+            )
+            for part, *facts in zip(split(head), *described, strict=True)
+        ]
         self.blocks = self._blocks(body)
         used = {name for one in self.instructions() for name in one.operands}
         self.locals = [name for name in local if name in used]

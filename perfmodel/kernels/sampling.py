@@ -15,7 +15,7 @@ MOST_GROUPS = 20_000
 
 
 class Sample(NamedTuple):
-    """Groups in rising order, each with the number that it stands for, and a code for the edges that it is on."""
+    """Groups in rising order, each with the number that it stands for, and a code for its edges."""
 
     groups: NDArray[Any]
     weights: NDArray[Any]

@@ -11,7 +11,7 @@ from perfmodel.kernels.flow import Flow
 from perfmodel.kernels.ir import Formal
 from perfmodel.kernels.request import Parameter, Signature
 
-_LOCAL = 3
+_LOCAL = "3"
 _OF_GROUPS = re.compile("local|group|barrier")
 _DTYPES = {"half": "float16", "float": "float32", "double": "float64"}
 _INTEGERS = {"char": "int8", "short": "int16", "int": "int32", "long": "int64"}
@@ -33,11 +33,12 @@ def signature_of(flow: Flow, included: Sequence[str]) -> Signature:
 def _parameter(formal: Formal, flow: Flow) -> Parameter:
     function, names = flow.function, (formal.name, formal.type_name)
     element = re.findall(r"^(?:unsigned |u(?=char|short|int|long))?([a-z]*)(?:\d*\b|$)", formal.base_type)[:1]
-    unsigned = "u" * formal.base_type.startswith("u")
     steers, writes = (formal.value,) in flow.steering, formal.value in flow.written
     if formal.base_type.startswith("image"):
         if formal.base_type not in _IMAGES:
-            raise InputError(f"{function.place}: {formal.name} is an {formal.base_type}. Use {' or '.join(_IMAGES)}.")
+            raise InputError(
+                f"{function.place}: {formal.name} is an {formal.base_type}. Use {' or '.join(_IMAGES)}."
+            )
         callees = {one.callee for one in function.instructions() if formal.value in one.operands}
         suffixes = {"imagei": "int32", "imageui": "uint32"}
         dtype = next((own for name in callees if (own := suffixes.get(name.partition("_")[2]))), "float32")
@@ -46,10 +47,12 @@ def _parameter(formal: Formal, flow: Flow) -> Parameter:
         return Parameter(*names, "sampler")
     if formal.type == "ptr" and not formal.by_value:
         dtype = (_DTYPES | _INTEGERS).get("".join(element), "")
-        return Parameter(*names, "local" if formal.space == _LOCAL else "global", dtype, 0, (), steers, writes)
+        return Parameter(
+            *names, "local" if formal.space == _LOCAL else "global", dtype, 0, (), steers, writes
+        )
     type_ = formal.by_value or formal.type
     fields = tuple(
-        (offset, _DTYPES.get(own) or f"{unsigned}int{8 * function.size(own)}") for offset, own in function.fields(type_)
+        (offset, _DTYPES.get(own) or f"int{8 * function.size(own)}") for offset, own in function.fields(type_)
     )
     steers |= formal.value in flow.steering
     return Parameter(*names, "value", nbytes=function.size(type_), fields=fields, steers=steers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from math import log
@@ -17,7 +18,10 @@ def knot_name(curve: str, size: int) -> str:
 
 @dataclass(slots=True)
 class Costs:
-    """`used` collects the names that were read, and `beyond` and `below` sizes outside a curve."""
+    """`used` collects the names that were read, and `beyond` and `below` sizes outside a curve.
+
+    `corrections` are for the user's own kernels, by their keys.
+    """
 
     values: dict[str, float]
     knots: dict[str, tuple[int, ...]]
@@ -25,6 +29,7 @@ class Costs:
     compute_units: int
     queue_depth: int | None = None
     held_from_bytes: dict[str, int] = field(default_factory=dict)
+    corrections: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
     beyond: dict[str, float] = field(default_factory=dict)
     below: dict[str, float] = field(default_factory=dict)

@@ -9,15 +9,22 @@ from typing import Literal
 
 from microbench.features import Features, LaunchFeatures, features_of, flattened
 from microbench.plan import Launch, Plan
+from microbench.work import Work
 from perfmodel.model.costs import Costs
-from perfmodel.model.model import Model
+from perfmodel.model.model import Model, Quality
 from perfmodel.model.prices import price
+from perfmodel.model.prices.corrections import size_of
+from perfmodel.model.prices.launch import kernel_time
 from perfmodel.model.sensitivity import sensitivities
+from perfmodel.model.terms import WRITTEN
+from perfmodel.simulate.priced import Simulated
 from perfmodel.simulate.simulator import simulate
 from perfmodel.timeline.causes import Cause
 
 Against = Literal["run", "model", "schedule"]
 """What the time is set against: a later measurement, another model of the device, or another schedule."""
+Known = Literal["generated", "declared", "counted", "calibrated"]
+"""What a kernel's price rests on."""
 Side = Literal["below", "above", "both"]
 
 UNSEEN, LATER_RUN = 1.1, 0.10
@@ -28,6 +35,10 @@ UNKNOWN_DRIFT = 0.3
 """For probes that ran in one process, and so perhaps in a bad moment throughout."""
 ASSUMED = 3.0
 """The relative error to allow for a family of costs that was never measured."""
+UNPROBED = 1.5
+"""The same for a hand-written kernel that is only declared, or on a device where none was probed."""
+_FAR = 8
+"""A kernel's correction is trusted this many times beyond the sizes that were timed."""
 _NINE_IN_TEN = 1.645
 """Standard deviations."""
 
@@ -45,10 +56,8 @@ def spread(
 
 def _error(model: Model, family: str, against: Against, side: Side) -> float:
     if (quality := model.quality.get(family)) is None:
-        return ASSUMED
-    drift = quality.drift if quality.drift_known else UNKNOWN_DRIFT
-    if quality.state and side != "both":
-        drift = 1 / quality.state[0] - 1 if side == "below" else quality.state[1] - 1
+        return UNPROBED if family in ("written", "declared") else ASSUMED
+    drift = _drift(quality, side)
     if against == "schedule":
         # Drift moves all schedules alike.
         return quality.p90_error
@@ -58,11 +67,56 @@ def _error(model: Model, family: str, against: Against, side: Side) -> float:
     return hypot(quality.held_out_error or hypot(UNSEEN * quality.p90_error, LATER_RUN), drift)
 
 
+def _drift(quality: Quality | None, side: Side) -> float:
+    if quality and quality.state and side != "both":
+        return 1 / quality.state[0] - 1 if side == "below" else quality.state[1] - 1
+    return quality.drift if quality and quality.drift_known else UNKNOWN_DRIFT
+
+
+def known_of(work: Work, model: Model) -> Known:
+    if not work.written or not work.written.key:
+        return "declared" if work.written else "generated"
+    if (fit := model.kernels.get(work.written.key)) and fit.group_items in (None, work.group_items):
+        sizes = [size for size, _ in fit.points]
+        return "calibrated" if min(sizes) / _FAR <= size_of(work) <= max(sizes) * _FAR else "counted"
+    return "counted"
+
+
+def _hand_written(features: Sequence[Features]) -> Iterator[tuple[LaunchFeatures, int]]:
+    return (
+        (one, n) for one, n in flattened(features) if isinstance(one, LaunchFeatures) and one.work.written
+    )
+
+
+def _spread_of(features: Sequence[Features], result: Simulated, model: Model, side: Side) -> float:
+    """Hand-written kernels take their part of the memory's and arithmetic's time, with their own errors."""
+    costs, written_s, weighted_s = model.table.fresh(), 0.0, 0.0
+    for launch, times in _hand_written(features):
+        known = known_of(launch.work, model)
+        error = _error(model, "declared" if known == "declared" else "written", "run", side)
+        if known == "calibrated" and launch.work.written:
+            drift = _drift(model.quality.get("written"), side)
+            error = hypot(model.kernels[launch.work.written.key].error, LATER_RUN, drift)
+        written_s += (own_s := times * kernel_time(launch, costs).seconds)
+        weighted_s += own_s * log1p(error)
+    causes = {str(cause): part_s for cause, part_s in result.breakdown.items()}
+    if not written_s:
+        return spread(model, causes, side=side)
+    kernels_s = causes["memory"] + causes["compute"]
+    moved_s = min(written_s, kernels_s)
+    causes |= {cause: causes[cause] * (1 - moved_s / (kernels_s or 1)) for cause in ("memory", "compute")}
+    share = moved_s / result.seconds
+    return share * weighted_s / written_s + (1 - share) * spread(model, causes, side=side)
+
+
 def _costs_spread(features: Sequence[Features], model: Model) -> float:
     """What the doubt about the costs themselves adds, which is little where they trade off in step."""
     if not model.covariance:
         return 0
-    slopes = sensitivities(features, model.table.fresh())
+    # A hand-written kernel's own error stands for the doubt about the costs that only it has.
+    slopes = {
+        n: own for n, own in sensitivities(features, model.table.fresh()).items() if not n.startswith(WRITTEN)
+    }
     variance = sum(
         (1 if other == name else 2) * slope * slopes.get(other, 0) * both
         for name, slope in slopes.items()
@@ -89,11 +143,12 @@ class Estimate:
 def estimate(plan: Plan | Sequence[Features], model: Model) -> Estimate:
     costs, features = model.table.fresh(), features_of(plan) if isinstance(plan, Plan) else plan
     result = simulate(price(features, costs), costs.queue_depth)
-    causes = {str(cause): part_s for cause, part_s in result.breakdown.items()}
     of_costs = _costs_spread(features, model)
-    below, above = (exp(hypot(spread(model, causes, side=side), of_costs)) for side in ("below", "above"))
+    below, above = (
+        exp(hypot(_spread_of(features, result, model, side), of_costs)) for side in ("below", "above")
+    )
     interval = result.seconds / below, result.seconds * above
-    warnings = tuple(_warnings(count_launches(features), model, costs))
+    warnings = (*_warnings(count_launches(features), model, costs), *_uncalibrated(features, model))
     return Estimate(result.seconds, interval, result.breakdown, result.by_label, warnings)
 
 
@@ -103,8 +158,24 @@ def count_launches(features: Sequence[Features]) -> int:
 
 def unmeasured(model: Model, costs: Costs) -> str:
     """Names a few of the costs that were read and that the model only assumes. Empty if there are none."""
-    names = sorted({name.partition("@")[0] for name in costs.used - dict(model.coefficients()).keys()})
+    return _some(sorted({name.partition("@")[0] for name in costs.used - dict(model.coefficients()).keys()}))
+
+
+def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+
+
+def _uncalibrated(features: Sequence[Features], model: Model) -> Iterator[str]:
+    known = dict.fromkeys(
+        (launch.name, known_of(launch.work, model)) for launch, _ in _hand_written(features)
+    )
+    if names := [name for name, own in known if own == "counted"]:
+        yield (
+            f"Only counted, and not timed at such a size on this device: {_some(names)}. The interval is "
+            "wider for it. `perfmodel calibrate --kernels` times them."
+        )
+    if names := [name for name, own in known if own == "declared"]:
+        yield f"Priced from declared flops and bytes alone, as if well written: {_some(names)}."
 
 
 def _warnings(launches: int, model: Model, costs: Costs) -> Iterator[str]:

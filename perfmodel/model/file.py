@@ -81,7 +81,7 @@ def _check_costs(model: Model) -> None:
         ("costs", units.keys() - curves),
         ("curves", curves),
         ("held_from_bytes", assumed.knots),
-        ("quality", CAUSES),
+        ("quality", (*CAUSES, "written")),
     ):
         for name in getattr(model, table):
             if name not in known:

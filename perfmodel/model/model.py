@@ -165,6 +165,17 @@ class Baseline(_Part):
     memory_bytes_per_s: Positive
 
 
+class KernelFit(_Part):
+    """What `calibrate --kernels` learnt of one of the user's kernels."""
+
+    name: str
+    group_items: Size | None = Field(description="Null if the driver chose the local size.")
+    points: tuple[tuple[Positive, Positive], ...] = Field(
+        min_length=1, description="Pairs of a launch's operations and its measured time over the counted one."
+    )
+    error: NonNegative = Field(description="The most by which the other points miss one that is left out.")
+
+
 class Version1(_Part):
     """What a version 1 file held, before its costs were turned into today's. Nothing is priced by it."""
 
@@ -223,6 +234,7 @@ class Model(_Part):
         repr=False,
         description="Of the costs' logarithms. Each pair stands once, or is taken for 0.",
     )
+    kernels: dict[str, KernelFit] = Field(default={}, description="By a digest of their code and options.")
     version_1: Version1 | None = Field(default=None, repr=False)
 
     def coefficients(self) -> Iterator[tuple[str, Coefficient]]:
@@ -241,7 +253,10 @@ class Model(_Part):
         )
         values = assumed.values | {name: coefficient.value for name, coefficient in self.coefficients()}
         units = self.target.compute_units
-        return Costs(values, assumed.knots, assumed.on_cpu, units, self.queue_depth, self.held_from_bytes)
+        points = {key: own.points for key, own in self.kernels.items()}
+        return Costs(
+            values, assumed.knots, assumed.on_cpu, units, self.queue_depth, self.held_from_bytes, points
+        )
 
     @computed_field(repr=False)  # type: ignore[prop-decorator]
     @property

@@ -53,18 +53,38 @@ CONSTANTS: dict[str, Term] = {
     "compute.scalar_penalty": Term("1", 12, None),
     "memory.compute_adds": Term("1", 0.5, 0.3),
     "memory.streams_add": Term("1", 1, 1),
+    "op.atomic": Term("s", None, 0.1 * NS),
+    "op.image": Term("s", None, 0.01 * NS),
     "latency.add": Term("s", 1 * NS, 1 * NS),
     "latency.spin": Term("s", 1.5 * NS, 1.5 * NS),
     "latency.barrier": Term("s", None, 30 * NS),
     "memory.scatter": Term("s", 8 * NS, None),
 }
 ITEM_NS = {
-    "instruction.straight": 0.03, "instruction.other": 0.08, "instruction.barriers": 0.1,
-    "access.straight": 0.2, "access.other": 0.2, "access.barriers": 0.5, "gather": 0.7,
-    "div.straight": 0.3, "div.other": 0.7, "div.integers": 1.5, "exp": 5, "trig": 10, "pow": 40, "atomic": 4, "contended": 20, "local_atomic": 4,
-    "surprise": 4, "wait": 1, "row": 5, "barrier": 1.5, "even_turn": 1,
+    "instruction.straight": 0.03,
+    "instruction.other": 0.08,
+    "access.straight": 0.2,
+    "access.other": 0.2,
+    "access.barriers": 1,
+    "gather": 0.7,
+    "div.straight": 0.3,
+    "div.other": 0.7,
+    "div.integers": 1.5,
+    "exp": 5,
+    "trig": 10,
+    "pow": 40,
+    "image": 8,
+    "atomic": 4,
+    "contended": 20,
+    "local_atomic": 4,
+    "surprise": 4,
+    "wait": 1,
+    "row": 5,
+    "barrier": 0.5,
 }
 """In a hand-written kernel, on one CPU core."""
+WRITTEN = ("item.", "memory.stride", "memory.random", "memory.scatter", "op.atomic", "op.image")
+"""The starts of the names of the costs that only hand-written kernels have."""
 CONSTANTS |= {f"item.{name}": Term("s", ns * NS, None) for name, ns in ITEM_NS.items()}
 
 LOOP_EVENTS_NS: dict[LoopEvent, float] = {
@@ -100,8 +120,6 @@ FLOAT_OPERATIONS_NS: dict[OpKind, tuple[float, float]] = {
 OTHER_OPERATIONS_NS = {
     "load": 0.02,
     "gather": 1,
-    "atomic": 10,
-    "image": 20,
     "simple.int32": 0.012,
     "select.int32": 0.02,
     "mul.int32": 0.025,

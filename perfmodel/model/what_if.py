@@ -37,7 +37,7 @@ _SCALED = {
     "wait_cost": ("10us", ("sync.", "launch.latency", "transfer.latency")),
     "transfer_bandwidth": ("25GB/s", (*_COPIES, *_PER_BYTE, COPY_SCALE)),
     "memory_bandwidth": ("900GB/s", ("memory.",)),
-    "compute_rate": ("500GFLOP/s", ("op.", "loop.", "latency.", "compute.")),
+    "compute_rate": ("500GFLOP/s", ("op.", "loop.", "latency.", "compute.", "item.")),
 }
 """For each spec, an example of a value and the prefixes of the costs that it scales."""
 NAMES = (_HOST, *SPECS)

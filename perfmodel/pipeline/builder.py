@@ -10,7 +10,17 @@ from typing import Any
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
 from perfmodel.pipeline.constants import Number, convert, fits, in_type
-from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, REDUCTIONS, Graph, InputFill, Loop, Node, OpenCL, Shape
+from perfmodel.pipeline.graph import (
+    INTEGERS,
+    ITEM_BYTES,
+    REDUCTIONS,
+    Graph,
+    InputFill,
+    Loop,
+    Node,
+    OpenCL,
+    Shape,
+)
 from perfmodel.pipeline.ops import FLOATS, HALVES, NUMBERS, OPS
 
 Operand = int | Number
@@ -78,7 +88,9 @@ class GraphBuilder:
     def opencl(self, stage: OpenCL) -> None:
         """A whole stage in OpenCL C."""
         named = [*stage.args, *(output.start for output in stage.outputs)]
-        inputs = [*dict.fromkeys(self.names[name] for name in named if isinstance(name, str) and name in self.names)]
+        inputs = [
+            *dict.fromkeys(self.names[name] for name in named if isinstance(name, str) and name in self.names)
+        ]
         first, *others = stage.outputs
         self.begin(first.name)
         index = self.end(self._add("opencl", inputs, first.shape, first.dtype, opencl=stage))

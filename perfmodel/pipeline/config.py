@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from math import isfinite
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeGuard, get_args, get_origin, get_type_hints
 
 from microbench.base.errors import InputError, show
 from microbench.base.files import StrPath, did_you_mean, open_binary, read_text
@@ -28,7 +28,17 @@ from perfmodel.pipeline.document import (
     parse_document,
 )
 from perfmodel.pipeline.expression import canonical, read_expression
-from perfmodel.pipeline.graph import INTEGERS, Graph, InputFill, Loop, Node, NpyFile, Output, Pipeline, Schedule
+from perfmodel.pipeline.graph import (
+    INTEGERS,
+    Graph,
+    InputFill,
+    Loop,
+    Node,
+    NpyFile,
+    Output,
+    Pipeline,
+    Schedule,
+)
 from perfmodel.pipeline.opencl import STEP, STEP_INPUT, StageReader, Surroundings, further_outputs
 
 VERSION = 1
@@ -106,6 +116,10 @@ def parse_override(text: str) -> tuple[str, Any]:
         raise InputError(
             f"cannot read the list in the override {show(text)}. Write it like [256,512] or [[a,b],[c]]."
         ) from None
+
+
+def is_npy(fill: object) -> TypeGuard[str]:
+    return isinstance(fill, str) and fill.lower().endswith((".npy", ".npy.gz"))
 
 
 def _atom(text: str) -> float | str:
@@ -186,7 +200,9 @@ class _Reader:
     def _declare_names(self) -> None:
         for table in _NAMED_TABLES:
             if table in self.further:
-                self.further[table] = [name for own in self.tables[table].values() for name in further_outputs(own)]
+                self.further[table] = [
+                    name for own in self.tables[table].values() for name in further_outputs(own)
+                ]
             for name in self._names_in(table):
                 with self.at(table, name):
                     if not name.isidentifier():
@@ -233,11 +249,14 @@ class _Reader:
             return self._read_fill(spec.get("fill", "random"), self.builder.nodes[index])
 
     def _read_fill(self, fill: object, node: Node) -> InputFill:
-        if isinstance(fill, str) and fill.lower().endswith((".npy", ".npy.gz")):
+        if is_npy(fill):
             with open_binary(path := self.source.beside(fill), ".npy file"):
                 return NpyFile(os.path.abspath(path))  # noqa: PTH100
         if isinstance(fill, str) and fill.strip().isidentifier() and canonical(fill) not in self.params:
-            if as_choice(fill, ("random", "spd"), ", [low, high], a number, a param or a .npy file") == "random":
+            if (
+                as_choice(fill, ("random", "spd"), ", [low, high], a number, a param or a .npy file")
+                == "random"
+            ):
                 return "random"
             if len(node.shape) != 2 or node.shape[0] != node.shape[1] or node.dtype in INTEGERS:
                 raise InputError(f'"spd" cannot fill {_describe(node)}. Use a square matrix of floats.')
@@ -259,7 +278,9 @@ class _Reader:
                         self._read_stage(name, entry, builder, scope, loop)
                         continue
                     steps = loop.count if loop and table == "stages" and STEP not in self.homes else 0
-                    around = Surroundings(self.source, builder, self.params, steps, partial(self._unknown, name))
+                    around = Surroundings(
+                        self.source, builder, self.params, steps, partial(self._unknown, name)
+                    )
                     reader = StageReader(table, name, entry, around)
                     builder.opencl(stage := reader.read())
                 for output in stage.outputs:
@@ -278,7 +299,9 @@ class _Reader:
         constant = isinstance(result, Number) and not (loop and name in loop.carry)
         scope[canonical(name)] = result if constant else index
 
-    def _expression(self, name: str, text: object, builder: GraphBuilder, scope: dict[str, Operand]) -> Operand:
+    def _expression(
+        self, name: str, text: object, builder: GraphBuilder, scope: dict[str, Operand]
+    ) -> Operand:
         if isinstance(text, str):
             return read_expression(text, builder, scope, partial(self._unknown, name))
         if isinstance(text, int | float):

@@ -21,7 +21,19 @@ STEP = "step"
 STEP_INPUT = "the step"
 """In a graph's reference, the input that the loop counts up from 0. No stage's name has a space."""
 _OUTPUT_KEYS = ("shape", "dtype", "start", "reference")
-_KEYS = ("kernel", "source", "entry", "options", "args", "global", "local", *_OUTPUT_KEYS, "also", "flops", "bytes")
+_KEYS = (
+    "kernel",
+    "source",
+    "entry",
+    "options",
+    "args",
+    "global",
+    "local",
+    *_OUTPUT_KEYS,
+    "also",
+    "flops",
+    "bytes",
+)
 _SAMPLER = {
     "CLK_NORMALIZED_COORDS_FALSE": 0, "CLK_NORMALIZED_COORDS_TRUE": 1, "CLK_ADDRESS_NONE": 0,
     "CLK_ADDRESS_CLAMP_TO_EDGE": 2, "CLK_ADDRESS_CLAMP": 4, "CLK_ADDRESS_REPEAT": 6,
@@ -32,7 +44,9 @@ _SAMPLER = {
 def value_at(quantity: Quantity, step: int) -> float:
     if not isinstance(quantity, Stepped):
         return quantity
-    return read_number(quantity.text, {name: Number(value) for name, value in (*quantity.params, (STEP, step))})
+    return read_number(
+        quantity.text, {name: Number(value) for name, value in (*quantity.params, (STEP, step))}
+    )
 
 
 def further_outputs(entry: object) -> list[str]:
@@ -73,7 +87,9 @@ class StageReader:
                     "none, `flops` and `bytes`. An expression goes in quotes."
                 )
             if not declared and (missing := [key for key in ("args", "global") if key not in spec]):
-                raise InputError(f"there is no {' and no '.join(missing)}. Give them as for clEnqueueNDRangeKernel.")
+                raise InputError(
+                    f"there is no {' and no '.join(missing)}. Give them as for clEnqueueNDRangeKernel."
+                )
         text, file, first_line, folder = self._text()
         with self._at("entry"):
             entry = as_text(spec.get("entry", self.name))
@@ -83,13 +99,17 @@ class StageReader:
         with self._at("args"):
             args = tuple(map(self._argument, as_list(spec.get("args", []))))
             if unused := [name for name in self.specs if name not in args and not declared]:
-                raise InputError(f"the output {unused[0]!r} is not among them. Put it where the kernel writes.")
+                raise InputError(
+                    f"the output {unused[0]!r} is not among them. Put it where the kernel writes."
+                )
         with self._at("global"):
             global_size = tuple(self._extent(own) for own in self._extents("global"))
         with self._at("local"):
             local_size = tuple(as_count(own, self.around.params) for own in self._extents("local"))
             if local_size and len(local_size) != len(global_size):
-                raise InputError(f"found {len(local_size)} sizes, and `global` has {len(global_size)}. Give as many.")
+                raise InputError(
+                    f"found {len(local_size)} sizes, and `global` has {len(global_size)}. Give as many."
+                )
         amounts = []
         for key in ("flops", "bytes") * bool(declared):
             with self._at(key):
@@ -143,7 +163,9 @@ class StageReader:
         return stepped
 
     def _extents(self, key: str) -> list[Any]:
-        if len(extents := as_list(self.spec.get(key, []))) > 3 or (key == "global" in self.spec and not extents):
+        if len(extents := as_list(self.spec.get(key, []))) > 3 or (
+            key == "global" in self.spec and not extents
+        ):
             raise InputError(f"found {len(extents)} sizes. Give 1 to 3.")
         return extents
 
@@ -174,7 +196,9 @@ class StageReader:
                     raise InputError(f"a sampler has no flag {show(unknown[0])}.{hint}")
                 return Special("sampler", sum({_SAMPLER[name] for name in names}))
             case Mapping():
-                raise InputError('found another table. Write { local_bytes = N } or { sampler = "FLAG | FLAG" }.')
+                raise InputError(
+                    'found another table. Write { local_bytes = N } or { sampler = "FLAG | FLAG" }.'
+                )
         return tuple(map(self._quantity, as_list(value)))
 
     def _output(self, name: str) -> Output:
@@ -183,11 +207,13 @@ class StageReader:
             dtype = dtype_named(as_text(spec.get("dtype", "float32")))
         with self.source.at(*keys, "shape"):
             if "shape" not in spec or len(as_list(spec["shape"])) > MAX_RANK:
-                raise InputError(f'give the output\'s shape, of 0 to {MAX_RANK} lengths, as in shape = ["n"].')
+                raise InputError(
+                    f'give the output\'s shape, of 0 to {MAX_RANK} lengths, as in shape = ["n"].'
+                )
             shape = tuple(as_count(length, self.around.params) for length in as_list(spec["shape"]))
         with self.source.at(*keys, "start"):
             if self._is_name(start := spec.get("start")):
-                if (start := self._tensor(start)) in self.specs:
+                if (start := self._tensor(str(start))) in self.specs:
                     raise InputError(self.around.unknown(canonical(self.name)))
                 if (found := builder.nodes[builder.names[start]]).shape != shape or found.dtype != dtype:
                     raise InputError(

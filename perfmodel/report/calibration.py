@@ -96,10 +96,26 @@ def model_document(model: Model, output: str) -> dict[str, Any]:
 
 def show_calibration(result: Calibration) -> None:
     took = f"It took {duration(result.elapsed_seconds)}"
+    if result.samples is None and result.drift is None:
+        _show_corrections(result, took)
+        return
     note = f"{took}, and its samples are in {result.samples}."
     if result.drift is not None:
         note = f"{took}. {drift_line(result.drift)}"
     show_model(result.model, result.output, note=note)
+
+
+def _show_corrections(result: Calibration, took: str) -> None:
+    page = Page()
+    page.line(f" corrected in {result.output}. {took}.", lead=counted(len(result.kernels), "kernel"))
+    page.table(
+        ("kernel", ">sizes timed", ">measured over counted", ">error between sizes"),
+        (
+            (own.name, str(len(factors)), f"{min(factors):.2f} to {max(factors):.2f}", percent(own.error))
+            for own in result.kernels.values()
+            if (factors := [factor for _, factor in own.points])
+        ),
+    )
 
 
 def drift_line(drift: Mapping[str, float]) -> str:

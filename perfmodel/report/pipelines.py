@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from perfmodel.workflows.tune import Candidate, TuneResult
     from perfmodel.workflows.validate import Validation
 
+_UNCHECKED = "Not checked: the contract computes nothing, or a stage in OpenCL C has no `reference`."
 _PLAIN = {"fusion": "auto", "tile": [], "transfer": "whole", "pages": 1, "scalars": "device", "sync": "end"}
 
 
@@ -63,7 +64,7 @@ def show_run(result: RunResult) -> None:
         f" on {result.device} ({spread if len(samples) > 1 else 'one call'})",
         lead=f"{result.name}: {duration(result.seconds)}",
     )
-    page.line("The outputs match NumPy's." if result.verified else "This contract computes nothing to check.")
+    page.line("The outputs match NumPy's." if result.verified else _UNCHECKED)
     page.line(f"{issued(result)}.")
     page.line(f"Compiling took {duration(result.compile_seconds)}, which is not counted.", "dim")
     if result.observed:
@@ -130,9 +131,9 @@ def show_tuning(result: TuneResult) -> None:
         *(_row(str(place), other, result) for place, other in enumerate(result.runners_up, 2)),
         _row("current", current, result),
     ]
-    schedules = [result.schedule, *(other.schedule for other in result.runners_up), current.schedule]
+    choices: list[Candidate | TuneResult] = [result, *result.runners_up, current]
     table = [["", ">predicted", ">vs pick", ">measured", ">memory", "schedule"]]
-    table += [[*row, described(schedule)] for row, schedule in zip(rows, schedules, strict=True)]
+    table += [[*row, _choice(choice)] for row, choice in zip(rows, choices, strict=True)]
     headings, *cells = (row if verified else row[:3] + row[4:] for row in table)
     page.table(headings, cells)
 
@@ -156,6 +157,8 @@ def show_tuning(result: TuneResult) -> None:
     if result.output:
         page.line(f"Wrote {result.output}.")
         page.next_step(f"perfmodel run {shlex.quote(result.output)}")
+    elif result.params or result.local:
+        page.line("To use the pick, save it with -o.")
     elif changed := [key for key in _PLAIN if result.schedule[key] != current.schedule[key]]:
         options = schedule_options({key: result.schedule[key] for key in changed})
         page.line(f"To use the pick, save it with -o, or add: {options}")
@@ -173,7 +176,11 @@ def _verdict(result: TuneResult) -> str:
 
 
 def _is_pick(candidate: Candidate, result: TuneResult) -> bool:
-    return candidate.schedule == result.schedule
+    return (candidate.schedule, candidate.params, candidate.local) == (
+        result.schedule,
+        result.params,
+        result.local,
+    )
 
 
 def _ratio(candidate: Candidate, result: TuneResult) -> float:
@@ -195,6 +202,11 @@ def _row(label: str, candidate: Candidate, result: TuneResult) -> list[str]:
 
 def _time(seconds: float | None) -> str:
     return "" if seconds is None else duration(seconds)
+
+
+def _choice(choice: Candidate | TuneResult) -> str:
+    changes = choice.params | {f"{stage}.local": sizes for stage, sizes in choice.local.items()}
+    return ", ".join([*(schedule_setting(*pair) for pair in changes.items()), described(choice.schedule)])
 
 
 def described(schedule: Mapping[str, Any]) -> str:

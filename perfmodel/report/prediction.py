@@ -25,6 +25,7 @@ CAUSES = {
     "allocation": "allocating buffers and first touching them",
     "host": "the host's own work",
 }
+_KNOWN = {"declared": "declared", "counted": "only counted", "calibrated": "counted and calibrated"}
 _SLOWEST_KERNELS = 12
 _NAMED_STAGES = 6
 _NAMED_SHAPES = 3
@@ -48,6 +49,13 @@ def show_prediction(prediction: Prediction) -> None:
     page.table(*kernel_rates(prediction, kernels[:_SLOWEST_KERNELS]))
     if rest := kernels[_SLOWEST_KERNELS:]:
         page.line(f"  and {len(rest):,} more, which take {duration(sum(k.seconds for k in rest))}", "dim")
+    for kernel in (kernel for kernel in kernels[:_SLOWEST_KERNELS] if kernel.known != "generated"):
+        page.line()
+        page.line(roofline_place(prediction, kernel), lead=f"{kernel.name}: ")
+        for finding in kernel.findings:
+            page.line(
+                f"  {finding.place}: {finding.kind} ({change(1 - finding.gain)} if mended): {finding.text}."
+            )
     page.line()
     page.line(f"{issued(prediction)}; {size(prediction.peak_device_bytes)} of device memory.")
     _show_advice(page, prediction)
@@ -68,10 +76,27 @@ def kernel_rates(prediction: Prediction, kernels: Sequence[KernelTime]) -> tuple
             k.bound,
             f"{figures(k.flops_per_s / 1e9)} ({percent(k.flops_per_s / flops_peak)})",
             f"{figures(k.bytes_per_s / 1e9)} ({percent(k.bytes_per_s / bytes_peak)})",
-            f"{_shapes(k.shapes.reads) or 'parts'} → {_shapes(k.shapes.writes)}",
+            _flow(k),
         ]
         for k in kernels
     ]
+
+
+def roofline_place(prediction: Prediction, kernel: KernelTime) -> str:
+    flops_peak, bytes_peak = prediction.specs["compute_rate"], prediction.specs["memory_bandwidth"]
+    share, roof = max(
+        (kernel.bytes_per_s / bytes_peak, "memory"), (kernel.flops_per_s / flops_peak, "arithmetic")
+    )
+    return (
+        f"{_KNOWN[kernel.known]}. A launch does {amount(kernel.flops, 'FLOP')} on "
+        f"{size(round(kernel.bytes))}, and runs at {percent(share)} of the roof that {roof} sets."
+    )
+
+
+def _flow(kernel: KernelTime) -> str:
+    """A generated kernel that reads no tensor folds the parts of a total."""
+    reads = _shapes(kernel.shapes.reads) or ("parts" if kernel.known == "generated" else "-")
+    return f"{reads} → {_shapes(kernel.shapes.writes)}" if kernel.shapes.writes else ""
 
 
 def _shapes(shapes: Sequence[Sequence[int]]) -> str:

@@ -33,6 +33,12 @@ def as_pipeline(pipeline: PipelineLike) -> Pipeline:
     return pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
 
 
+def as_pipelines(pipelines: PipelineLike | Sequence[PipelineLike]) -> list[Pipeline]:
+    return list(
+        map(as_pipeline, [pipelines] if isinstance(pipelines, Pipeline | str | os.PathLike) else pipelines)
+    )
+
+
 def as_model(model: ModelLike) -> Model:
     from perfmodel.model.file import load_model
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -17,24 +18,32 @@ from microbench.base.files import StrPath
 from microbench.measure.sweep import PROCESSES, Guidance, check_budget, measure
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import Failure, Measurements, Sweep
+from perfmodel.calibration.own import corrected
 from perfmodel.calibration.probes import ALL_FAMILIES, CONTEXT, kept_jobs, probe_jobs
+from perfmodel.calibration.probes.own import other_sizes, own_jobs
 from perfmodel.calibration.refresh import drift, refreshed
-from perfmodel.model.model import Model
+from perfmodel.model.model import KernelFit, Model
 from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,
     OnProgress,
     OnWarning,
+    PipelineLike,
     Warnings,
     as_device,
     as_model,
+    as_pipelines,
 )
 from perfmodel.workflows.fit import finish, fit_and_save
 from perfmodel.workflows.outputs import check_output
+from perfmodel.workflows.run import case_job, check_fits
 from perfmodel.workflows.sweep import DEFAULT_MEMORY_BYTES, error_for
 
 if TYPE_CHECKING:
+    from microbench.job import Device, Job
+    from microbench.opencl.devices import Listed
     from perfmodel.calibration.fit import Fitter
+    from perfmodel.pipeline.graph import Pipeline
 
 DEFAULT_BUDGET_S = 60.0
 REFRESH_BUDGET_S = 10.0
@@ -48,11 +57,15 @@ _PROCESS_S = 15.0
 _FIT_PER_DESIGN = 1.5
 """A fit takes about this many times as long as building its probes did, on any host."""
 _REFIT_SHARE = 0.9
+_OWN_PROBE_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
-    """A refresh keeps no `samples`, and has the `drift`: each family's time now over its time before."""
+    """A refresh keeps no `samples`, and has the `drift`: each family's time now over its time before.
+
+    Timing the user's kernels keeps none either. `kernels` are those that it corrected, by the model's keys.
+    """
 
     output: str
     samples: str | None
@@ -61,12 +74,15 @@ class Calibration:
     failures: tuple[Failure, ...]
     warnings: tuple[str, ...]
     model: Model = field(repr=False)
+    kernels: dict[str, KernelFit] = field(default_factory=dict)
 
 
 def calibrate(
     output: StrPath,
     *,
     refresh: ModelLike | None = None,
+    kernels: PipelineLike | Sequence[PipelineLike] = (),
+    model: ModelLike | None = None,
     device: DeviceLike = None,
     budget_s: float | None = None,
     seed: int = 0,
@@ -76,8 +92,16 @@ def calibrate(
     """Measure a device and save its model as `output`, with the samples beside it, all within the budget.
 
     With `refresh`, time only a few probes, and save that model moved to the machine's present state.
+    With `kernels`, time those pipelines' stages in OpenCL C, and save `model` with their prices corrected.
     """
     warn = Warnings(on_warning)
+    if bool(kernels) != (model is not None) or (kernels and refresh is not None):
+        raise InputError(
+            "To time your own kernels, write `calibrate --kernels PIPELINE... -m OLD.json -o MODEL.json`, "
+            "without --refresh. Only that takes a model with -m."
+        )
+    if model is not None:
+        return _own_kernels(as_pipelines(kernels), model, output, device, budget_s, seed, on_progress, warn)
     if budget_s is None:
         budget_s = DEFAULT_BUDGET_S if refresh is None else REFRESH_BUDGET_S
     check_budget(budget_s)
@@ -184,6 +208,67 @@ def _check_measured(measured: Measurements, budget_s: float) -> None:
     raise DeviceError(f"No probe could be compiled and timed within {budget_s:g} s. Raise --budget.")
 
 
+def _own_device(device: DeviceLike, model: Model, name: str, option: str) -> Listed | Device:
+    chosen = as_device(device, model)
+    if found := differences(model.fingerprint, take_fingerprint(chosen.info, CONTEXT)):
+        raise InputError(
+            f"{name} belongs to another device, driver or host ({'; '.join(found)}), which a few probes "
+            f"cannot make up for. Calibrate without {option}."
+        )
+    return chosen
+
+
+def _own_kernels(
+    pipelines: Sequence[Pipeline],
+    old: ModelLike,
+    output: StrPath,
+    device: DeviceLike,
+    budget_s: float | None,
+    seed: int,
+    on_progress: OnProgress,
+    warn: Warnings,
+) -> Calibration:
+    start_s, model = monotonic(), as_model(old)
+    check_budget(budget_s or 0)
+    check_output(output, [pipeline.origin for pipeline in pipelines])
+    chosen = _own_device(
+        device, model, "The model" if isinstance(old, Model) else os.fspath(old), "--kernels first"
+    )
+    jobs: list[Job] = []
+    for pipeline in pipelines:
+        if not pipeline.graph.reference:
+            warn(f"{pipeline.origin or pipeline.name} has no stage in OpenCL C to time.")
+            continue
+        for lowered, share in other_sizes(pipeline, model, lambda own: check_fits(own, chosen.info)):
+            jobs += own_jobs(lowered, share, case_job(lowered, seed).data or dict, model)
+    if not jobs:
+        raise InputError("--kernels: none of these pipelines runs a stage in OpenCL C. Name one that does.")
+    usual_s = REFRESH_BUDGET_S + _OWN_PROBE_S * len(jobs)
+    measured = measure(
+        jobs,
+        chosen,
+        budget_s=usual_s if budget_s is None else max(0, start_s + budget_s - _AROUND_S - monotonic()),
+        seed=seed,
+        min_rounds=2,
+        on_progress=on_progress,
+        on_warning=warn,
+    )
+    failures = tuple(case.failure for case in measured.cases if case.failure)
+    if len(failures) == len(jobs):
+        raise error_for(failures)(f"No kernel could be timed. {failures[0]}")
+    timed = (
+        (job.plan, case.median_s) for job, case in zip(jobs, measured.cases, strict=True) if not case.failure
+    )
+    changed, brief = corrected(model, timed)
+    if brief:
+        warn(f"Too brief to tell from the cost of launching, and left as counted: {', '.join(brief)}.")
+    new = {key: own for key, own in changed.kernels.items() if own is not model.kernels.get(key)}
+    saved = finish(changed, output, warn)
+    return Calibration(
+        os.fspath(output), None, None, monotonic() - start_s, failures, warn.messages, saved, new
+    )
+
+
 def _refresh(
     old: ModelLike,
     output: StrPath,
@@ -197,12 +282,7 @@ def _refresh(
     model = as_model(old)
     if not (jobs := kept_jobs(model)):
         raise InputError(f"{name} keeps no probe's time to measure again. Calibrate without --refresh.")
-    chosen = as_device(device, model)
-    if found := differences(model.fingerprint, take_fingerprint(chosen.info, CONTEXT)):
-        raise InputError(
-            f"{name} belongs to another device, driver or host ({'; '.join(found)}), which a few probes "
-            "cannot make up for. Calibrate without --refresh."
-        )
+    chosen = _own_device(device, model, name, "--refresh")
     left_s = max(_LEAST_S, start_s + budget_s - _AROUND_S - monotonic())
     measured = measure(
         jobs,
@@ -216,7 +296,8 @@ def _refresh(
     )
     _check_measured(measured, budget_s)
     moved = drift(model, measured.sweep)
-    if unknown := [family for family in model.quality if family not in moved]:
+    # The hand-written probes' costs move with the arithmetic's and the memory's.
+    if unknown := [family for family in model.quality if family not in (*moved, "written")]:
         warn(
             f"No probe of {', '.join(unknown)} was timed, so those costs may be out of date. Calibrate anew."
         )

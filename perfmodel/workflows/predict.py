@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -12,16 +12,16 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.features import Features, LaunchFeatures, features_of, flattened
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.model.costs import Costs
-from perfmodel.model.estimate import Estimate, baseline_seconds, estimate
+from perfmodel.model.estimate import Estimate, Known, baseline_seconds, estimate, known_of
 from perfmodel.model.model import Model
 from perfmodel.model.prices.launch import Bound, bound_of
 from perfmodel.model.specs import SPECS
 from perfmodel.target import GENERATOR_VERSION
 from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.timeline.readers import is_trace
-from perfmodel.workflows.advice import Advice, advise
+from perfmodel.workflows.advice import LEAST_GAIN, Advice, advise
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
+from perfmodel.workflows.findings import Finding, findings
 
 if TYPE_CHECKING:
     from perfmodel.model.what_if import SpecChange, WhatIfs
@@ -42,6 +42,7 @@ class KernelTime:
 
     The rest is for one launch, or their mean. `bytes` are the distinct ones read plus those written, and
     `shapes` are those of the whole tensors. The rates are for a launch in a batch, with its overheads.
+    `known` is what its price rests on. Only a stage in OpenCL C has `findings`.
     """
 
     name: str
@@ -54,6 +55,8 @@ class KernelTime:
     shapes: KernelShapes = field(default_factory=KernelShapes)
     flops_per_s: float = 0
     bytes_per_s: float = 0
+    known: Known = "generated"
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +140,7 @@ def predict(
         result.interval,
         max(breakdown, key=breakdown.__getitem__),
         breakdown,
-        tuple(_kernel_times(lowered, features, result.by_label, model.table.fresh())),
+        tuple(_kernel_times(lowered, features, result, model, advice)),
         counts.launches,
         counts.blocking_reads,
         counts.waits,
@@ -181,9 +184,14 @@ def model_warnings(model: Model) -> Iterator[str]:
 
 
 def _kernel_times(
-    lowered: Lowered, features: Sequence[Features], by_label: Mapping[str, float], costs: Costs
+    lowered: Lowered, features: Sequence[Features], result: Estimate, model: Model, advice: bool
 ) -> Iterator[KernelTime]:
-    nodes = lowered.pipeline.graph.nodes
+    nodes, costs = lowered.pipeline.graph.nodes, model.table.fresh()
+    opencl = {
+        step.name: step.stage
+        for step in lowered.program.opencl
+        if step.stage and not step.stage.opencl.declared
+    }
     described = {step.name: (step.stages, KernelShapes()) for step in lowered.program.launching()}
     for kernel in (*lowered.kernels.setup, *lowered.kernels.body):
         body = kernel.body
@@ -207,15 +215,22 @@ def _kernel_times(
         flops = sum(times * launch.work.flops for launch, times in launches)
         nbytes = sum(times * launch.work.nbytes for launch, times in launches)
         stages, shapes = described[name]
+        work, seconds = (
+            max(launches, key=lambda pair: bound_of(pair[0], costs)[1])[0].work,
+            result.by_label.get(name, 0.0),
+        )
+        explained = advice and name in opencl and seconds >= LEAST_GAIN * result.seconds
         yield KernelTime(
             name,
             stages,
             count,
-            by_label.get(name, 0.0),
+            seconds,
             flops / count,
             nbytes / count,
             max(bounds_s, key=bounds_s.__getitem__),
             shapes,
             flops / total_s,
             nbytes / total_s,
+            known_of(work, model),
+            findings(name, opencl[name], work, seconds, lowered.plan, costs) if explained else (),
         )

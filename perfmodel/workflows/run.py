@@ -125,7 +125,9 @@ def run(
     observed = None
     if checked.observed is not None:
         seen = Ranges()
-        if pipeline.schedule.contract != "workspace" and any(node.dtype in INTEGERS for node in pipeline.graph.nodes):
+        if pipeline.schedule.contract != "workspace" and any(
+            node.dtype in INTEGERS for node in pipeline.graph.nodes
+        ):
             traced = lower(pipeline, target, kernels=lowered.kernels, trace=True, given=given)
             recorded = run_once(ranges_job(traced, seed, given), chosen, 0).checked
             assert isinstance(recorded, Ranges)
@@ -224,7 +226,9 @@ class _Check:
                 f"{'each kernel agrees with its reference, whether ' * bool(graph.reference)}"
                 "the pipeline magnifies rounding, or try another device."
             )
-        return Checked(known.outputs == graph.outputs or None, verdict.warnings, outputs if self.keep_outputs else None)
+        return Checked(
+            known.outputs == graph.outputs or None, verdict.warnings, outputs if self.keep_outputs else None
+        )
 
 
 def _data(lowered: Lowered, seed: int, inputs: Mapping[str, Array]) -> _Data:
@@ -254,9 +258,12 @@ def _check_options(pipeline: Pipeline, repeat: int | None, keep_outputs: bool) -
 
 def check_fits(lowered: Lowered, device: DeviceInfo, *, trace: bool = False) -> None:
     pipeline, plan = lowered.pipeline, lowered.plan
-    for step in lowered.program.opencl:
-        if step.stage:
-            step.stage.check_runs_on(device)
+    for stage in (step.stage for step in lowered.program.opencl if step.stage):
+        if stage.opencl.declared:
+            raise InputError(
+                f"{stage.opencl.place}: the stage has no source, so it can be predicted but not run."
+            )
+        stage.check_fits(device)
     host_bytes = sum(array.nbytes for array in plan.host_arrays())
     host_bytes += lowered.peak_device_bytes * device.unified_memory
     purpose = "Running and checking it"

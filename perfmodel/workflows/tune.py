@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import expm1, inf
 from time import perf_counter
@@ -21,6 +21,7 @@ from perfmodel.model.model import Model
 from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.target import target_for
+from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,
@@ -38,6 +39,7 @@ from perfmodel.workflows.run import Checked, case_job, check_fits
 from perfmodel.workflows.sweep import error_for
 from perfmodel.workflows.tuning.rewrite import Rewriter
 from perfmodel.workflows.tuning.search import EQUAL, Search, Trial, ranked
+from perfmodel.workflows.tuning.variants import variants
 
 RUNNERS_UP = 5
 MAX_VERIFY = 100
@@ -51,7 +53,10 @@ SIGNIFICANCE = 0.05
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """`seconds` is predicted. A `tied` one cannot be told from the pick, by measurement if there is one."""
+    """`seconds` is predicted. A `tied` one cannot be told from the pick, by measurement if there is one.
+
+    `params`, and the `local` sizes of stages in OpenCL C, are those that differ from the given ones.
+    """
 
     schedule: dict[str, Any]
     seconds: float
@@ -59,6 +64,8 @@ class Candidate:
     peak_device_bytes: int
     fits: bool
     tied: bool
+    params: dict[str, float] = field(default_factory=dict)
+    local: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +93,8 @@ class TuneResult:
     output: str | None
     warnings: tuple[str, ...]
     pipeline: Pipeline = field(repr=False)
+    params: dict[str, float] = field(default_factory=dict)
+    local: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 def tune(
@@ -93,6 +102,7 @@ def tune(
     model: ModelLike,
     *,
     max_memory: int | str | None = None,
+    over: Mapping[str, Sequence[float]] = {},
     verify: int = 0,
     device: DeviceLike = None,
     budget_s: float | None = None,
@@ -102,6 +112,7 @@ def tune(
 ) -> TuneResult:
     """Search fusion, tile, transfer, pages, scalars and sync for the least time within `max_memory` bytes.
 
+    It also searches the values of params in `over`, and the local sizes of stages in OpenCL C.
     With `verify`, so many of the best are measured on `device` for up to `budget_s`, and the measurement
     picks. The pipeline's config is saved as `output`, with the pick and with any overrides.
     """
@@ -117,7 +128,7 @@ def tune(
             warn(f"{output}: JSON cannot hold the config's comments. To keep them, write a .toml file.")
 
     start_s = perf_counter()
-    trials = Search(pipeline, model, cap_bytes).run()
+    trials = _search(pipeline, model, cap_bytes, over, warn)
     search_s = perf_counter() - start_s
     order = ranked(trials)
     if not order:
@@ -127,16 +138,17 @@ def tune(
     if verify:
         best = order[:verify]
         budget_s = VERIFY_BUDGET_S + CANDIDATE_BUDGET_S * len(best) if budget_s is None else budget_s
-        pipelines = [replace(pipeline, schedule=trial.schedule) for trial in best]
+        pipelines = [replace(trial.variant.of(pipeline), schedule=trial.schedule) for trial in best]
         cases = _measure_schedules(pipelines, model, device, budget_s, on_progress, warn)
         timings = {trial: case for trial, case in zip(best, cases, strict=True) if not case.failure}
         order = sorted(timings, key=lambda trial: timings[trial].median_s) + order[verify:]
 
-    tuned = replace(pipeline, schedule=order[0].schedule)
+    tuned = replace(order[0].variant.of(pipeline), schedule=order[0].schedule)
     prediction = predict(tuned, model, advice=False)
     warn(*prediction.warnings)
+    pick_local = dict(order[0].variant.local)
     if rewriter:
-        rewriter.write(tuned.schedule)
+        rewriter.write(tuned, pick_local)
     margin = max(EQUAL, expm1(spread(model, prediction.breakdown, "schedule")))
     pick, current, *others = (
         _candidate(trial, order[0], margin, timings)
@@ -160,7 +172,26 @@ def tune(
         None if output is None else os.fspath(output),
         warn.messages,
         tuned,
+        pick.params,
+        pick.local,
     )
+
+
+def _search(
+    pipeline: Pipeline, model: Model, cap_bytes: int, over: Mapping[str, Sequence[float]], warn: Warnings
+) -> list[Trial]:
+    """The schedules of the best variant, after all variants under the given schedule."""
+    if not over and not pipeline.graph.reference:
+        return Search(pipeline, model, cap_bytes).run()
+    capped = replace(model.target, memory_bytes=cap_bytes)
+    trials = [
+        Trial(pipeline.schedule, seconds, lowered.peak_device_bytes, excess_bytes(lowered, capped), variant)
+        for variant, (seconds, lowered) in variants(pipeline, model, over, warn).items()
+    ]
+    best = (ranked(trials) or trials)[0].variant
+    return trials + [
+        replace(own, variant=best) for own in Search(best.of(pipeline), model, cap_bytes).run()[1:]
+    ]
 
 
 def _check_options(verify: int, device: DeviceLike, budget_s: float | None, warn: Warnings) -> None:
@@ -214,6 +245,8 @@ def _candidate(trial: Trial, pick: Trial, margin: float, timings: dict[Trial, Ca
         trial.peak_device_bytes,
         not trial.excess_bytes,
         tied,
+        dict(trial.variant.params),
+        dict(trial.variant.local),
     )
 
 

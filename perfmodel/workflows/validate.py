@@ -36,7 +36,7 @@ from perfmodel.workflows.arguments import (
     Warnings,
     as_device,
     as_model,
-    as_pipeline,
+    as_pipelines,
 )
 from perfmodel.workflows.fit import fit_and_save
 from perfmodel.workflows.outputs import check_output
@@ -176,8 +176,7 @@ def validate(
 
     Without a `model`, one is fitted to probes that run in the same rounds; the cases' timings never reach it.
     """
-    several = [pipelines] if isinstance(pipelines, Pipeline | str | os.PathLike) else pipelines
-    given = [as_pipeline(pipeline) for pipeline in several]
+    given = as_pipelines(pipelines)
     count = DEFAULT_CASES * (not given) if cases is None else cases
     _check_options(given, count, seed, model, save_model, save_samples)
     saved = None if model is None else as_model(model)

@@ -16,8 +16,8 @@ from microbench.job import Axes, Job
 from microbench.probes import PLANS, allocation, jobs_for, launch, sync, transfer
 from microbench.samples.records import ProbeSamples
 from perfmodel.calibration.probes import kernels
-from perfmodel.calibration.probes.written import written_jobs
 from perfmodel.calibration.probes.calls import KIND, call_jobs, call_plan
+from perfmodel.calibration.probes.written import written_jobs
 from perfmodel.model.model import Model
 from perfmodel.target import GENERATOR_VERSION, Target, target_for
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from math import prod
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
-from microbench.job import Job
+from microbench.job import Axes, Job
 from microbench.plan import Affine, Launch, Plan, Repeat, Wait, walk
 from microbench.probes.kernels import repeats
 from perfmodel.compiler.lower import Lowered, lower
@@ -69,7 +68,9 @@ def _size_params(pipeline: Pipeline) -> list[str]:
     return found
 
 
-def other_sizes(pipeline: Pipeline, model: Model, check: Callable[[Lowered], None]) -> Iterator[tuple[Lowered, float]]:
+def other_sizes(
+    pipeline: Pipeline, model: Model, check: Callable[[Lowered], None]
+) -> Iterator[tuple[Lowered, float]]:
     """Each comes with the share of its grids that is to be launched. `check` refuses one that cannot run.
 
     A size at which a kernel leaves its bounds is passed over. With no other size, parts of the grid serve.
@@ -90,32 +91,28 @@ def other_sizes(pipeline: Pipeline, model: Model, check: Callable[[Lowered], Non
 
 
 def own_jobs(lowered: Lowered, share: float, data: Data, model: Model) -> Iterator[Job]:
-    """One for each stage in OpenCL C, or a few if its work changes as the loop goes on."""
+    """One for each hand-written kernel, or a few if its work changes as the loop goes on."""
+    program, costs = lowered.program, model.table.fresh()
     once = [step for step, _ in walk(lowered.plan.commands) if isinstance(step, Launch)]
-    launching = lowered.program.launching()
-    for step in lowered.program.opencl:
-        if (stage := step.stage) is None:
-            continue
+    for step in (step for step in program.opencl if step.stage or share == 1):
         spans = len(step.works)
         for turn in sorted({step.works[number][0] for number in (spans // 6, spans // 2, 5 * spans // 6)}):
-            cursor, call = Cursor(Affine(turn)), stage.call(turn)
-            launch = step.command(cursor)
-            # The last axis is the outermost, so a part of it is a run of whole groups.
-            *inner, groups = (size // part for size, part in zip(call.global_size, call.local_size, strict=True))
-            sizes = (*call.global_size[:-1], max(1, round(groups * share)) * call.local_size[-1])
-            launch = replace(launch, global_size=sizes, grids=None, work=stage.work(turn, global_size=sizes))
-            starts = [
-                own.command(cursor)
-                for own in launching[: launching.index(step)]
-                if own.stages[0] in step.stages and own not in (*lowered.program.opencl, *lowered.program.resident)
-            ]
-            first = next(number for number, own in enumerate(once) if own.kernel == launch.kernel)
-            each_s = simulate_plan(Plan((launch, Wait())), model.table.fresh()).seconds
-            timed = Plan((Repeat(repeats(each_s, most=32), (*starts, launch)), Wait()))
-            before = Plan((*once[:first], *starts, launch, Wait()))
-            axes = {"kernel": step.name, "groups": prod(inner) * sizes[-1] // call.local_size[-1], "step": turn}
-            routine = _AfterOthers(before, timed, _Wanted(data, frozenset(own.name for own in before.buffers())))
-            yield Job(lowered.pipeline.name, timed, axes, routine=routine, probe=False)  # type: ignore[arg-type]
+            launch, starts = step.command(cursor := Cursor(Affine(turn))), []
+            if step.stage:
+                # The last axis is the outermost, so a part of it is a run of whole groups.
+                _, _, (*inner, outer), (*_, group) = step.stage.call(turn)
+                sizes = (*inner, max(1, round(outer // group * share)) * group)
+                launch = replace(launch, global_size=sizes, grids=None, work=step.stage.work(turn, 1, sizes))
+                starts = [own.command(cursor) for own in program.starts[step.name]]
+            earlier = once[: [own.kernel for own in once].index(launch.kernel)]
+            before = Plan((*earlier, *starts, launch, Wait()))
+            count = repeats(simulate_plan(Plan((launch, Wait())), costs).seconds, most=32)
+            timed = Plan((Repeat(count, (*starts, launch)), Wait()))
+            axes: Axes = {"kernel": step.name, "groups": launch.work.groups, "step": turn}
+            routine = _AfterOthers(
+                before, timed, _Wanted(data, frozenset(own.name for own in before.buffers()))
+            )
+            yield Job(lowered.pipeline.name, timed, axes, routine=routine, probe=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -230,3 +230,8 @@ PROBE(w_long_divisions) {
     for (int k = 0; k < m; k++) sum += v / sqrt(x[k] + v);
     y[i] = sum;
 }
+
+__kernel void w_image(__read_only image2d_t x, __global float4 *y, int n, int m) {
+    PLANE;
+    y[i * n + j] = read_imagef(x, CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST, (int2)(j + m, i));
+}

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from microbench.device import DeviceInfo
-from microbench.job import BRIEF_WARMING_S, WARMING_S, Job
-from microbench.plan import Buffer, Fill, Kernel, Launch, Plan, Repeat, Scalar, Wait
+from microbench.job import BRIEF_WARMING_S, WARMING_S, Axes, Job
+from microbench.plan import Argument, Buffer, Fill, Image, Kernel, Launch, Plan, Repeat, Scalar, Wait
 from microbench.work import Work
 from perfmodel.model.terms import KIB, MIB
 
@@ -27,7 +27,7 @@ SCALES = (1, 16)
 
 
 class Probe(NamedTuple):
-    """`n` work-items, or as many squared if the groups have two axes. `floats` are its input's and output's."""
+    """It has `items`, or else `n`, along each axis. `floats` are the lengths of its input and its output."""
 
     kernel: str
     n: int
@@ -41,16 +41,23 @@ class Probe(NamedTuple):
         return f"{self.kernel} {self.n} {self.m} {'x'.join(map(str, self.local))} {self.items}"
 
     def launch(self) -> Launch:
-        buffers = (Buffer(f"{name} of {4 * n} bytes", 4 * n, Fill()) for name, n in zip("xy", self.floats, strict=True))
+        buffers = [
+            Buffer(f"{name} of {4 * n} bytes", 4 * n, Fill())
+            for name, n in zip("xy", self.floats, strict=True)
+        ]
+        if self.kernel == "image":
+            buffers[0] = replace(
+                buffers[0], name=f"image {self.n}", image=Image((self.n, self.n), 4, "float32")
+            )
         sizes = tuple(-(-(self.items or self.n) // part) * part for part in self.local)
-        args = (*buffers, Scalar("int32", self.n), Scalar("int32", self.m))
+        args: tuple[Argument, ...] = (*buffers, Scalar("int32", self.n), Scalar("int32", self.m))
         return Launch(_kernels()[f"w_{self.kernel}"], args, sizes, self.local)
 
 
 @cache
 def _kernels() -> dict[str, Kernel]:
     shared, *parts = Path(__file__).with_name("written.cl").read_text().split("\n\n")
-    names = (re.findall(r"PROBE\((\w+)\)", part)[0] for part in parts)
+    names = (re.findall(r"\bw_\w+", part)[0] for part in parts)
     return {name: Kernel(name, part, (shared,)) for name, part in zip(names, parts, strict=True)}
 
 
@@ -65,10 +72,16 @@ def probes(scale: int) -> Iterator[Probe]:
         return Probe(kernel, n * side, m, local, (n * n * scale,) * 2)
 
     for kernel in ("plain", "guarded"):
-        yield from (line(kernel, 128 * KIB), line(kernel, 128 * KIB, local=16), line(kernel, 2 * MIB, local=256))
+        yield from (
+            line(kernel, 128 * KIB),
+            line(kernel, 128 * KIB, local=16),
+            line(kernel, 2 * MIB, local=256),
+        )
     for kernel in ("arithmetic", "integers", "divide", "cheap_calls", "root", "exp", "trig", "pow"):
         yield line(kernel, 32 * KIB if kernel in ("trig", "pow") else 128 * KIB, 7)
-    yield from (plane("stencil", n, local=local) for n, local in ((400, (16, 16)), (1200, (16, 16)), (1200, (64, 4))))
+    yield from (
+        plane("stencil", n, local=local) for n, local in ((400, (16, 16)), (1200, (16, 16)), (1200, (64, 4)))
+    )
     yield line("vectors", 64 * KIB, x=256 * KIB * scale, y=256 * KIB * scale)
     yield from (line("strided", 128 * KIB, m, x=128 * KIB * m * scale) for m in (2, 16))
     yield from (plane("transposed", n) for n in (400, 1024, 1200))
@@ -94,6 +107,7 @@ def probes(scale: int) -> Iterator[Probe]:
     yield line("chunks", 64, 2 * KIB, 1, x=128 * KIB * scale, y=128 * KIB * scale)
     yield line("records", 64 * KIB, x=256 * KIB * scale, y=192 * KIB * scale)
     yield line("partners", 128 * KIB, KIB)
+    yield plane("image", 128)._replace(floats=(4 * 128 * 128 * scale,) * 2)
     yield line("long_divisions", 2 * KIB, 64)
 
 
@@ -101,9 +115,19 @@ def written_jobs(device: DeviceInfo) -> Iterator[Job]:
     works = WORKS.validate_json(COUNTS.read_bytes())
     for probe in probes(SCALES[device.kind != "cpu" or device.compute_units >= SCALES[1]]):
         launch = replace(probe.launch(), work=works[probe.label])
-        if launch.work.group_items <= device.max_group_size:
-            axes = {"kernel": probe.kernel, "n": probe.n, "m": probe.m, "items": launch.work.group_items}
+        if launch.work.group_items <= device.max_group_size and (device.images or probe.kernel != "image"):
+            axes: Axes = {
+                "kernel": probe.kernel,
+                "n": probe.n,
+                "m": probe.m,
+                "local": "x".join(map(str, probe.local)),
+            }
             small = launch.work.nbytes <= 2 * MIB
             plan = Plan((Repeat(1 + small, (launch,)), Wait()))
-            axes |= {"width": probe.local[0]}
-            yield Job("written.kernel", plan, axes, generated=True, warming_s=BRIEF_WARMING_S if small else WARMING_S)  # type: ignore[arg-type]
+            yield Job(
+                "written.kernel",
+                plan,
+                axes,
+                generated=True,
+                warming_s=BRIEF_WARMING_S if small else WARMING_S,
+            )

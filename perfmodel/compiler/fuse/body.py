@@ -128,7 +128,9 @@ class Body:
 def start_body(node: Node, tensor: int, start: int | None, constant: float = 0) -> Body:
     """Fills `tensor`, which is like `node`, with the tensor `start` or else with the constant."""
     at = home(node.shape)
-    values = [Value("const", "float32" if node.dtype in HALVES else node.dtype, tensor=tensor, constant=constant)]
+    values = [
+        Value("const", "float32" if node.dtype in HALVES else node.dtype, tensor=tensor, constant=constant)
+    ]
     if start is not None:
         values = [Value("load", node.dtype, (), frozenset(own.axis for own in at if own), 0, start, at)]
     elif node.dtype in HALVES:

@@ -90,13 +90,18 @@ class Contents:
             node = graph.nodes[index]
             if node.opencl:
                 for name, _, _, start in node.opencl.outputs:
-                    first = values[graph.names[start]].copy() if isinstance(start, str) else None
-                    values[graph.names[name]] = self._filled(graph.node(name), start or 0, True) if first is None else first  # type: ignore[arg-type]
+                    values[graph.names[name]] = (
+                        values[graph.names[start]].copy()
+                        if isinstance(start, str)
+                        else self._filled(graph.node(name), start or 0, whole=True)
+                    )
                 tensors = (own for own in self.calls[index].arguments if isinstance(own, Tensor))
                 execute(self.calls[index], {own.name: values[graph.names[own.name]] for own in tensors})
             elif node.op == "input" and index in operands:
                 values[index] = self._filled(node, graph.fills.get(node.stage, "random"), True)
             elif node.op not in ("input", "also"):
                 with np.errstate(all="ignore"):
-                    values[index] = np.asarray(evaluate_node(node, [values[own] for own in node.inputs]), order="C")
+                    values[index] = np.asarray(
+                        evaluate_node(node, [values[own] for own in node.inputs]), order="C"
+                    )
         return values

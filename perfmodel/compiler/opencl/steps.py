@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from microbench.plan import Argument, Buffer, Image, Kernel, Launch, Scalar, Setting, Slot, Varying
 from microbench.work import Work
-from perfmodel.compiler.opencl.calls import Packed, Stage
+from perfmodel.compiler.opencl.arguments import Packed
+from perfmodel.compiler.opencl.stage import Stage
 from perfmodel.compiler.tile.storage import Place
 from perfmodel.kernels import counter
+from perfmodel.kernels.cache import digest
 from perfmodel.kernels.request import Call, Parameter, Request, Source, Tensor, image_axes, image_extent
 from perfmodel.pipeline.graph import OpenCL, Stepped
 from perfmodel.pipeline.opencl import sizes_at
@@ -66,7 +68,11 @@ def stage_steps(name: str, stage: Stage, places: Mapping[int, Place[Buffer]]) ->
     stages = tuple(output.name for output in opencl.outputs)
     by_name = {own: places[stage.graph.names[own]] for own in stage.tensor_names()}
     if opencl.declared:
-        return [OpenCLStep(name, stages, Launch(Kernel(name, "", entry=name)), list(by_name.values()), works, stage)]
+        return [
+            OpenCLStep(
+                name, stages, Launch(Kernel(name, "", entry=name)), list(by_name.values()), works, stage
+            )
+        ]
     before, after = list[OpenCLStep](), list[OpenCLStep]()
     args: list[Place[Buffer] | Packed | Argument] = []
     for value, parameter in zip(stage.values, stage.signature.parameters, strict=True):
@@ -95,7 +101,9 @@ def _image_step(
     normalised = tensor.dtype == "uint8" and texel == "float"
     element, scale = _ELEMENTS[tensor.dtype] + "4" * (channels == 4), 255 if normalised else 1
     at = {1: "x", 2: "(int2)(x, y)", 3: "(int4)(x, y, z, 0)"}[axes]
-    move = f"write_image{suffix}(image, {at}, ({texel}4)(convert_{texel}{'4' * (channels == 4)}(*p)) / {scale})"
+    move = (
+        f"write_image{suffix}(image, {at}, ({texel}4)(convert_{texel}{'4' * (channels == 4)}(*p)) / {scale})"
+    )
     if not to_image:
         read = f"read_image{suffix}(image, {at}){'.x' * (channels == 1)} * {scale}"
         move = f"*p = convert_{element}{'_sat_rte' * normalised}({read})"
@@ -110,7 +118,10 @@ __kernel void move(__global {element} *p, __{"write" if to_image else "read"}_on
     local = (max(size for size in range(1, 65) if sizes[0] % size == 0), 1, 1)[:axes]
     tensors = tensor._replace(writable=not to_image), tensor._replace(name="image", writable=to_image)
     work = counter.count(Request(Call(Source(text, "move"), tensors, sizes, local)))
-    kind = {"float32": "float32", "uint8": "unorm8" if normalised else "uint8"}.get(tensor.dtype, parameter.dtype)
+    work = replace(work, written=work.written and work.written._replace(key=digest(text)))
+    kind = {"float32": "float32", "uint8": "unorm8" if normalised else "uint8"}.get(
+        tensor.dtype, parameter.dtype
+    )
     image = Buffer(name, tensor.nbytes, image=Image(sizes, channels, kind))
     launch = Launch(Kernel(name, text, entry="move"), (), sizes, local)
     return OpenCLStep(name, stages, launch, [place, Place((image,), ())], [(0, work)])

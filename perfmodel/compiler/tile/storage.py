@@ -176,7 +176,7 @@ class Storage:
         return copies, min(lead, len(copies) - 1)
 
     def _work_in_place(self, sections: Sequence[Section]) -> None:
-        """A tensor that starts an output of OpenCL C lives in that output's buffer, if nothing needs it later."""
+        """A tensor that starts an output of OpenCL C lives in its buffer, if nothing needs it later."""
         graph, carry = self.graph, self.phases.carry
         kernels = [kernel for section in sections for kernel in section.kernels]
         last_reader = {tensor: kernel for kernel in kernels for tensor in kernel.body.reads}

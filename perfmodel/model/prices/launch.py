@@ -8,6 +8,7 @@ from typing import Literal
 from microbench.features import LaunchFeatures
 from perfmodel.model.costs import Costs
 from perfmodel.model.prices import cpu, gpu
+from perfmodel.model.prices.corrections import factor_at, size_of
 from perfmodel.model.prices.host import DEVICE, Parts, claim, queued
 from perfmodel.model.prices.kernel import Busy
 from perfmodel.simulate.priced import Enqueue
@@ -16,7 +17,10 @@ Bound = Literal["launch", "memory", "compute", "latency"]
 
 
 def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
-    return cpu.kernel_time(launch, costs) if costs.on_cpu else gpu.kernel_time(launch, costs)
+    busy = cpu.kernel_time(launch, costs) if costs.on_cpu else gpu.kernel_time(launch, costs)
+    if launch.work.written and (points := costs.corrections.get(launch.work.written.key)):
+        return busy._replace(seconds=busy.seconds * factor_at(points, size_of(launch.work)))
+    return busy
 
 
 def price_launch(launch: LaunchFeatures, costs: Costs) -> Iterator[Enqueue]:

@@ -36,29 +36,34 @@ def kernel_time(launch: LaunchFeatures, share: float, costs: Costs) -> Busy:
     assert work.written
     items = work.groups * work.group_items
     issue_s, waiting_s, leaping_s = items / work.written.width * costs["item.row"], 0.0, 0.0
-    if work.barriers and work.group_items > SMALL_GROUP:
-        issue_s += (work.barriers + 1) * items * costs["item.barrier"]
+    if work.barriers:
+        issue_s += work.barriers * items * costs["item.barrier"]
     busy_s = issue_s
     for stretch in work.written.stretches:
         form = _form(stretch, work)
-        own_s = _issue_s(stretch, form, work, costs), _waiting_s(stretch, form, costs)
-        busy_s += costs.smooth_max(*own_s, "compute.pipes_add")
-        issue_s, waiting_s = issue_s + own_s[0], waiting_s + own_s[1]
-        leaping_s += _leaping_s(stretch, work, costs)
+        own_s = (
+            _issue_s(stretch, form, work, costs),
+            _waiting_s(stretch, form, costs),
+            _leaping_s(stretch, work, costs),
+        )
+        busy_s += costs.larger(own_s[0] + own_s[2], own_s[1])
+        issue_s, waiting_s, leaping_s = issue_s + own_s[0], waiting_s + own_s[1], leaping_s + own_s[2]
     memory_s = streaming_s(launch, costs)
-    seconds = costs.smooth_max((busy_s + leaping_s) / cores, memory_s, "memory.compute_adds")
+    seconds = costs.smooth_max(busy_s / cores, memory_s, "memory.compute_adds")
     return Busy(seconds, bound(max(memory_s * cores, leaping_s), issue_s, waiting_s), share)
 
 
 def _form(stretch: Stretch, work: Work) -> Literal["straight", "other", "barriers"]:
     """Straight code is what any runtime can put in vectors, as it can a long loop over one run of memory."""
-    if work.barriers and work.group_items > SMALL_GROUP:
-        return "barriers"
     if any(op.kind in CALLED for op in stretch.ops) or stretch.form in ("calling", "wide"):
         return "other"
+    if work.barriers and work.group_items > SMALL_GROUP:
+        return "barriers"
     if stretch.form == "straight" or (work.barriers and stretch.loop != "uneven"):
         return "straight"
-    in_runs = stretch.walks and all(walk.along in (0, walk.width) and walk.width <= 8 for walk in stretch.walks)
+    in_runs = stretch.walks and all(
+        walk.along in (0, walk.width) and walk.width <= 8 for walk in stretch.walks
+    )
     is_free = all(op[:2] == ("simple", "int32") and op.count <= 1.5 * stretch.turns for op in stretch.carried)
     return "straight" if in_runs and is_free and stretch.turns > _LOOK_AHEAD * stretch.entries else "other"
 
@@ -68,16 +73,28 @@ def _issue_s(stretch: Stretch, form: str, work: Work, costs: Costs) -> float:
     instructions = stretch.instructions * (1 + twofold / sum(op.count for op in stretch.ops))
     if stretch.loop == "fixed" and form != "barriers":
         instructions -= min(_LOOP_CONTROL * stretch.turns, instructions / 2)
-    seconds = instructions * costs[f"item.instruction.{form}"]
+    seconds = (
+        instructions * costs["item.instruction.other" if form == "other" else "item.instruction.straight"]
+    )
     if form != "straight" and stretch.surprises:
         seconds += stretch.surprises * costs["item.surprise"]
-    if form == "barriers" and stretch.loop in ("even", "fixed"):
-        seconds += stretch.turns * costs["item.even_turn"]
-    for walk in (walk for walk in stretch.walks if walk.across != 0):
+    if form == "barriers":
+        # Addresses that were kept across a barrier are gathered, even by work-items that skip the access.
+        # Many accesses share a few addresses.
+        seconds += stretch.turns * stretch.accesses**0.5 * costs["item.access.barriers"]
+        seconds += (
+            sum(walk.count for walk in stretch.walks if walk.argument is not None)
+            * costs["item.access.other"]
+        )
+    for walk in (walk for walk in stretch.walks if walk.across != 0 and form != "barriers"):
         seconds += walk.count * costs[f"item.access.{form}"]
         if form == "straight" and not (stretch.form == "looping" and walk.along == walk.width):
             apart = abs(walk.across) if walk.across and walk.linear else _GATHERED_BYTES
-            seconds += walk.count * costs["item.gather"] * min(1, max(0, apart - walk.width) / _GATHERED_BYTES)
+            seconds += (
+                walk.count
+                * costs["item.gather"]
+                * min(1, max(0, 1 - walk.width / apart) * (apart / _GATHERED_BYTES) ** 0.25)
+            )
     for kind, dtype, count in stretch.ops:
         times = count * (2 if dtype == "float64" else 1)
         if kind in _FUNCTIONS:
@@ -86,7 +103,7 @@ def _issue_s(stretch: Stretch, form: str, work: Work, costs: Costs) -> float:
             own = "integers" if dtype == "int32" else "straight" if form == "straight" else "other"
             seconds += times * costs[f"item.div.{own}"]
         elif kind == "image":
-            seconds += count * costs["item.trig"] / 2
+            seconds += count * costs["item.image"]
         elif kind == "atomic":
             shared = [walk for walk in stretch.walks if walk.writes and walk.argument is not None]
             seconds += count * costs["item.atomic" if shared else "item.local_atomic"]

@@ -41,7 +41,7 @@ from perfmodel.report.figures.timeline import (
     timeline_figure,
 )
 from perfmodel.report.page import printable
-from perfmodel.report.prediction import kernel_rates, spec_text
+from perfmodel.report.prediction import kernel_rates, roofline_place, spec_text
 from perfmodel.workflows.explain import Explanation, explain
 from perfmodel.workflows.predict import Prediction, predict
 from perfmodel.workflows.validate import Validation
@@ -155,6 +155,7 @@ def _write_page(path: StrPath, title: str, subject: Model | str, sections: list[
     formats = (units.change, units.counted, units.duration, units.percent, units.size, units.span)
     environment.filters |= {function.__name__: function for function in formats}
     environment.filters |= {"embedded": _embedded, "signed": _signed, "spec_text": spec_text}
+    environment.filters["roofline_place"] = roofline_place
     page = environment.get_template("page.html").render(title=title, subject=subject, sections=sections)
     write_atomic(path, printable(page))
 

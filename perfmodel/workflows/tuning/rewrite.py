@@ -6,7 +6,11 @@ import gzip
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -15,12 +19,12 @@ from tomlkit.items import Array, InlineTable
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, read_text, write_atomic
-from perfmodel.pipeline.config import MAX_FILE_BYTES, pipeline_from_dict, schedule_to_dict
+from perfmodel.pipeline.config import MAX_FILE_BYTES, is_npy, pipeline_from_dict, schedule_to_dict
 from perfmodel.pipeline.document import as_number, parse_document
 from perfmodel.pipeline.graph import Pipeline, Schedule
 
-Changes = dict[str, dict[str, Any]]
-"""New values, by table and key."""
+Changes = dict[tuple[str, ...], Any]
+"""New values, by the keys that lead to them."""
 
 
 class Rewriter:
@@ -42,35 +46,52 @@ class Rewriter:
         self._from_json = self._text.lstrip().startswith("{")
         name = self._output.lower().removesuffix(".gz")
         self._to_json = name.endswith(".json") or (self._from_json and not name.endswith(".toml"))
-        self._rewritten(pipeline.schedule)
+        self._rewritten(pipeline, {})
 
     @property
     def loses_comments(self) -> bool:
         return self._to_json and not self._from_json and "#" in self._text
 
-    def write(self, schedule: Schedule) -> None:
-        data = self._rewritten(schedule).encode()
+    def write(self, tuned: Pipeline, local: Mapping[str, Sequence[int]]) -> None:
+        """`local` has the local sizes that were changed, by stage."""
+        data = self._rewritten(tuned, local).encode()
         write_atomic(self._output, gzip.compress(data) if self._output.lower().endswith(".gz") else data)
 
-    def _rewritten(self, schedule: Schedule) -> str:
-        pipeline = self._pipeline
-        changes = {"params": self._new_params(), "schedule": self._new_keys(schedule)}
-        changes = {table: entries for table, entries in changes.items() if entries}
+    def _rewritten(self, pipeline: Pipeline, local: Mapping[str, Sequence[int]]) -> str:
+        changes: Changes = {("params", name): value for name, value in self._new_params(pipeline).items()}
+        changes |= {("schedule", key): value for key, value in self._new_keys(pipeline).items()}
+        for name, sizes in local.items():
+            changes["setup" if name in pipeline.graph.setup else "stages", name, "local"] = list(sizes)
+        changes |= self._moved_paths()
         if self._from_json or self._to_json:
-            config = self._config | {t: (self._config.get(t) or {}) | new for t, new in changes.items()}
+            config = deepcopy(self._config)
+            for (table, *inner, key), value in changes.items():
+                config[table] = config.get(table) or {}
+                reduce(getitem, inner, config[table])[key] = value
             as_json = json.dumps(config, indent=2, ensure_ascii=False) + "\n"
             text = as_json if self._to_json else tomlkit.dumps(_without_nulls(config))
         else:
             text = self._edited(changes)
-        again = pipeline_from_dict(parse_document(text, self._output), pipeline.origin)
-        if (again.graph, again.schedule) != (pipeline.graph, schedule):
+        again = pipeline_from_dict(parse_document(text, self._output), self._output)
+        if (again.graph, again.schedule) != (pipeline.graph, pipeline.schedule):
             raise InputError(
                 f"{pipeline.origin}: the file no longer describes the pipeline that is being tuned, so it "
                 "cannot be written back. Load it again."
             )
         return text
 
-    def _new_params(self) -> dict[str, Any]:
+    def _moved_paths(self) -> Changes:
+        """Files that the config names are relative to it, and the output may lie in another folder."""
+        old, new = (Path(path).absolute().parent for path in (self._pipeline.origin, self._output))
+        changes: Changes = {}
+        for table in ("inputs", "setup", "stages") * (old != new):
+            for name, entry in (self._config.get(table) or {}).items():
+                for key, value in entry.items() if isinstance(entry, Mapping) else ():
+                    if key == "kernel" or (key == "fill" and is_npy(value)):
+                        changes[table, name, key] = os.path.relpath(old / value, new)
+        return changes
+
+    def _new_params(self, pipeline: Pipeline) -> dict[str, Any]:
         written = self._config.get("params") or {}
 
         def holds(name: str, value: float) -> bool:
@@ -79,9 +100,9 @@ class Rewriter:
             except InputError:
                 return False
 
-        return {name: value for name, value in self._pipeline.params.items() if not holds(name, value)}
+        return {name: value for name, value in pipeline.params.items() if not holds(name, value)}
 
-    def _new_keys(self, schedule: Schedule) -> dict[str, Any]:
+    def _new_keys(self, pipeline: Pipeline) -> dict[str, Any]:
         """A value that already means the right thing, such as an expression of params, stays as written."""
         written, defaults = self._config.get("schedule") or {}, schedule_to_dict(Schedule())
 
@@ -90,20 +111,23 @@ class Rewriter:
                 return defaults[key]
             try:
                 alone = self._config | {"schedule": {key: written[key]}}
-                return schedule_to_dict(pipeline_from_dict(alone, "", self._pipeline.params).schedule)[key]
+                return schedule_to_dict(pipeline_from_dict(alone, pipeline.origin, pipeline.params).schedule)[
+                    key
+                ]
             except InputError:
                 return None
 
-        return {key: value for key, value in schedule_to_dict(schedule).items() if meaning(key) != value}
+        return {
+            key: value for key, value in schedule_to_dict(pipeline.schedule).items() if meaning(key) != value
+        }
 
     def _edited(self, changes: Changes) -> str:
         try:
             document: Any = tomlkit.parse(self._text if self._text.endswith("\n") else self._text + "\n")
-            for table, entries in changes.items():
+            for (table, *inner, key), value in changes.items():
                 if table not in document:
                     document[table] = tomlkit.table()
-                for key, value in entries.items():
-                    _replace_value(document[table], key, value)
+                _replace_value(reduce(getitem, inner, document[table]), key, value)
             return tomlkit.dumps(document)
         except TOMLKitError as error:
             raise InputError(

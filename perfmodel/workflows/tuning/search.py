@@ -11,6 +11,7 @@ from perfmodel.model.prices import simulate_plan
 from perfmodel.pipeline.graph import Pipeline, Schedule
 from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.tuning.space import Space
+from perfmodel.workflows.tuning.variants import Variant
 
 EQUAL = 0.01
 """Times this close count as equal, since no measurement repeats more closely."""
@@ -29,6 +30,7 @@ class Trial:
     seconds: float
     peak_device_bytes: int
     excess_bytes: int
+    variant: Variant = Variant()
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
@@ -55,7 +57,9 @@ def _intricacy(trial: Trial) -> tuple[int, float]:
     schedule = trial.schedule
     fusion = 2 if isinstance(schedule.fusion, tuple) else int(schedule.fusion == "none")
     switches = (schedule.transfer == "tile", schedule.sync != "end", schedule.scalars != "device")
-    return fusion + len(schedule.tile) + schedule.pages - 1 + sum(switches), trial.seconds
+    return fusion + len(schedule.tile) + schedule.pages - 1 + sum(switches) + sum(
+        map(len, trial.variant)
+    ), trial.seconds
 
 
 def _merit(trial: Trial) -> tuple[int, float]:

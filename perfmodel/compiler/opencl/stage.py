@@ -1,25 +1,24 @@
-"""Fits a stage's arguments to its kernel's signature, and has its work counted at the steps of the loop."""
+"""A stage in OpenCL C, compiled: its calls, and their Work at the steps of the loop."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from math import gcd, prod
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
 from microbench.device import DeviceInfo
-from microbench.work import Access, OpCount, Work, Written
+from microbench.work import Access, OpCount, OpType, Work, Written
+from perfmodel.compiler.opencl.arguments import Packed, fitted
 from perfmodel.compiler.opencl.contents import Contents, sources_of
 from perfmodel.kernels import counter
 from perfmodel.kernels.cache import digest
-from perfmodel.kernels.request import Call, Parameter, Request, Source, Tensor, Value, image_axes, placed
-from perfmodel.pipeline.constants import whole
+from perfmodel.kernels.request import Call, Request, Source, Tensor, placed
 from perfmodel.pipeline.document import PlacedError
-from perfmodel.pipeline.graph import INTEGERS, Graph, KernelArgument, OpenCL, Quantity, Special, Stepped
+from perfmodel.pipeline.graph import INTEGERS, Graph, OpenCL, Stepped
 from perfmodel.pipeline.opencl import sizes_at, value_at
 
 if TYPE_CHECKING:
@@ -30,37 +29,7 @@ MOST_SPANS = 24
 MOST_PREPARATION = 3e8
 """Operations that may go into making the floating-point data that steer a kernel."""
 _USUAL_GROUP = 256
-_FORMATS = {"float16": "e", "float32": "f", "float64": "d"}
-_CHANNELS = {"float32": ("float32", "uint8"), "int32": ("int32",), "uint32": ("uint8", "int32")}
-"""By the type that a kernel reads from an image, those of the tensors that can be one."""
-
-
-@dataclass(frozen=True, slots=True)
-class Packed:
-    """The bytes of an argument that is passed by value, at any step."""
-
-    parameter: Parameter
-    numbers: tuple[Quantity, ...]
-
-    def __call__(self, step: int) -> bytes:
-        data = bytearray(self.parameter.nbytes)
-        for (offset, dtype), number in zip(self.parameter.fields, self.numbers, strict=True):
-            value = value_at(number, step)
-            try:
-                if dtype in _FORMATS:
-                    struct.pack_into(f"<{_FORMATS[dtype]}", data, offset, value)
-                else:
-                    size = int(dtype.partition("int")[2]) // 8
-                    data[offset : offset + size] = whole(value).to_bytes(size, "little", signed=value < 0)
-                    if value >= 2 ** (8 * size - 1) and self.parameter.type_name == "int":
-                        raise OverflowError
-            except OverflowError:
-                raise InputError(f"{value:.15g} does not fit {_named(self.parameter)}.") from None
-        return bytes(data)
-
-
-def _named(parameter: Parameter) -> str:
-    return f"`{parameter.type_name} {parameter.name}`"
+_LARGEST_GROUP = 1 << 16
 
 
 def source_of(stage: OpenCL) -> Source:
@@ -73,9 +42,10 @@ class Stage:
     def __init__(self, graph: Graph, index: int, given: Mapping[str, Array] = {}) -> None:
         stage = graph.nodes[index].opencl
         assert stage
-        self.graph, self.index, self.given, self.opencl, self.name = graph, index, given, stage, stage.outputs[0].name
+        self.graph, self.index, self.given = graph, index, given
+        self.opencl, self.name = stage, stage.outputs[0].name
         self.iterations = 1 if graph.runs_once(index) else graph.iterations
-        self.warnings: dict[str, None] = {}
+        self.warnings: dict[str, str] = {}
         if stage.declared:
             return
         with self._placing():
@@ -86,11 +56,17 @@ class Stage:
                     f"{self.signature.place}: {stage.entry} takes {len(parameters)} arguments "
                     f"({', '.join(own.name for own in parameters)}), but `args` has {len(stage.args)}."
                 )
-            self.values = tuple(map(self._value, stage.args, parameters))
+            self.values = tuple(
+                fitted(*pair, stage, graph) for pair in zip(stage.args, parameters, strict=True)
+            )
             required, axes = self.signature.required_local, len(stage.global_size)
             if required and (*(stage.local_size or required[:axes]), 1, 1)[:3] != required:
                 raise InputError(f"{stage.entry} requires the local size {list(required)}. Give that.")
             self.local_size = stage.local_size or required[:axes]
+            if prod(self.local_size) > _LARGEST_GROUP:
+                raise InputError(
+                    f"no device has groups of {prod(self.local_size):,}. Give a smaller `local`."
+                )
 
     @contextmanager
     def _placing(self) -> Iterator[None]:
@@ -99,42 +75,12 @@ class Stage:
         except PlacedError:
             raise
         except InputError as error:
-            stages = (node.opencl for node in (self.graph.nodes[self.index], *self.graph.nodes) if node.opencl)
+            stages = (
+                node.opencl for node in (self.graph.nodes[self.index], *self.graph.nodes) if node.opencl
+            )
             source = error.source if isinstance(error, counter.KernelFault) else None
             stage = next((own for own in stages if source_of(own) == source), self.opencl)
             raise PlacedError(f"{stage.place}: {placed(str(error), stage.file, stage.first_line)}") from None
-
-    def _value(self, given: KernelArgument, parameter: Parameter) -> Value | Packed:
-        match parameter.kind, given:
-            case "global" | "image", str(name):
-                return self._tensor(name, parameter)
-            case ("local", Special("local", number)) | ("sampler", Special("sampler", number)):
-                return number if parameter.kind == "local" else number.to_bytes(8, "little")
-            case "global", (0,):
-                return None
-            case "value", tuple(numbers) if len(numbers) == len(parameter.fields):
-                return Packed(parameter, numbers)
-        count = len(parameter.fields)
-        wanted = {
-            "local": "{ local_bytes = N }",
-            "sampler": '{ sampler = "FLAG | FLAG" }',
-            "value": f"a list of {count} numbers" if count > 1 else "a number or an expression of params",
-        }.get(parameter.kind, "a tensor's name")
-        hint = " To read a tensor, even of one number, take a pointer." * isinstance(given, str)
-        raise InputError(f"the argument for {_named(parameter)} must be {wanted}.{hint}")
-
-    def _tensor(self, name: str, parameter: Parameter) -> Tensor:
-        node, wanted = self.graph.node(name), parameter.dtype
-        if parameter.kind == "image":
-            axes = image_axes(parameter)
-            if len(node.shape) < axes or node.shape[axes:] not in ((), (1,), (4,)) or node.dtype not in _CHANNELS[wanted]:
-                raise InputError(
-                    f"{name!r} cannot be {_named(parameter)}. Give {' or '.join(_CHANNELS[wanted])} with "
-                    f"{axes} axes, and perhaps a last one of 4 channels."
-                )
-        elif wanted not in ("", "int8", "int16", node.dtype) and not ("int" in wanted and node.dtype in INTEGERS):
-            raise InputError(f"{name!r} is {node.dtype}, but is given for {_named(parameter)}. Change its dtype.")
-        return Tensor(name, node.shape, node.dtype, node.nbytes, any(name == own.name for own in self.opencl.outputs))
 
     def call(self, step: int) -> Call:
         with self._placing():
@@ -169,7 +115,7 @@ class Stage:
             call = call._replace(global_size=global_size or call.global_size)
             work = counter.count(Request(call, self.contents(step), effort))
         assert work.written
-        key = digest(stage.text, stage.entry, stage.template, [own for _, own in self.signature.included])[:16]
+        key = digest(stage.text, stage.entry, stage.template, [own for _, own in self.signature.included])
         return replace(work, written=work.written._replace(key=key))
 
     def contents(self, step: int) -> Contents | None:
@@ -177,19 +123,20 @@ class Stage:
         pairs = zip(self.values, self.signature.parameters, strict=True)
         names = [value.name for value, parameter in pairs if isinstance(value, Tensor) and parameter.steers]
         wanted = {name: starts.get(name, name) for name in names}
-        calls, stand_ins = {}, set()
+        calls, stand_ins = dict[int, Call](), set[str]()
         for origin in (own for own in wanted.values() if isinstance(own, str)):
             needed = sources_of(graph, origin)
             stages = [Stage(graph, index, self.given) for index in needed if graph.nodes[index].opencl]
             declared = any(own.opencl.declared for own in stages)
             is_index = graph.node(origin).dtype in INTEGERS
-            if declared or (len(needed) > 1 and not is_index and _effort(graph, needed, stages) > MOST_PREPARATION):
+            is_dear = len(needed) > 1 and not is_index and _effort(graph, needed, stages) > MOST_PREPARATION
+            if declared or is_dear:
                 stand_ins.add(origin)
-                self.warnings[
-                    f"{self.name}: its branches or addresses depend on {origin!r}, which "
-                    f"{'has no source' if declared else 'would take too long to compute'}. "
-                    f"It was counted on {'zeros' if is_index else 'random values'} instead, so its time may be off."
-                ] = None
+                cause = "has no source" if declared else "would take too long to compute"
+                self.warnings[origin] = (
+                    f"{self.name}: its branches or addresses depend on {origin!r}, which {cause}. It was "
+                    f"counted on {'zeros' if is_index else 'random values'} instead, so its time may be off."
+                )
             else:
                 calls |= {own.index: own.call(min(step, own.iterations - 1)) for own in stages}
         return Contents(graph, wanted, frozenset(stand_ins), calls, self.given) if wanted else None
@@ -206,8 +153,8 @@ class Stage:
         )
         sizes = sizes_at(stage, step) or (graph.nodes[self.index].size,)
         items = prod(stage.local_size) if stage.local_size else min(prod(sizes), _USUAL_GROUP)
-        dtype = "float64" if graph.nodes[self.index].dtype == "float64" else "float32"
-        ops = OpCount("add", dtype, flops / 2), OpCount("mul", dtype, flops / 2)  # type: ignore[arg-type]
+        dtype: OpType = "float64" if graph.nodes[self.index].dtype == "float64" else "float32"
+        ops = OpCount("add", dtype, flops / 2), OpCount("mul", dtype, flops / 2)
         return Work(
             prod(sizes) // items,
             items,
@@ -217,10 +164,10 @@ class Stage:
             written=Written(),
         )
 
-    def check_runs_on(self, device: DeviceInfo) -> None:
+    def check_fits(self, device: DeviceInfo) -> None:
         with self._placing():
             if self.opencl.declared:
-                raise InputError("the stage has no source, so it can be predicted but not run.")
+                return
             local = (own for own in self.works()[0][1].accesses if own.space == "local" and own.writes)
             for needs, has, what in (
                 (prod(self.local_size), device.max_group_size, "work-items in a group"),
@@ -246,4 +193,5 @@ def _effort(graph: Graph, needed: list[int], stages: list[Stage]) -> float:
 def _likely_local(sizes: tuple[int, ...]) -> tuple[int, ...]:
     """Where the driver chooses, it takes a large size that divides the grid."""
     first = max(size for size in range(1, _USUAL_GROUP + 1) if sizes[0] % size == 0)
-    return (first, *(gcd(size, 1 << (_USUAL_GROUP // first).bit_length() - 1) for size in sizes[1:2]), 1)[: len(sizes)]
+    second = gcd(prod(sizes[1:2]), 1 << (_USUAL_GROUP // first).bit_length() - 1)
+    return (first, second, 1)[: len(sizes)]
