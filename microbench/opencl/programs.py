@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from microbench.base.errors import DeviceError
@@ -31,8 +33,9 @@ class Programs:
         start = perf_counter()
         for kernel in (kernel for kernel in new if kernel.entry):
             if (key := (kernel.source, kernel.options)) not in self._whole:
-                options = [_quoted(option) for option in kernel.options]
-                self._whole[key] = self._program([kernel], kernel.source, ["-w", *options])
+                with ExitStack() as links:
+                    options = [_spelt(option, links) for option in kernel.options]
+                    self._whole[key] = self._program([kernel], kernel.source, ["-w", *options])
             self._built[kernel] = self._whole[key], kernel.entry
         if parts := self._new(new):
             unique = _with_unique_names(parts)
@@ -66,9 +69,15 @@ class Programs:
         return [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._built]
 
 
-def _quoted(option: str) -> str:
-    """Drivers split their options at spaces."""
-    return f'{option[:2]} "{option[2:]}"' if " " in option else option
+def _spelt(option: str, links: ExitStack) -> str:
+    """Drivers split their options at spaces, and PoCL finds no folder that is in quotes."""
+    if not re.search(r"\s", option):
+        return option
+    if not option.startswith("-I"):
+        return f'{option[:2]} "{option[2:]}"'
+    link = Path(links.enter_context(TemporaryDirectory()), "included")
+    link.symlink_to(option[2:])
+    return f"-I{link}"
 
 
 def _macros_clash(kernels: Sequence[Kernel]) -> bool:

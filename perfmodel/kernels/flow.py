@@ -138,9 +138,9 @@ class Flow:
         return all(one and one.op not in ("load", "call") for one in made)
 
     def place_of(self, loop: Loop) -> str:
-        """That of the jump that closes it, which is where the source opens it."""
-        latch = max(number for number in loop.blocks if loop.header in self.blocks[number].successors)
-        return self.blocks[latch].instructions[-1].place
+        """That of the jump that closes it, which is where the source opens it. Nested loops may be merged."""
+        latches = (self.blocks[n] for n in loop.blocks if loop.header in self.blocks[n].successors)
+        return min((block.instructions[-1].place for block in latches), key=lambda place: (len(place), place))
 
     def precedes(self, first: Instruction, second: Instruction) -> bool:
         """By their blocks, in an order in which only the jumps that close a cycle go back."""

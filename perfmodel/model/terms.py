@@ -61,9 +61,9 @@ CONSTANTS: dict[str, Term] = {
     "memory.scatter": Term("s", 8 * NS, None),
 }
 ITEM_NS = {
-    "instruction.straight": 0.03,
+    "instruction.straight": 0.015,
     "instruction.other": 0.08,
-    "access.straight": 0.2,
+    "access.straight": 0.05,
     "access.other": 0.2,
     "access.barriers": 1,
     "gather": 0.7,

@@ -43,7 +43,7 @@ def correlate(image, kernel):
 
 
 def test_the_data_folder_holds_the_packaged_examples():
-    copies = {path.stem: path.read_bytes() for path in (ROOT / "data" / "pipelines").iterdir()}
+    copies = {path.stem: path.read_bytes() for path in (ROOT / "data" / "pipelines").glob("*.toml")}
     assert copies == {name: path.read_bytes() for name, path in example_paths().items()}
     assert set(copies) == {"cg", "gelu", "harris", "heat", "int8_matmul", "mlp", "softmax", "unsharp"}
 

@@ -62,27 +62,27 @@ class Rewriter:
         changes |= {("schedule", key): value for key, value in self._new_keys(pipeline).items()}
         for name, sizes in local.items():
             changes["setup" if name in pipeline.graph.setup else "stages", name, "local"] = list(sizes)
-        changes |= self._moved_paths()
+        again = pipeline_from_dict(parse_document(self._text_with(changes), self._output), pipeline.origin)
+        if (again.graph, again.schedule) != (pipeline.graph, pipeline.schedule):
+            raise InputError(
+                f"{pipeline.origin}: the file no longer describes the pipeline that is being tuned, so it "
+                "cannot be written back. Load it again."
+            )
+        return self._text_with(changes | self._moved_paths())
+
+    def _text_with(self, changes: Changes) -> str:
         if self._from_json or self._to_json:
             config = deepcopy(self._config)
             for (table, *inner, key), value in changes.items():
                 config[table] = config.get(table) or {}
                 reduce(getitem, inner, config[table])[key] = value
             as_json = json.dumps(config, indent=2, ensure_ascii=False) + "\n"
-            text = as_json if self._to_json else tomlkit.dumps(_without_nulls(config))
-        else:
-            text = self._edited(changes)
-        again = pipeline_from_dict(parse_document(text, self._output), self._output)
-        if (again.graph, again.schedule) != (pipeline.graph, pipeline.schedule):
-            raise InputError(
-                f"{pipeline.origin}: the file no longer describes the pipeline that is being tuned, so it "
-                "cannot be written back. Load it again."
-            )
-        return text
+            return as_json if self._to_json else tomlkit.dumps(_without_nulls(config))
+        return self._edited(changes)
 
     def _moved_paths(self) -> Changes:
         """Files that the config names are relative to it, and the output may lie in another folder."""
-        old, new = (Path(path).absolute().parent for path in (self._pipeline.origin, self._output))
+        old, new = (Path(path).parent.resolve() for path in (self._pipeline.origin, self._output))
         changes: Changes = {}
         for table in ("inputs", "setup", "stages") * (old != new):
             for name, entry in (self._config.get(table) or {}).items():
