@@ -105,13 +105,16 @@ class Written(NamedTuple):
     """What is known of a hand-written kernel alone. `key` stands for its code at any size.
 
     `idle` is the share of work-items that touch no global memory, and `width` a group's first length. A
-    kernel that is only declared has no stretches.
+    kernel that is only declared has no stretches. `doubts` are the counter's warnings, and `options` the
+    build options that are no folders.
     """
 
     key: str = ""
     stretches: tuple[Stretch, ...] = ()
     idle: float = 0
     width: int = 1
+    doubts: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

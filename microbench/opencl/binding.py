@@ -26,6 +26,7 @@ def driver_errors(doing: str) -> Iterator[None]:
     except cl.Error as error:
         short = any(code in str(error) for code in _SHORT_OF_MEMORY)
         remedy = "Use smaller sizes or tiles." if short else "Try another device: see `perfmodel devices`."
+        remedy = "Check the stage's `options`." if "BUILD_OPTIONS" in str(error) else remedy
         raise DeviceError(
             f"The OpenCL driver failed while {doing}: {str(error).strip()}\n{remedy}"
         ) from error

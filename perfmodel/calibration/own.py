@@ -23,17 +23,20 @@ _TELLING = 1.25
 def corrected(model: Model, timed: Iterable[tuple[Plan, float]]) -> tuple[Model, list[str]]:
     """Each plan's last launch is the kernel. Also names the kernels that were too brief at every size."""
     points: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    last: dict[str, Launch] = {}
+    last, options = dict[str, Launch](), dict[str, tuple[str, ...]]()
     for plan, seconds in timed:
         launch = [step for step, _ in plan.steps() if isinstance(step, Launch)][-1]
         assert launch.work.written
         last[key := launch.work.written.key] = launch
+        given = launch.work.written.options
+        options[key] = tuple(own for own in options.get(key, given) if own in given)
         if factor := _factor(model, plan, launch.work, seconds):
             points[key].append((size_of(launch.work), float(f"{factor:.4g}")))
     fits = {
         key: KernelFit(
             name=last[key].kernel.entry,
             group_items=last[key].work.group_items if last[key].local_size else None,
+            options=options[key],
             points=tuple(sorted(own)),
             error=_error(own),
         )

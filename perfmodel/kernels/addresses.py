@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from math import prod
 from typing import Any
 
@@ -69,7 +70,7 @@ def _window(run: Run, site: Any, way: int) -> float:
 
 
 def accesses(run: Run, fresh: Array, sample: Sample, exact: bool) -> Iterator[Access]:
-    """`fresh` is what `Run.sample` gave. An `exact` run had every group, and all of the real data."""
+    """`fresh` is what `Run.sample` gave. An `exact` run had every cell, and all of the real data."""
     for number, region in enumerate(run.regions[1:], 1):
         for writes in (False, True):
             if region.argument is None:
@@ -80,9 +81,13 @@ def accesses(run: Run, fresh: Array, sample: Sample, exact: bool) -> Iterator[Ac
 
 def _access(run: Run, number: int, writes: bool, fresh: Array, sample: Sample, exact: bool) -> Access:
     low, high = (int(run.table[number][end][int(writes)]) for end in ("low", "high"))
+    own = (run.sites["region"] == number) & (run.sites["mode"] & (1 << writes) > 0)
+    sites, made = run.sites[own], compress(run.kernel.instrumented.sites, own)
+    if sample.weights.max() > 1 and any(run.kernel.flow.takes_ticket(site.instruction) for site in made):
+        # A counter that only the sample has raised stays low, and so do the addresses that it hands out.
+        high = min(int(run.table[number]["size"]), max(high, low + round(fresh[:, 0] @ sample.weights)))
     span, span_lines = high - low, (high - 1) // LINE - low // LINE + 1
     nbytes, lines = sample.distinct(fresh[:, 0], span), sample.distinct(fresh[:, 1], span_lines)
-    sites = run.sites[(run.sites["region"] == number) & (run.sites["mode"] & (1 << writes) > 0)]
     count, steps = max(1, sites["count"].sum()), np.maximum(1, sites["steps"][:, ACROSS])
     repeats, votes, usual, near, far = (
         sites[key][:, ACROSS] for key in ("repeats", "votes", "usual", "near", "far")

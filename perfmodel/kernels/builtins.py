@@ -148,6 +148,8 @@ BUILTINS: dict[str, Builtin] = {
     "sincos": _with_second("trig", "__builtin_sin(a)", "__builtin_cos(a)")._replace(ops=("trig", "trig")),
     "fract": _with_second("round", "a - __builtin_floor(a)", "__builtin_floor(a)"),
     "modf": _with_second("round", "a - __builtin_trunc(a)", "__builtin_trunc(a)"),
+    "remquo": _with_second("mod", "__builtin_remquo(a, A(1), &e)", "e", "int"),
+    "lgamma_r": _with_second("pow", "__builtin_lgamma(a)", "a > 0 || (long)-a & 1 ? 1 : -1", "int"),
     "frexp": _with_second("round", "__builtin_frexp(a, &e)", "e", "int"),
 }  # fmt: skip
 

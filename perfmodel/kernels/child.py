@@ -8,10 +8,7 @@ import sys
 import threading
 import time
 from functools import lru_cache
-from math import prod
 from multiprocessing.connection import Connection
-
-import numpy as np
 
 from microbench.base.errors import InputError
 from microbench.base.processes import die_with_parent
@@ -19,13 +16,11 @@ from microbench.work import Work
 from perfmodel.kernels.addresses import accesses
 from perfmodel.kernels.execute import Array, Compiled, Run
 from perfmodel.kernels.request import TIME_VARIABLE, Call, Request, Source, Tensor
-from perfmodel.kernels.sampling import choose, pilots, whole
+from perfmodel.kernels.sampling import Sample, Sampled, Sampler, Shape, three
 from perfmodel.kernels.tally import Tally
 
 INSTRUCTIONS = 200_000_000
-"""What a sample may execute, unless the fewest groups that can stand for the grid take more."""
-_AROUND_AN_ITEM = 20
-"""Instructions, for starting it and for adding up its counts."""
+"""What a sample usually executes."""
 _STACK_BYTES = 256 << 20
 
 _compiled = lru_cache(maxsize=64)(Compiled)
@@ -60,30 +55,26 @@ class _Child:
         except Exception as error:
             self.stop(f"the counter cannot follow this kernel ({type(error).__name__}: {str(error)[:300]}).")
 
-    def _run(self, call: Call, data: dict[str, Array], tallies: bool = True) -> Run:
+    def _run(self, call: Call, data: dict[str, Array], cell: Shape = ()) -> Run:
         self.running = None
-        self.running = Run(_compiled(call.source), call, data, self.stop, tallies)
+        self.running = Run(_compiled(call.source), call, data, self.stop, cell)
         return self.running
 
     def _count(self, request: Request) -> Work:
         call, contents = request.call, request.contents
-        data = contents(lambda call, arrays: self._run(call, arrays, False).whole(arrays)) if contents else {}
-        run = self._run(call, data)
-        lengths = np.array([len(block.instructions) for block in run.kernel.flow.blocks])
-        costs = []
-        for group in dict.fromkeys(pilots(run.grid)):
-            before = run.blocks["runs"] @ lengths
-            fresh = run.sample(np.array([group]), np.ones(1))
-            costs.append(run.blocks["runs"] @ lengths - before + _AROUND_AN_ITEM * prod(run.local_size))
-        sample = whole(1)
-        if prod(run.grid) > 1:
-            affordable = int(request.effort * INSTRUCTIONS / max(costs))
-            sample = choose(run.grid, affordable, costs[0] > 1.2 * costs[-1])
-            run = self._run(call, data)
-            fresh = run.sample(sample.groups, sample.weights)
+        data = contents(lambda call, arrays: self._run(call, arrays).whole(arrays)) if contents else {}
+
+        def attempt(cell: Shape, sample: Sample, allowed: int, slack: int) -> Sampled[tuple[Run, Array]]:
+            run = self._run(call, data, cell)
+            fresh, costs = run.sample(sample.cells, sample.weights, allowed, slack)
+            return Sampled(sample, costs, (run, fresh))
+
+        waits = _compiled(call.source).instrumented.waits
+        sampler = Sampler(three(call.global_size), three(call.local_size), waits, attempt)
+        sample, _, (run, fresh), error = sampler.sampled(request.effort * INSTRUCTIONS)
         tensors = (one for one in call.arguments if isinstance(one, Tensor) and one.name in data)
         exact = sample.weights.max() == 1 and all(data[one.name].nbytes == one.nbytes for one in tensors)
-        return Tally(run).work(accesses(run, fresh, sample, exact))
+        return Tally(run).work(accesses(run, fresh, sample, exact), error)
 
     def _overrun(self, limit_s: float) -> str:
         """Names the outermost loop that turns while the work-group stays the same."""
@@ -94,6 +85,8 @@ class _Child:
             moved = run.counts.sum(axis=0) != before
             turning = [loop for loop in flow.loops if moved[loop.header]]
             if turning and (group == run.state["group_id"]).all():
+                if any(own.steers and own.writes for own in run.kernel.signature.parameters):
+                    remedy += " If it waits for another group, declare the stage's `flops` and `bytes`."
                 return f"{flow.place_of(turning[-1])}: this loop has not ended after {limit_s:g} s. {remedy}"
         return f"counting has not ended after {limit_s:g} s. {remedy}"
 

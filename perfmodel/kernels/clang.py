@@ -23,14 +23,15 @@ _UNDERSTOOD = re.compile(
 """Other options are for a driver alone, and change no count."""
 _NUMBERS = "char uchar short ushort int uint long ulong half float double"
 _TYPES = [f"{name}{lanes}" for name in _NUMBERS.split() for lanes in ("", 2, 3, 4, 8, 16)]
-_CASTS = "".join(f"#define as_{name}(x) __builtin_astype((x), {name})\n" for name in (*_TYPES, "size_t"))
+_TYPES += ["size_t", "ptrdiff_t", "intptr_t", "uintptr_t"]
+_CASTS = "".join(f"#define as_{name}(x) __builtin_astype((x), {name})\n" for name in _TYPES)
 
 
 def compile_kernel(source: Source) -> tuple[str, list[str]]:
     """With every helper function inlined. Also gives the files that were included."""
     options = [option for option in source.options if _UNDERSTOOD.fullmatch(option)]
     text = (
-        f"{_CASTS}#define noinline always_inline\n"
+        f"{_CASTS}#define noinline always_inline\n#define __noinline__ always_inline\n"
         "#pragma clang attribute push (__attribute__((always_inline)), apply_to = function)\n"
         f'#line 1 "{MAIN_FILE}"\n{source.text}\n\n#pragma clang attribute pop\n'
     )

@@ -21,6 +21,7 @@ from perfmodel.kernels.flow import Flow
 from perfmodel.kernels.instrument import Instrumented, region_base
 from perfmodel.kernels.ir import Function, plain
 from perfmodel.kernels.request import Call, Source, Tensor, image_axes, image_extent
+from perfmodel.kernels.sampling import grid_of, three
 from perfmodel.kernels.signature import signature_of
 
 Array = NDArray[Any]
@@ -92,7 +93,10 @@ class Region(NamedTuple):
 
 
 class Run:
-    """One call's memory and tallies. `stop` gets the message of a fault, and must not return."""
+    """One call's memory and tallies. `stop` gets the message of a fault, and must not return.
+
+    The work-items of a `cell` are run together. Without one, the run has whole groups and no tallies.
+    """
 
     def __init__(
         self,
@@ -100,13 +104,12 @@ class Run:
         call: Call,
         data: Mapping[str, Array],
         stop: Callable[[str], None],
-        tallies: bool,
+        cell: tuple[int, ...] = (),
     ) -> None:
-        self.kernel, self.call, self._tallies = kernel, call, tallies
+        self.kernel, self.call, self._tallies = kernel, call, bool(cell)
         function, self._kept = kernel.flow.function, [_zeros(_SCRATCH_BYTES)]
-        self.local_size = (*call.local_size, 1, 1)[:3]
-        global_size = (*call.global_size, 1, 1)[:3]
-        self.grid = tuple(whole // part for whole, part in zip(global_size, self.local_size, strict=True))
+        self.local_size, global_size = three(call.local_size), three(call.global_size)
+        self.grid, cell = grid_of(global_size, self.local_size), cell or self.local_size
         self.regions = [Region("", None)]
         self.table = np.zeros(1 + len(function.locals) + len(call.arguments), _struct("region"))
         for name in function.locals:
@@ -122,7 +125,8 @@ class Run:
         self.sites = np.zeros(len(kernel.instrumented.sites), _struct("site"))
         self.sites["may_be_private"] = [site.may_be_private for site in kernel.instrumented.sites]
         self.blocks = np.zeros(len(function.blocks), _struct("block"))
-        self.counts = np.zeros((prod(self.local_size), len(self.blocks)), np.int64)
+        self.blocks["length"] = [len(block.instructions) for block in function.blocks]
+        self.counts = np.zeros((prod(cell), len(self.blocks)), np.int64)
         own = {name: np.zeros(len(self.counts), np.int64) for name in ("busy", "waiting")}
         self._kept += [pointers, *own.values()]
         self._on_fault = _Fault(lambda *fault: stop(self._fault(*fault)))
@@ -138,16 +142,20 @@ class Run:
                 "site_count": len(self.sites),
                 "block_count": len(self.blocks),
             }
-            | {"work_dim": len(call.global_size), "tallies": tallies, "idle": 0}
+            | {"work_dim": len(call.global_size), "tallies": self._tallies, "idle": 0, "cell": cell}
             | {"on_fault": ctypes.cast(self._on_fault, ctypes.c_void_p).value}
         ).items():
             self.state[name] = value
 
-    def sample(self, groups: Array, weights: Array) -> Array:
-        """By group, region and direction: the bytes and the lines that no earlier group had touched."""
-        fresh = np.zeros((len(groups), len(self.regions), 2, 2), np.int64)
-        self._call("pm_run", len(groups), groups.ctypes.data, weights.ctypes.data, fresh.ctypes.data)
-        return fresh
+    def sample(self, cells: Array, weights: Array, allowed: int, slack: int) -> tuple[Array, Array]:
+        """By cell, region and direction: the bytes and the lines that no earlier cell had touched.
+
+        Also each cell's instructions. Those are 0 from where the cells passed `allowed` each by `slack`.
+        """
+        fresh, costs = np.zeros((len(cells), len(self.regions), 2, 2), np.int64), np.zeros_like(cells)
+        addresses = (one.ctypes.data for one in (cells, weights, fresh, costs))
+        self._call("pm_run", len(cells), *addresses, allowed, slack)
+        return fresh, costs
 
     def whole(self, data: Mapping[str, Array]) -> None:
         """Leaves the outputs in `data`."""

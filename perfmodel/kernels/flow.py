@@ -118,6 +118,22 @@ class Flow:
         """Whether an access's address is a sum of multiples of the work-item's indices."""
         return self._bent.isdisjoint(_address(one))
 
+    def takes_ticket(self, one: Instruction) -> bool:
+        """Whether an access's address depends on what an atomic returned."""
+        made = (
+            self.defined.get(name) for name in _closure(_address(one), self._needs) if isinstance(name, str)
+        )
+        return any(own and own.callee.startswith("atom") for own in made)
+
+    def cycles(self, value: str) -> bool:
+        """Whether a remainder of this argument, the same for all work-items, steers the kernel."""
+        return any(
+            value in _closure([name], self._needs)
+            for name, one in self.defined.items()
+            if one.op in ("srem", "urem", "and") and one.type != "i1"
+            if name in self.steering and name not in self.varying
+        )
+
     def _bends(self, one: Instruction) -> bool:
         # The compiler turns a cast to 32 bits and back into two shifts, or into a mask.
         is_cast = one.op in ("ashr", "and") and one.parts[1] in ("29", "30", "31", "32", "4294967295")

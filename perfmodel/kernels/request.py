@@ -37,7 +37,8 @@ class Parameter:
     """A value has `nbytes`, and its `fields` are NumPy types at their offsets.
 
     An image's `dtype` is that of the values that the kernel reads from it or writes to it, and a pointer's
-    that of its elements, if they are numbers. One that `steers` decides a branch or an address.
+    that of its elements, if they are numbers. One that `steers` decides a branch or an address, and
+    one that `cycles` does so by its remainder.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Parameter:
     fields: tuple[tuple[int, str], ...] = ()
     steers: bool = False
     writes: bool = False
+    cycles: bool = False
 
 
 @dataclass(frozen=True, slots=True)

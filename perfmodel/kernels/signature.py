@@ -55,4 +55,6 @@ def _parameter(formal: Formal, flow: Flow) -> Parameter:
         (offset, _DTYPES.get(own) or f"int{8 * function.size(own)}") for offset, own in function.fields(type_)
     )
     steers |= formal.value in flow.steering
-    return Parameter(*names, "value", nbytes=function.size(type_), fields=fields, steers=steers)
+    return Parameter(
+        *names, "value", "", function.size(type_), fields, steers, cycles=flow.cycles(formal.value)
+    )

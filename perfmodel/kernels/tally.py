@@ -22,11 +22,12 @@ from microbench.work import (
 from perfmodel.kernels.addresses import merged, walk_of
 from perfmodel.kernels.execute import Run
 from perfmodel.kernels.flow import Loop
-from perfmodel.kernels.ir import Instruction
+from perfmodel.kernels.ir import BARRIERS, Instruction
 from perfmodel.kernels.operations import Chains, operations
 
 MOST_FIXED = 32
 """Turns of a loop that a compiler may write out in full."""
+DOUBTFUL = 0.1
 
 
 def _summed(ops: Iterable[OpCount], scale: float = 1) -> tuple[OpCount, ...]:
@@ -48,10 +49,12 @@ class Tally:
             if row["count"]:
                 self.walks[site.block].append(walk_of(run, site.instruction, row))
 
-    def work(self, accesses: Iterable[Access]) -> Work:
+    def work(self, accesses: Iterable[Access], error: float) -> Work:
+        """`error` is the sample's."""
         groups, group_items, stretches = prod(self.run.grid), prod(self.run.local_size), (*self._stretches(),)
         items = groups * group_items
         barriers = sum(times for times, block in zip(self.runs, self.flow.blocks, strict=True) if block.waits)
+        idle, doubts = float(self.run.state["idle"]) / items, tuple(self._doubts(error))
         return Work(
             groups,
             group_items,
@@ -60,8 +63,22 @@ class Tally:
             barriers=barriers / items,
             accesses=tuple(accesses),
             flops=sum(own.flops * self._times(one) for one, own in self.counted.items()),
-            written=Written("", stretches, float(self.run.state["idle"]) / items, self.run.local_size[0]),
+            written=Written("", stretches, idle, self.run.local_size[0], doubts),
         )
+
+    def _doubts(self, error: float) -> Iterator[str]:
+        if error > DOUBTFUL:
+            yield (
+                f"{self.flow.function.place}: its work-groups differ, and too few could be run to tell how. "
+                f"Its counts may be off by {error:.0%}."
+            )
+        for block, uneven in zip(self.flow.blocks, self.run.blocks["uneven"], strict=True):
+            if block.waits and uneven:
+                place = next(one.place for one in block.instructions if one.callee in BARRIERS)
+                yield (
+                    f"{place}: some work-items of a group skip this barrier. That is undefined, and a "
+                    "device may hang or crash. Move it out of the branch, or the return below it."
+                )
 
     def _times(self, one: Instruction) -> float:
         return self.runs[self.flow.block_of[one]]

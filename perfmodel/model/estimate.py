@@ -78,7 +78,8 @@ def known_of(work: Work, model: Model) -> Known:
         return "declared" if work.written else "generated"
     if (fit := model.kernels.get(work.written.key)) and fit.group_items in (None, work.group_items):
         sizes = [size for size, _ in fit.points]
-        return "calibrated" if min(sizes) / _FAR <= size_of(work) <= max(sizes) * _FAR else "counted"
+        is_near = min(sizes) / _FAR <= size_of(work) <= max(sizes) * _FAR
+        return "calibrated" if is_near and set(fit.options) <= set(work.written.options) else "counted"
     return "counted"
 
 

@@ -170,6 +170,7 @@ class KernelFit(_Part):
 
     name: str
     group_items: Size | None = Field(description="Null if the driver chose the local size.")
+    options: tuple[str, ...] = Field(default=(), description="The build options that every timed size had.")
     points: tuple[tuple[Positive, Positive], ...] = Field(
         min_length=1, description="Pairs of a launch's operations and its measured time over the counted one."
     )

@@ -243,11 +243,10 @@ def _own_kernels(
             jobs += own_jobs(lowered, share, case_job(lowered, seed).data or dict, model)
     if not jobs:
         raise InputError("--kernels: none of these pipelines runs a stage in OpenCL C. Name one that does.")
-    usual_s = REFRESH_BUDGET_S + _OWN_PROBE_S * len(jobs)
     measured = measure(
         jobs,
         chosen,
-        budget_s=usual_s if budget_s is None else max(0, start_s + budget_s - _AROUND_S - monotonic()),
+        budget_s=REFRESH_BUDGET_S + _OWN_PROBE_S * len(jobs) if budget_s is None else budget_s,
         seed=seed,
         min_rounds=2,
         on_progress=on_progress,

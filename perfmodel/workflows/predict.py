@@ -171,7 +171,15 @@ def breakdown_of(result: Estimate) -> dict[str, float]:
 
 
 def warnings_for(lowered: Lowered, result: Estimate, model: Model) -> tuple[str, ...]:
-    return (*model_warnings(model), *lowered.warnings, *result.warnings)
+    return (*model_warnings(model), *lowered.warnings, *_cannot_launch(lowered, model), *result.warnings)
+
+
+def _cannot_launch(lowered: Lowered, model: Model) -> Iterator[str]:
+    for stage in (step.stage for step in lowered.program.opencl if step.stage):
+        try:
+            stage.check_fits(model.fingerprint.device)
+        except InputError as error:
+            yield f"{error} It is priced as if it could be launched."
 
 
 def model_warnings(model: Model) -> Iterator[str]:

@@ -39,7 +39,7 @@ from perfmodel.workflows.run import Checked, case_job, check_fits
 from perfmodel.workflows.sweep import error_for
 from perfmodel.workflows.tuning.rewrite import Rewriter
 from perfmodel.workflows.tuning.search import EQUAL, Search, Trial, ranked
-from perfmodel.workflows.tuning.variants import variants
+from perfmodel.workflows.tuning.variants import left_out, variants
 
 RUNNERS_UP = 5
 MAX_VERIFY = 100
@@ -135,11 +135,15 @@ def tune(
         raise _nothing_fits(pipeline, trials, cap_bytes, model)
 
     timings: dict[Trial, CaseSamples] = {}
-    if verify:
+    while verify and not timings:
         best = order[:verify]
         budget_s = VERIFY_BUDGET_S + CANDIDATE_BUDGET_S * len(best) if budget_s is None else budget_s
         pipelines = [replace(trial.variant.of(pipeline), schedule=trial.schedule) for trial in best]
         cases = _measure_schedules(pipelines, model, device, budget_s, on_progress, warn)
+        if wrong := _wrong_params(best, cases, warn):
+            if not (order := [trial for trial in order if trial.variant.params not in wrong]):
+                raise _nothing_fits(pipeline, trials[:1], cap_bytes, model)
+            continue
         timings = {trial: case for trial, case in zip(best, cases, strict=True) if not case.failure}
         order = sorted(timings, key=lambda trial: timings[trial].median_s) + order[verify:]
 
@@ -258,7 +262,7 @@ def _measure_schedules(
     on_progress: OnProgress,
     warn: Warnings,
 ) -> Sequence[CaseSamples]:
-    """Each is first checked against NumPy. A wrong result raises, and so does having none to compare."""
+    """Each is first checked against NumPy."""
     chosen = as_device(device, model, warn)
     if found := differences(model.fingerprint, take_fingerprint(chosen.info, model.fingerprint.context)):
         warn(
@@ -280,13 +284,24 @@ def _measure_schedules(
         on_progress=on_progress,
         on_warning=warn,
     ).cases
-    failures = [case.failure for case in cases if case.failure]
-    if wrong := [failure for failure in failures if failure.kind == "wrong"]:
-        raise error_for(wrong)(str(wrong[0]))
-    if len(failures) == len(cases):
-        raise error_for(failures)(f"No candidate could be measured. {failures[0]}")
     warn(*(text for case in cases if isinstance(case.checked, Checked) for text in case.checked.warnings))
     return cases
+
+
+def _wrong_params(trials: Sequence[Trial], cases: Sequence[CaseSamples], warn: Warnings) -> set[object]:
+    """The values from --over that gave a wrong result. Any other raises, and so does having no timing."""
+    wrong, failures = set[object](), [case.failure for case in cases if case.failure]
+    for params, failure in (
+        (trial.variant.params, case.failure) for trial, case in zip(trials, cases, strict=True)
+    ):
+        if failure and failure.kind == "wrong" and params not in wrong:
+            if not params:
+                raise error_for([failure])(str(failure))
+            wrong.add(params)
+            warn(left_out(params, failure))
+    if not wrong and len(failures) == len(cases):
+        raise error_for(failures)(f"No candidate could be measured. {failures[0]}")
+    return wrong
 
 
 def told_apart(one: CaseSamples, other: CaseSamples) -> bool:

@@ -13,7 +13,7 @@ MODEL = ROOT / "models" / "pocl-xeon.json"
 
 
 def config(body, n=4096, *, head="", inputs=None, parameters="", args=(), **stage):
-    """`body` has the input `x`, the output `y`, their length `n` and the work-item `i`. It starts on line 2."""
+    """`body` starts on line 2. It has the input `x`, the output `y`, their length `n` and the item `i`."""
     source = (
         f"{head}__kernel void y(__global const float *x, __global float *y, long n{parameters}) "
         f"{{ const long i = get_global_id(0);\n{body}\n}}"

@@ -9,10 +9,11 @@ from perfmodel.kernels.request import Call, Source, Tensor
 from perfmodel.pipeline.config import pipeline_from_dict
 
 N = 64
-ONE = """exp exp2 exp10 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh atanh erf erfc
-cbrt tgamma lgamma logb sqrt rsqrt sinpi cospi asinpi atanpi degrees radians fabs
+ONE = """exp exp2 exp10 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh atanh erf
+erfc cbrt tgamma lgamma logb sqrt rsqrt sinpi cospi asinpi atanpi degrees radians fabs
 sign native_sqrt length normalize"""
-TWO = "fmin fmax fdim copysign fmod remainder atan2 hypot pow powr step maxmag minmag nextafter dot distance cross"
+TWO = """fmin fmax fdim copysign fmod remainder atan2 hypot pow powr step maxmag minmag nextafter dot
+distance cross"""
 FLOATS = [
     *(f"{name}(a)" for name in ONE.split()),
     *(f"{name}(9 * a - 4)" for name in ("floor", "ceil", "round", "rint", "trunc")),
@@ -27,14 +28,16 @@ FLOATS = [
     ),
     *("select(a, b, isless(a, b))", "select(a.x, b.x, isless(a.x, b.x))", "bitselect(a, b, as_float4(p))"),
     *("sincos(a, &t) + t", "fract(9 * a, &t) + t", "shuffle(a, u)", "shuffle2(a, b, u)", "convert_float4(u)"),
+    *("remquo(5 * a, b + 1, &w) + convert_float4(w)", "lgamma_r(2 - 5 * a, &w) * convert_float4(w)"),
     *("vload_half4(0, (const __global half *)x) > 0 ? a : b", "(float4)(vload3(1, x), 0)"),
 ]
+PAIRED = "min max add_sat sub_sat hadd rhadd mul_hi rotate abs_diff"
 INTEGERS = [
-    *(f"{name}({one}, {other})" for name in ["min", "max", "add_sat", "sub_sat", "hadd", "rhadd", "mul_hi", "rotate", "abs_diff"]
-      for one, other in ("pq", "uv")),
+    *(f"{name}({one}, {other})" for name in PAIRED.split() for one, other in ("pq", "uv")),
     *(f"{name}({one})" for name in ("abs", "clz", "popcount") for one in "pu"),
-    *("mad24(p >> 20, q >> 20, p)", "mad_sat(p, q >> 29, q)", "clamp(p, -5, 5)", "p / (q >> 20)", "u % (v >> 9)"),
-    *("convert_uchar4_sat(p >> 22)", "convert_int4_rte(9 * a)", "convert_char4_sat_rtn(-300 * a)", "isnan(a)"),
+    *("mad24(p >> 20, q >> 20, p)", "mad_sat(p, q >> 29, q)", "clamp(p, -5, 5)"),
+    *("p / (q >> 20)", "u % (v >> 9)", "isnan(a)"),
+    *("convert_uchar4_sat(p >> 22)", "convert_int4_rte(9 * a)", "convert_char4_sat_rtn(-300 * a)"),
     *("upsample(convert_short4(p), convert_ushort4(u))", "(int4)any(p)", "(int4)all(p)", "signbit(a - b)"),
     *("mul_hi(convert_ulong4(u) << 32, convert_ulong4(v) << 20) >> 8", "ilogb(a)"),
 ]  # fmt: skip
@@ -45,6 +48,7 @@ __kernel void y(__global const float *x, __global const int *k, __global float4 
     const int4 p = vload4(i, k), q = vload4(i + {n}, k);
     const uint4 u = as_uint4(p), v = as_uint4(q);
     float4 t;
+    int4 w;
     {lines}
 }}"""
 
@@ -69,7 +73,7 @@ def results(device):
         Tensor(name, own.shape, own.dtype.name, own.nbytes, name in "yz") for name, own in arrays.items()
     )
     call = Call(Source(source, "y"), tensors, (N,), (1,))
-    Run(Compiled(call.source), call, arrays, pytest.fail, tallies=False).whole(arrays)
+    Run(Compiled(call.source), call, arrays, pytest.fail).whole(arrays)
     return arrays, real
 
 

@@ -53,6 +53,12 @@ def test_operations_have_their_class_and_type():
     assert {("exp", "float64", 4096), ("trig", "float32", 4096), ("div", "int32", 4096)} <= set(found.ops)
 
 
+def test_the_version_is_that_of_todays_drivers_and_a_helper_may_ask_not_to_be_inlined():
+    head = "#if __OPENCL_VERSION__ > 120\n"
+    head += "__attribute__((__noinline__)) float f(float a) { return a + 1; }\n#endif\n"
+    assert work("y[as_ptrdiff_t(i)] = f(x[i]);", head=head).flops == 4096
+
+
 def test_a_sum_is_a_chain_and_its_loads_are_not():
     found = work("float s = 0; for (int k = 0; k < n / 64; k++) s += x[k]; y[i] = s;")
     assert [op for op in found.chain if op.dtype == "float32"] == [("add", "float32", 64)]

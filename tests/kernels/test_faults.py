@@ -9,7 +9,7 @@ import pytest
 import perfmodel
 from perfmodel.kernels import counter
 from tests.cli.command import EXAMPLES, perfmodel as command
-from tests.kernels.stages import MODEL, config, work
+from tests.kernels.stages import MODEL, config, pipeline, work
 
 
 @pytest.mark.parametrize(
@@ -38,11 +38,13 @@ def test_a_fault_names_its_line(body, message):
 
 
 @pytest.mark.parametrize(
-    "inside", ["", "barrier(CLK_LOCAL_MEM_FENCE);", "for (int k = 0; k < n; k++)\ny[k] += 1;"]
+    ("inside", "line"),
+    [("", 3), ("barrier(CLK_LOCAL_MEM_FENCE);", 3), ("for (int k = 0; k < n; k++)\ny[k] += 1;", "[34]")],
 )
-def test_an_endless_loop_is_stopped(monkeypatch, inside):
+def test_an_endless_loop_is_stopped(monkeypatch, inside, line):
+    """The compiler may merge nested loops into one."""
     monkeypatch.setenv("PERFMODEL_COUNT_SECONDS", "3")
-    with pytest.raises(perfmodel.InputError, match=r"y:3: this loop has not ended after 3 s"):
+    with pytest.raises(perfmodel.InputError, match=rf"y:{line}: this loop has not ended after 3 s"):
         work(f"y[i] = 0;\nwhile (n > 0) {{\n{inside}\n}}")
 
 
@@ -64,7 +66,7 @@ def test_a_division_by_zero_is_no_fault():
         ({"parameters": ", int m", "args": [0.5]}, "0.5 is not a whole number"),
         ({"parameters": ", int m", "args": [2**31]}, "does not fit `int m`"),
         ({"parameters": ", float m", "args": ["x"]}, "take a pointer"),
-        ({"parameters": ", float4 m", "args": [[1, 2]]}, "a list of 4 numbers"),
+        ({"parameters": ", float4 m", "args": [[1, 2]]}, r"a list of 4 numbers \(4 float32\)"),
         ({"parameters": ", __local float *m", "args": [4]}, "local_bytes"),
         ({"parameters": ", __global int *m", "args": ["x"]}, "'x' is float32, but is given for `int. m`"),
         ({"parameters": ", int m", "args": ["step"]}, r"inside a \[loop\]"),
@@ -116,3 +118,20 @@ def test_a_prediction_without_such_a_stage_imports_no_counter():
         "print([name for name in sys.modules if name.startswith(('llvmlite', 'perfmodel.kernels.counter'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_a_barrier_that_some_skip_gets_a_warning():
+    body = "if (i % 64 >= {}) return;\nbarrier(CLK_LOCAL_MEM_FENCE); y[i] = 0;"
+    (warning,) = perfmodel.plan(pipeline(body.format("n / 128"))).warnings
+    assert "y:3: some work-items of a group skip this barrier" in warning
+    assert not perfmodel.plan(pipeline(body.format("n"))).warnings
+
+
+def test_a_prediction_says_that_the_device_cannot_launch_it():
+    warnings = perfmodel.predict(pipeline("y[i] = 0;", 2**15, local=[2**15]), MODEL).warnings
+    assert any("needs 32,768 work-items in a group" in warning for warning in warnings)
+
+
+def test_an_option_that_the_driver_refuses_is_blamed(device):
+    with pytest.raises(perfmodel.DeviceError, match="Check the stage's `options`"):
+        perfmodel.run(pipeline("y[i] = 0;", options="-cl-fastest"), device=device)

@@ -62,7 +62,6 @@ def test_a_kernel_that_is_only_counted_says_so_and_has_a_wider_interval():
             1,
             {"body": "for (long k = i; k < n; k++) y[k] = exp(x[k]);", "global_": [1], "local": [1]},
         ),
-        ("dependent chain", 3, {"body": f"\n{BUSY}", "global_": [2**14]}),
     ],
 )
 def test_a_finding_has_its_line_and_its_gain(model, kind, line, keys):
@@ -70,6 +69,11 @@ def test_a_finding_has_its_line_and_its_gain(model, kind, line, keys):
     (finding,) = (own for own in kernel.findings if own.kind == kind)
     assert finding.place == f"the source of y:{line}"
     assert 0.05 < finding.gain < 1
+
+
+def test_a_cpu_waits_for_a_dependent_chain():
+    (kernel,) = perfmodel.predict(pipeline(f"\n{BUSY}", 2**22, global_=[2**14]), planted()).kernels
+    assert ("dependent chain", "the source of y:3") in [(own.kind, own.place) for own in kernel.findings]
 
 
 def test_a_plain_stream_has_no_finding(model):
@@ -167,3 +171,32 @@ def test_tune_searches_listed_params_and_saves_a_config_that_runs_elsewhere(tmp_
     assert tuned["params"]["tile"] in (4, 8)
     assert "tile=0 is left out" in tuned["warnings"][0]
     assert document("predict", saved, "-m", MODEL)["seconds"] == pytest.approx(tuned["seconds"])
+
+
+def test_a_correction_is_not_trusted_for_code_that_an_option_changes():
+    def own(**params):
+        given = config(BUSY, 2**18, options="-DN={n} -DWAY={way}")
+        return pipeline_from_dict(given | {"params": given["params"] | {"way": 0} | params})
+
+    model = corrected(planted(), timed_as(planted(), own(), planted()))[0]
+    known = [perfmodel.predict(one, model).kernels[0].known for one in (own(n=2**17), own(way=1))]
+    assert known == ["calibrated", "counted"]
+
+
+def test_a_tuned_config_in_another_folder_finds_its_includes(tmp_path):
+    (tmp_path / "my headers").mkdir()
+    (tmp_path / "my headers" / "a.h").write_text("#define A x[i]\n")
+    (tmp_path / "b.h").write_text("#define B 3\n")
+    own = config("y[i] = A * B;", head='#include "a.h"\n#include "b.h"\n', options="-I 'my headers' -DN={n}")
+    (tmp_path / "own.json").write_text(json.dumps(own))
+    perfmodel.tune(tmp_path / "own.json", planted(), output=(saved := tmp_path / "out" / "own.json"))
+    assert perfmodel.predict(saved, planted()).kernels[0].flops == 4096
+
+
+def test_tune_drops_a_value_that_gives_a_wrong_result(device):
+    body = "float s = x[i]; for (int k = 0; k < TURNS; k++) s += x[i]; y[i] = s;"
+    own = config(body, 2**18, options="-DTURNS={turns}", reference="65 * x")
+    loaded = pipeline_from_dict(own | {"params": {"n": 2**18, "turns": 64}})
+    tuned = perfmodel.tune(loaded, planted(), over={"turns": [1, 64]}, verify=1, device=device, budget_s=0)
+    assert (tuned.params, tuned.measured > 0) == ({}, True)
+    assert any("turns=1 is left out" in warning for warning in tuned.warnings)

@@ -95,6 +95,13 @@ def test_images_are_read_through_a_sampler_and_written(device, dtype, shape):
     assert launches(loaded)[1][0].work.nbytes == 4 * 6 * (9 + 10)
 
 
+def test_an_image_holds_its_start_where_the_kernel_does_not_write(device):
+    source = "kernel void y(write_only image2d_t y) { write_imagef(y, (int2)(1, 0), 7); }"
+    stage = {"source": source, "args": ["y"], "global": [1], "shape": [2, 3], "start": 5}
+    _, t = outputs(pipeline_from_dict({"outputs": ["y"], "stages": {"y": stage}}), device)
+    assert t["y"].tolist() == [[5, 7, 5], [5, 5, 5]]
+
+
 def test_the_grid_and_the_arguments_follow_the_step(device):
     own = config(
         "y[i] += t;", 640, parameters=", float t", args=["2**step"], global_=["n - 64*step"], start="x"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
+from itertools import groupby
 
 from microbench.base.errors import InputError
 from perfmodel.kernels.request import Parameter, Tensor, Value, image_axes
@@ -58,11 +59,14 @@ def fitted(given: KernelArgument, parameter: Parameter, stage: OpenCL, graph: Gr
             return None
         case "value", tuple(numbers) if len(numbers) == len(parameter.fields):
             return Packed(parameter, numbers)
-    count = len(parameter.fields)
+    count, runs = len(parameter.fields), groupby(dtype for _, dtype in parameter.fields)
+    kinds = ", ".join(f"{len(list(run))} {dtype}" for dtype, run in runs)
     wanted = {
         "local": "{ local_bytes = N }",
         "sampler": '{ sampler = "FLAG | FLAG" }',
-        "value": f"a list of {count} numbers" if count > 1 else "a number or an expression of params",
+        "value": f"a list of {count} numbers ({kinds})"
+        if count > 1
+        else "a number or an expression of params",
     }.get(parameter.kind, "a tensor's name")
     hint = " To read a tensor, even of one number, take a pointer." * isinstance(given, str)
     raise InputError(f"the argument for {_named(parameter)} must be {wanted}.{hint}")

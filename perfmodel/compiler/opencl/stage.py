@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from math import gcd, prod
+from random import Random
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 MOST_SPANS = 24
 """A longer loop whose launches differ is cut into so many spans, and each is counted at its middle."""
+MOST_CYCLING = 240
+"""The same for work that comes and goes, which is counted at a random step of each span."""
 MOST_PREPARATION = 3e8
 """Operations that may go into making the floating-point data that steer a kernel."""
 _USUAL_GROUP = 256
@@ -90,21 +93,37 @@ class Stage:
 
     def works(self) -> list[tuple[int, Work]]:
         """For each span of steps, its first and the work of one of its launches."""
-        stage, count = self.opencl, self.iterations
-        quantities = [*stage.global_size, *stage.declared]
-        for own in () if stage.declared else self.values:
-            quantities += own.numbers if isinstance(own, Packed) and own.parameter.steers else ()
-        if not any(isinstance(quantity, Stepped) for quantity in quantities):
+        count, cycling = self.iterations, list(self._steps_cycle())
+        if not cycling:
             return [(0, self.work(0))]
-        spans = min(count, MOST_SPANS)
+        spans, random = min(count, MOST_CYCLING if any(cycling) else MOST_SPANS), Random(0)
+        if any(cycling) and spans < count:
+            self.warnings["step"] = (
+                f"{self.name}: its work depends on a remainder of `step`, and was counted at {spans} of "
+                f"{count:,} steps. Work that few steps do may be off."
+            )
         found: list[tuple[int, Work]] = []
-        for number, (first, stop) in enumerate(pairwise(count * cut // spans for cut in range(spans + 1))):
-            # Steps that alternate are drawn in turn.
-            step = (first + stop - 1) // 2
-            step += stop - step > 1 and (step + number) % 2
-            work = self.work(step, min(1, 3 / spans))
+        for first, stop in pairwise(count * cut // spans for cut in range(spans + 1)):
+            middle = (first + stop - 1 + first % 2) // 2
+            work = self.work(random.randrange(first, stop) if any(cycling) else middle, min(1, 3 / spans))
             found += [(first, work)] * (not found or work != found[-1][1])
         return found
+
+    def _steps_cycle(self) -> Iterator[bool]:
+        """For each use of `step` that the work depends on, whether that is by a remainder."""
+        stage = self.opencl
+        uses = [(own, False) for own in (*stage.global_size, *stage.declared)]
+        if not stage.declared and self.iterations > 1:
+            contents = self.contents(0)
+            for own in (
+                self,
+                *(Stage(self.graph, index, self.given) for index in (contents.calls if contents else ())),
+            ):
+                uses += [(size, False) for size in own.opencl.global_size]
+                for value in own.values:
+                    if isinstance(value, Packed) and (value.parameter.steers or own is not self):
+                        uses += [(number, value.parameter.cycles) for number in value.numbers]
+        return (cycles or "%" in own.text for own, cycles in uses if isinstance(own, Stepped))
 
     def work(self, step: int, effort: float = 1, global_size: tuple[int, ...] = ()) -> Work:
         stage = self.opencl
@@ -116,7 +135,12 @@ class Stage:
             work = counter.count(Request(call, self.contents(step), effort))
         assert work.written
         key = digest(stage.text, stage.entry, stage.template, [own for _, own in self.signature.included])
-        return replace(work, written=work.written._replace(key=key))
+        for doubt in work.written.doubts:
+            self.warnings[doubt.partition(". ")[0]] = (
+                f"{self.name}: {placed(doubt, stage.file, stage.first_line)}"
+            )
+        options = tuple(own for own in stage.options if not own.startswith("-I"))
+        return replace(work, written=work.written._replace(key=key, options=options, doubts=()))
 
     def contents(self, step: int) -> Contents | None:
         graph, starts = self.graph, {own.name: own.start for own in self.opencl.outputs}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from microbench.plan import Argument, Buffer, Image, Kernel, Launch, Scalar, Setting, Slot, Varying
@@ -77,10 +78,15 @@ def stage_steps(name: str, stage: Stage, places: Mapping[int, Place[Buffer]]) ->
     args: list[Place[Buffer] | Packed | Argument] = []
     for value, parameter in zip(stage.values, stage.signature.parameters, strict=True):
         if isinstance(value, Tensor) and parameter.kind == "image":
-            label = f"{name}, {parameter.name} {'from' if parameter.writes else 'to'} image"
-            step = _image_step(label, stages, value, parameter, by_name[value.name])
-            (after if parameter.writes else before).append(step)
-            args.append(step.args[1])
+            label = f"{name}, {parameter.name}"
+            args.append(image := _image(f"{label} image", value, parameter))
+            move = partial(_image_step, stages, value, parameter, [by_name[value.name], image])
+            if not parameter.writes or any(
+                own.name == value.name and own.start is not None for own in opencl.outputs
+            ):
+                before.append(move(f"{label} to image", True))
+            if parameter.writes:
+                after.append(move(f"{label} from image", False))
         elif isinstance(value, Tensor | Packed):
             args.append(by_name[value.name] if isinstance(value, Tensor) else value)
         elif isinstance(value, bytes):
@@ -92,10 +98,22 @@ def stage_steps(name: str, stage: Stage, places: Mapping[int, Place[Buffer]]) ->
     return [*before, OpenCLStep(name, stages, launch, args, works, stage), *after]
 
 
+def _image(name: str, tensor: Tensor, parameter: Parameter) -> Place[Buffer]:
+    *extent, channels = image_extent(tensor.shape, axes := image_axes(parameter))
+    kinds = {"float32": "float32", "uint8": "unorm8" if parameter.dtype == "float32" else "uint8"}
+    image = Image(tuple(extent[:axes]), channels, kinds.get(tensor.dtype, parameter.dtype))
+    return Place((Buffer(name, tensor.nbytes, image=image),), ())
+
+
 def _image_step(
-    name: str, stages: tuple[str, ...], tensor: Tensor, parameter: Parameter, place: Place[Buffer]
+    stages: tuple[str, ...],
+    tensor: Tensor,
+    parameter: Parameter,
+    places: list[Place[Buffer]],
+    name: str,
+    to_image: bool,
 ) -> OpenCLStep:
-    axes, to_image = image_axes(parameter), not parameter.writes
+    axes = image_axes(parameter)
     *extent, channels = image_extent(tensor.shape, axes)
     suffix, texel = _READS[parameter.dtype]
     normalised = tensor.dtype == "uint8" and texel == "float"
@@ -119,9 +137,5 @@ __kernel void move(__global {element} *p, __{"write" if to_image else "read"}_on
     tensors = tensor._replace(writable=not to_image), tensor._replace(name="image", writable=to_image)
     work = counter.count(Request(Call(Source(text, "move"), tensors, sizes, local)))
     work = replace(work, written=work.written and work.written._replace(key=digest(text)))
-    kind = {"float32": "float32", "uint8": "unorm8" if normalised else "uint8"}.get(
-        tensor.dtype, parameter.dtype
-    )
-    image = Buffer(name, tensor.nbytes, image=Image(sizes, channels, kind))
     launch = Launch(Kernel(name, text, entry="move"), (), sizes, local)
-    return OpenCLStep(name, stages, launch, [place, Place((image,), ())], [(0, work)])
+    return OpenCLStep(name, stages, launch, places, [(0, work)])

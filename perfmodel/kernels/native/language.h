@@ -5,7 +5,7 @@
 #define __opencl_c_atomic_scope_device 1
 #define __IMAGE_SUPPORT__ 1
 #ifndef __OPENCL_VERSION__
-#define __OPENCL_VERSION__ __OPENCL_C_VERSION__
+#define __OPENCL_VERSION__ 300
 #endif
 
 typedef unsigned char uchar;

@@ -20,13 +20,13 @@ struct site {
 };
 
 struct block {
-    long history, missed, guesses[32];
+    long length, uneven, history, missed, guesses[32];
     double runs, slots, misses;
 };
 
 struct launch {
     long global_id[3], local_id[3], group_id[3], global_size[3], local_size[3], num_groups[3];
-    long global_offset[3], work_dim;
+    long global_offset[3], work_dim, cell[3];
     long regions, region_count, sites, site_count, blocks, block_count;
     long counts, waiting, frames, frame_bytes, busy, arguments, on_fault, tallies, item, site;
     double idle;
@@ -176,7 +176,8 @@ void pm_sample(char *image, long sampler, const double *place, long axes, long n
     }
 }
 
-static long items(void) { return pm.local_size[0] * pm.local_size[1] * pm.local_size[2]; }
+/* A cell is what is run together: a work-group, or a part of one that has no barriers. */
+static long items(void) { return pm.cell[0] * pm.cell[1] * pm.cell[2]; }
 
 /* Where a work-item keeps its values while it waits at a barrier. */
 void *pm_frame(long bytes) {
@@ -188,40 +189,47 @@ void *pm_frame(long bytes) {
     return (void *)(((pm.frames + 127) & -128) + pm.item * bytes);
 }
 
-static void run_group(long group) {
+static void run_cell(long cell) {
     void **frames = (void **)pm.waiting;
-    for (int a = 0; a < 3; a++) pm.group_id[a] = group % pm.num_groups[a], group /= pm.num_groups[a];
+    long first[3];
+    for (int a = 0; a < 3; a++) {
+        long cells = pm.global_size[a] / pm.cell[a], start = cell % cells * pm.cell[a];
+        pm.group_id[a] = start / pm.local_size[a], first[a] = start % pm.local_size[a], cell /= cells;
+    }
     for (long turn = 0, waiting = 1; waiting; turn++) {
         for (long s = 0; s < pm.site_count; s++) SITES[s].item = -2;
         long *id = pm.local_id;
-        waiting = id[0] = id[1] = id[2] = 0;
+        waiting = 0, id[0] = first[0], id[1] = first[1], id[2] = first[2];
         for (pm.item = 0; pm.item < items(); pm.item++) {
             for (int a = 0; a < 3; a++) pm.global_id[a] = pm.group_id[a] * pm.local_size[a] + id[a];
             pm_counts = (long *)pm.counts + pm.item * pm.block_count;
             if (!turn) frames[pm.item] = pm_item((void *)pm.arguments);
             else if (frames[pm.item] && pm_resume(frames[pm.item])) frames[pm.item] = 0;
             waiting |= (long)frames[pm.item];
-            for (int a = 0; a < 3 && ++id[a] == pm.local_size[a]; a++) id[a] = 0;
+            for (int a = 0; a < 3 && ++id[a] == first[a] + pm.cell[a]; a++) id[a] = first[a];
         }
     }
 }
 
-void pm_run_all(long groups) {
-    for (long group = 0; group < groups; group++) run_group(group);
+void pm_run_all(long cells) {
+    for (long cell = 0; cell < cells; cell++) run_cell(cell);
 }
 
-/* `fresh` gets, for each group and region, the bytes and the lines that it was the first to read and to write. */
-void pm_run(long count, const long *groups, const double *weights, long *fresh) {
-    for (long g = 0; g < count; g++) {
-        run_group(groups[g]);
+/* `fresh` gets, for each cell and region, the bytes and the lines that it was the first to read and to write, and
+   `costs` its instructions. It gives up once the cells have spent `slack` more than `allowed` each. */
+void pm_run(long count, const long *cells, const double *weights, long *fresh, long *costs, long allowed, long slack) {
+    for (long g = 0; g < count && slack >= 0; slack += allowed - costs[g++]) {
+        run_cell(cells[g]);
         for (long b = 0; b < pm.block_count; b++) {
-            for (long start = 0; start < items(); start += WARP) {
+            for (long start = 0, first = ((long *)pm.counts)[b]; start < items(); start += WARP) {
                 long end = start + WARP < items() ? start + WARP : items(), sum = 0, most = 0;
                 for (long item = start; item < end; item++) {
                     long *runs = (long *)pm.counts + item * pm.block_count + b;
+                    BLOCKS[b].uneven |= *runs != first;
                     sum += *runs, most = *runs > most ? *runs : most, *runs = 0;
                 }
                 BLOCKS[b].runs += weights[g] * sum, BLOCKS[b].slots += weights[g] * most * (end - start);
+                costs[g] += sum * BLOCKS[b].length;
             }
             BLOCKS[b].misses += weights[g] * BLOCKS[b].missed, BLOCKS[b].missed = 0;
         }

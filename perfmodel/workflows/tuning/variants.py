@@ -31,6 +31,11 @@ class Variant(NamedTuple):
         return varied(pipeline, dict(self.params), dict(self.local)) if any(self) else pipeline
 
 
+def left_out(params: Sequence[tuple[str, float]], cause: object) -> str:
+    settings = ", ".join(f"{name}={setting_text(value)}" for name, value in params)
+    return f"{settings} is left out: {cause}"
+
+
 def variants(
     pipeline: Pipeline, model: Model, over: Mapping[str, Sequence[Any]], warn: Callable[[str], None]
 ) -> dict[Variant, tuple[float, Lowered]]:
@@ -67,8 +72,7 @@ def variants(
         try:
             attempt(Variant(changed))
         except InputError as error:
-            settings = ", ".join(f"{name}={setting_text(value)}" for name, value in changed)
-            warn(f"{settings} is left out: {error}")
+            warn(left_out(changed, error))
     for name, sizes in _local_sizes(tried[best()][1], model.fingerprint.device.max_group_size, warn):
         base = best()
         for size in sizes:
