@@ -5,7 +5,7 @@ A cell is a work-group, or a few neighbouring work-items of a kernel that has no
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, product
 from math import expm1, hypot, prod, sqrt
 from random import Random
@@ -156,15 +156,24 @@ def choose(grid: Sequence[int], affordable: int, front_heavy: bool) -> Sample:
     for done, axis in enumerate(axes):
         parts[axis] = min(grid[axis], max(3, int(left ** (1 / (len(axes) - done)))))
         left /= parts[axis]
-    random, weights = Random(0), dict[int, tuple[int, int]]()
-    for part in product(*(pairwise(_cuts(*pair, front_heavy)) for pair in zip(grid, parts, strict=True))):
-        at = [random.randrange(*ends) for ends in part]
+    weights = dict[int, tuple[int, int]]()
+    cut = product(*(pairwise(_cuts(*pair, front_heavy)) for pair in zip(grid, parts, strict=True)))
+    for part, shares in zip(cut, _mirrored(), strict=False):
+        at = [start + int(share * (stop - start)) for (start, stop), share in zip(part, shares, strict=True)]
         for neighbour in product(*({index, max(0, index - 1)} for index in at)):
             weights.setdefault(_number(neighbour, grid), (0, 0))
         edge = _number([(i > 0) + (i == n - 1) for i, n in zip(at, grid, strict=True)], (3, 3, 3))
         weights[_number(at, grid)] = prod(stop - start for start, stop in part), edge
     cells = sorted(weights)
     return Sample(np.array(cells), *np.array([weights[cell] for cell in cells], float).T.copy())
+
+
+def _mirrored() -> Iterator[list[float]]:
+    """Random places within a part. Every second mirrors the last, so that a slope across both cancels."""
+    random = Random(0)
+    while True:
+        yield (shares := [random.random() for _ in range(3)])
+        yield [1 - share for share in shares]
 
 
 def _cuts(length: int, parts: int, front_heavy: bool) -> list[int]:
