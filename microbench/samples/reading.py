@@ -26,11 +26,13 @@ from microbench.samples.records import (
     check_fingerprint,
 )
 from microbench.samples.version_1 import OldWork, migrate
+from microbench.work import Stretch, Walk
 
 FORMAT = "perfmodel-samples"
 VERSION = 2
 LIMIT_BYTES = 128 * 2**20
 _VISIT_FIELDS = ("probe", "process", "round", "at_s", "seconds")
+_STRIDES = Walk._fields.index("across"), Walk._fields.index("along")
 _REMEDY = "Correct that line, or sweep again."
 
 ProbeCheck = Callable[[ProbeSamples, DeviceInfo], None]
@@ -264,9 +266,14 @@ def _axis(value: int | float | str) -> int | float | str:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _is_stride(steps: Steps, step: str | int) -> bool:
+    """Whether it is a Walk's `across` or `along`, which may lead backwards."""
+    return "written" in steps and steps[-2:-1] == (Stretch._fields.index("walks"),) and step in _STRIDES
+
+
 def _check_range(within: dict[str, Any] | list[Any], steps: Steps) -> None:
     for step, value in within.items() if isinstance(within, dict) else enumerate(within):
         if isinstance(value, dict | list):
             _check_range(value, (*steps, step))
-        elif isinstance(value, int | float) and not 0 <= value < LARGEST:
+        elif isinstance(value, int | float) and not -LARGEST * _is_stride(steps, step) <= value < LARGEST:
             raise Misfit((*steps, step), "is negative or impossibly large.")

@@ -218,7 +218,8 @@ def _warnings(probes: Sequence[ProbeSamples], quality: dict[str, Quality], solut
         f"The {family} probes are fitted poorly, with a median error of {own.median_error:.0%}. "
         "Sweep again on a quieter machine, or with a longer --budget."
         for family, own in quality.items()
-        if own.median_error > POOR_FIT
+        # Hand-written kernels miss by as much on a quiet machine, and their own intervals show it.
+        if own.median_error > POOR_FIT * (2 if family == "written" else 1)
     ]
     if len({visit.process for probe in probes for visit in probe.visits}) < 2:
         warnings.append(
