@@ -82,8 +82,9 @@ class Stretch(NamedTuple):
 
     Counts are the launch's, but for the `accesses` in its code. Work-items enter it `entries` times, and make
     `turns` in all. One of its `instructions` may do several `ops`. `chain` is the longest run of operations
-    that wait for one another within a turn, and `carried` from turn to turn. `surprises` are the branches
-    that their last eight outcomes do not foretell. `active` is the share of 32 neighbours that run together.
+    that wait for one another within a turn, and `carried` from turn to turn. Of the multiply-adds in
+    `carried`, or else in `chain`, `factors` wait for a factor. `surprises` are the branches that their last
+    eight outcomes do not foretell. `active` is the share of 32 neighbours that run together.
     """
 
     place: str
@@ -96,6 +97,7 @@ class Stretch(NamedTuple):
     ops: tuple[OpCount, ...]
     chain: tuple[OpCount, ...]
     carried: tuple[OpCount, ...]
+    factors: float
     surprises: float
     active: float
     walks: tuple[Walk, ...]

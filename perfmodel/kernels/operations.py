@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
-from itertools import zip_longest
+from itertools import pairwise
 from typing import NamedTuple
 
 from microbench.work import OpCount, OpKind, OpType
@@ -75,6 +75,13 @@ def _widest(one: Instruction) -> tuple[int, OpType]:
     return max(lanes), "float32" if {"float", "half"}.intersection(elements) else "int32"
 
 
+class Chain(NamedTuple):
+    """`factors` are its multiply-adds that wait for a factor, and not for the addend."""
+
+    ops: Sequence[OpCount] = ()
+    factors: float = 0
+
+
 class Chains:
     """Among the instructions of one stretch, which `runs` gives with how often each is executed."""
 
@@ -93,10 +100,10 @@ class Chains:
         self.renewed |= {load: [stores[load.parts[1]]] for load in loads}
         self.order = list(TopologicalSorter(self.needs).static_order())
 
-    def within_a_turn(self) -> Iterator[OpCount]:
+    def within_a_turn(self) -> Chain:
         return self._along(self._longest(None, self.order)[1])
 
-    def carried(self) -> Iterator[OpCount]:
+    def carried(self) -> Chain:
         """The longest from a value to its own next one."""
         found = (self._longest(start, ends) for start, ends in self.renewed.items() if ends)
         return self._along(max(found, key=lambda pair: pair[0], default=(0, []))[1])
@@ -119,10 +126,11 @@ class Chains:
             last = came_from[last]
         return cycles[path[0]] if path else 0, path
 
-    def _along(self, path: Sequence[Instruction]) -> Iterator[OpCount]:
-        """A multiply-add that is entered by a factor may be two operations in a row."""
-        for one, earlier in zip_longest(path, path[1:]):
-            for kind, dtype, _ in self.ops[one]:
-                yield OpCount(kind, dtype, self.runs[one])
-                if kind == "product" and earlier and earlier.result in NAME.findall(" ".join(one.parts[:2])):
-                    yield OpCount("mul", dtype, self.runs[one])
+    def _along(self, path: Sequence[Instruction]) -> Chain:
+        factors = (
+            self.runs[one]
+            for one, earlier in pairwise(path)
+            if any(op.kind == "product" for op in self.ops[one])
+            and earlier.result in NAME.findall(" ".join(one.parts[:2]))
+        )
+        return Chain([op._replace(count=self.runs[one]) for one in path for op in self.ops[one]], sum(factors))

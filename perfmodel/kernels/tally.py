@@ -23,7 +23,7 @@ from perfmodel.kernels.addresses import merged, walk_of
 from perfmodel.kernels.execute import Run
 from perfmodel.kernels.flow import Loop
 from perfmodel.kernels.ir import BARRIERS, Instruction
-from perfmodel.kernels.operations import Chains, operations
+from perfmodel.kernels.operations import Chain, Chains, operations
 
 MOST_FIXED = 32
 """Turns of a loop that a compiler may write out in full."""
@@ -129,6 +129,7 @@ class Tally:
         )
         slots = float(self.run.blocks["slots"][[self.flow.block_of[one] for one in costly]].sum())
         walks = [walk for number in numbers for walk in self.walks.get(number, ())]
+        chain, carried = chains.within_a_turn(), chains.carried() if loop else Chain()
         return Stretch(
             place=self.flow.place_of(loop) if loop else costly[0].place,
             form=form,
@@ -140,8 +141,9 @@ class Tally:
             ops=_summed(
                 op._replace(count=op.count * runs[one]) for one in costly for op in self.counted[one].ops
             ),
-            chain=_summed(chains.within_a_turn()),
-            carried=_summed(chains.carried() if loop else ()),
+            chain=_summed(chain.ops),
+            carried=_summed(carried.ops),
+            factors=(carried if carried.ops else chain).factors,
             surprises=float(self.run.blocks["misses"][numbers].sum()),
             active=round(instructions / slots, 4),
             walks=merged(walks),

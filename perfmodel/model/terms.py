@@ -79,6 +79,7 @@ ITEM_NS = {
     "local_atomic": 4,
     "surprise": 4,
     "wait": 1,
+    "unfused": 0.5,
     "row": 5,
     "barrier": 0.5,
 }

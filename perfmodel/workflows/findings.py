@@ -126,7 +126,7 @@ def _at(place: str, work: Work, **fields: Any) -> Work:
 
 
 def _unchained(place: str, work: Work) -> Work:
-    return replace(_at(place, work, carried=(), chain=()), chain=())
+    return replace(_at(place, work, carried=(), chain=(), factors=0), chain=())
 
 
 def _in_order(work: Work, like: Walk) -> Work:

@@ -118,7 +118,8 @@ def _waiting_s(stretch: Stretch, form: str, costs: Costs) -> float:
         return 0
     waits = sum(op.count * operation_wait(*op[:2])[1] for op in stretch.carried or stretch.chain)
     run = stretch.instructions / stretch.entries
-    return waits * run / (run + _LOOK_AHEAD) * costs["item.wait"]
+    unfused_s = stretch.factors * costs["item.unfused"] if stretch.factors else 0
+    return (waits * costs["item.wait"] + unfused_s) * run / (run + _LOOK_AHEAD)
 
 
 def _leaping_s(stretch: Stretch, work: Work, costs: Costs) -> float:
