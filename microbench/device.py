@@ -28,7 +28,8 @@ class DeviceInfo:
     cache_bytes: int
     unified_memory: bool
     float64: bool
-    images: bool = field(default=False, kw_only=True)
+    images: bool | None = field(default=None, kw_only=True)
+    """None where a file does not say."""
 
 
 def group_items(device: DeviceInfo) -> int:

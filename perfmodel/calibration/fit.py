@@ -134,11 +134,14 @@ def _users(problem: Problem, name: str) -> set[int]:
 
 
 def _covariance(matrix: Vector, columns: Mapping[str, int]) -> dict[str, dict[str, float]]:
-    """Each pair once, without the pairs that hardly go together."""
+    """Each pair once, without the pairs that hardly go together.
+
+    Where two costs trade off exactly, their large terms cancel in a prediction, so many digits are kept.
+    """
     deviations, names = np.sqrt(np.diag(matrix)), list(columns)
     return {
         name: {
-            other: float(f"{both:.3g}")
+            other: float(f"{both:.6g}")
             for other in names[place:]
             if abs(both := matrix[row, columns[other]])
             > _SLIGHT * deviations[row] * deviations[columns[other]]

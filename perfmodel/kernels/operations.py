@@ -133,4 +133,6 @@ class Chains:
             if any(op.kind == "product" for op in self.ops[one])
             and earlier.result in NAME.findall(" ".join(one.parts[:2]))
         )
-        return Chain([op._replace(count=self.runs[one]) for one in path for op in self.ops[one]], sum(factors))
+        return Chain(
+            [op._replace(count=self.runs[one]) for one in path for op in self.ops[one]], sum(factors)
+        )

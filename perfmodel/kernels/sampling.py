@@ -63,7 +63,7 @@ class Sample(NamedTuple):
         unseen = self.weights[self.weights > 0] - 1
         steps = np.diff(costs[self.weights > 0]) * np.maximum(unseen[1:], unseen[:-1])
         missed = max(0, dearest - 2 * costs.max()) * unseen.max()
-        return hypot(sqrt(steps @ steps / 2), missed) / (float(costs @ self.weights) + missed)
+        return hypot(sqrt(steps @ steps / 2), missed) / float(costs @ self.weights + missed)
 
 
 class Sampled(NamedTuple, Generic[T]):

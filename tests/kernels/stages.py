@@ -9,7 +9,7 @@ from perfmodel.target import Target
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "data" / "pipelines" / "opencl"
-MODEL = ROOT / "models" / "pocl-xeon.json"
+MODEL = ROOT / "models" / "pocl-epyc.json"
 
 
 def config(body, n=4096, *, head="", inputs=None, parameters="", args=(), **stage):

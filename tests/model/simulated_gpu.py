@@ -83,10 +83,15 @@ def kernel_s(work, traffic, costs=PLANTED):
     waves = math.ceil(work.groups / INFO.compute_units)
     spins = sum(count for kind, _, count in work.chain if kind == "spin")
     one_unit_s = sum(count * _op_s(kind, dtype, costs) for kind, dtype, count in work.ops)
-    shared_s = sum(part.passes * part.nbytes * _byte_s(part.working_set_bytes, costs) for part in traffic)
+    shared_s = sum(_fetched_bytes(part) * _byte_s(part.working_set_bytes, costs) for part in traffic)
     each_group_s = max(one_unit_s, work.nbytes / costs.unit_memory_rate) / max(1, work.groups)
     each_group_s += spins * costs.spin_s
     return costs.kernel_s + waves * costs.group_s + max(waves * each_group_s, shared_s)
+
+
+def _fetched_bytes(part):
+    """Memory comes in sectors of 32 bytes, of which a strided access uses four."""
+    return part.nbytes * (min(4 * part.stride, 32) / 4 + part.passes - 1)
 
 
 def _op_s(kind, dtype, costs):

@@ -141,6 +141,15 @@ def shipped():
     return read_sweeps([Path(__file__).parents[2] / "data" / "sweeps" / "pocl-xeon.jsonl.gz"])
 
 
+def test_a_saved_sweep_of_hand_written_probes_fits_to_what_a_cpu_is_known_to_do():
+    sweep = read_sweeps([Path(__file__).parents[2] / "data" / "sweeps" / "pocl-epyc.jsonl.gz"])
+    written = tuple(probe for probe in sweep.probes if probe.family == "written")
+    costs = fit_model(replace(sweep, probes=written)).table
+    assert costs["item.instruction.straight"] < costs["item.instruction.other"] < costs["item.exp"]
+    assert costs["item.exp"] < costs["item.pow"]
+    assert costs.rate("memory.random", 64 << 10) < costs.rate("memory.random", 32 * MIB)
+
+
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 def test_the_traced_times_and_slopes_are_those_of_whole_simulations(device, shipped, monkeypatch):
     for module in ("tape", "regression"):
@@ -181,7 +190,9 @@ def test_intervals_narrow_as_processes_are_added():
     assert len(identified) > 20
     for name in identified:
         one, two, eight = (np.ptp(np.log(dict(model.coefficients())[name].interval)) for model in models)
-        assert one > two > eight, name
+        assert min(one, two) > eight, name
+        # An interval that is wider than a factor of two follows the optimum's corner, and not the samples.
+        assert one > two or not dict(models[1].coefficients())[name].identified, name
 
 
 def test_a_cost_that_one_probe_alone_bounds_has_that_probes_doubt_and_not_the_priors_too():

@@ -224,7 +224,9 @@ def test_every_way_to_write_a_schedule_table_can_be_rewritten(tmp_path, top, bot
     path = tmp_path / "in.toml"
     path.write_text(f'outputs = ["y"]\n{top}[inputs]\nx = {{ shape = [99] }}\n[stages]\ny = "2*x"{bottom}')
     comments = re.findall("#.*", path.read_text())
-    Rewriter(load_pipeline(path), path).write(Schedule(tile=(16,), transfer="tile", pages=2))
+    pipeline = load_pipeline(path)
+    tuned = replace(pipeline, schedule=Schedule(tile=(16,), transfer="tile", pages=2))
+    Rewriter(pipeline, path).write(tuned, {})
     table = tomllib.loads(path.read_text())["schedule"]
     assert (table["tile"], table["transfer"], table["pages"], table.get("sync", "end")) == (
         [16],
