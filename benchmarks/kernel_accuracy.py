@@ -1,10 +1,13 @@
 """The error on hand-written kernels: from their counts alone, and after `calibrate --kernels`.
 
-    python benchmarks/kernel_accuracy.py FOLDER [--corpus held-out] [--libraries FOLDER]
+    python benchmarks/kernel_accuracy.py FOLDER [--libraries FOLDER]
 
 From empty caches it calibrates, validates the saved model, times the kernels at other sizes, and validates
-again. The libraries' folder is from libraries/harvest.py. FOLDER keeps every result. The roofline takes each
-launch for the longer of its flops and its bytes at the model's peaks, plus the cost of a launch.
+again. One calibration may fall in a slow spell, so two more are made along the way, and all three predict the
+first validation's times. The libraries' folder is from libraries/harvest.py. FOLDER keeps every result.
+
+The studied kernels' times showed which costs the model lacked. The others' must not shape it. The roofline
+takes each launch for the longer of its flops and its bytes at the model's peaks, plus the cost of a launch.
 """
 
 import argparse
@@ -19,56 +22,77 @@ from cold_start import command
 import perfmodel
 
 KERNELS = Path(__file__).resolve().parents[1] / "data" / "kernels"
+STUDIED = {
+    *(path.stem for path in KERNELS.glob("studied/*.toml")),
+    "boost_radix_count", "boost_reduce", "boost_transform", "clblast_dot", "clblast_gemm_direct",
+    "clblast_transpose", "clfft_double", "clfft_radix2", "opencv_filter", "opencv_median",
+    "opencv_rgb_to_gray", "pyopencl_multiply", "pyopencl_scan", "viennacl_axpby", "viennacl_dot",
+    "viennacl_gemv",
+}  # fmt: skip
 
 
-def roofline_s(config: Path, model: Path) -> float:
+def judged(config: Path, model: Path, measured_s: dict[str, float]) -> dict | None:
     prediction = perfmodel.predict(config, model, advice=False)
+    if not (real_s := measured_s.get(config.stem)):
+        return None
     flops, nbytes, launch_s = map(prediction.specs.get, ("compute_rate", "memory_bandwidth", "launch_cost"))
-    return sum(k.launches * (launch_s + max(k.flops / flops, k.bytes / nbytes)) for k in prediction.kernels)
+    roof_s = sum(k.launches * (launch_s + max(k.flops / flops, k.bytes / nbytes)) for k in prediction.kernels)
+    low_s, high_s = prediction.interval
+    return {
+        "name": config.stem,
+        "model": model.stem,
+        "error": abs(prediction.seconds / real_s - 1),
+        "inside": low_s <= real_s <= high_s,
+        "width": (high_s / low_s) ** 0.5,
+        "roofline": abs(roof_s / real_s - 1),
+    }
 
 
-def show(title: str, cases: list[dict], roofs_s: dict[str, float]) -> None:
-    errors = [case["error"] for case in cases]
-    roofline = median(abs(roofs_s[case["name"]] / case["measured"] - 1) for case in cases)
-    width = median((case["interval"][1] / case["interval"][0]) ** 0.5 for case in cases)
+def show(title: str, cases: list[dict]) -> None:
+    column = {key: [case[key] for case in cases] for key in cases[0]}
     print(
-        f"{title:28}{len(cases):3} kernels: median {median(errors):6.1%}, 90th percentile "
-        f"{quantiles(errors, n=10)[-1]:4.0%}, inside {mean(case['covered'] for case in cases):4.0%} "
-        f"of intervals of x{width:.2f} each way; roofline {roofline:4.0%}"
+        f"{title:24}{len(set(column['name'])):3} kernels: median {median(column['error']):6.1%}, 90th "
+        f"percentile {quantiles(column['error'], n=10)[-1]:4.0%}, inside {mean(column['inside']):4.0%} of "
+        f"intervals of x{median(column['width']):.2f} each way; roofline {median(column['roofline']):4.0%}"
     )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--corpus", choices=("held-out", "studied"), default="held-out")
     parser.add_argument("--libraries", type=Path)
     options = parser.parse_args()
-    folder, own = options.folder, sorted((KERNELS / options.corpus).glob("*.toml"))
-    configs = own + (sorted(options.libraries.glob("*.json")) if options.libraries else [])
+    folder, configs = options.folder, sorted(KERNELS.glob("*/*.toml"))
+    configs += sorted(options.libraries.glob("*.json")) if options.libraries else []
     folder.mkdir(parents=True, exist_ok=True)
-    model, corrected, results = folder / "model.json", folder / "corrected.json", {}
-    with tempfile.TemporaryDirectory() as cache:
+    *models, corrected = (folder / f"{name}.json" for name in ("first", "second", "third", "corrected"))
+    results = {}
+    with tempfile.TemporaryDirectory() as shared:
         for name, *arguments in (
-            ("calibrate", "calibrate", "-o", model),
-            ("counted", "validate", *configs, "-m", model),
-            ("kernels", "calibrate", "--kernels", *configs, "-m", model, "-o", corrected),
+            ("calibrate-1", "calibrate", "-o", models[0]),
+            ("counted", "validate", *configs, "-m", models[0]),
+            ("calibrate-2", "calibrate", "-o", models[1]),
+            ("kernels", "calibrate", "--kernels", *configs, "-m", models[0], "-o", corrected),
+            ("calibrate-3", "calibrate", "-o", models[2]),
             ("calibrated", "validate", *configs, "-m", corrected),
         ):
-            results[name], seconds = command(folder / f"{name}.json", cache, *arguments)
+            with tempfile.TemporaryDirectory() as empty:
+                cache = empty if name.startswith("calibrate-") else shared
+                results[name], seconds = command(folder / f"{name}.json", cache, *arguments)
             print(f"{name}: {seconds:.0f} s, {len(results[name]['failures'])} failures", flush=True)
-    roofs_s = {perfmodel.load_pipeline(path).name: roofline_s(path, model) for path in configs}
-    (folder / "roofline.json").write_text(json.dumps(roofs_s))
-    names = {path.stem for path in own}
-    for stage in ("counted", "calibrated"):
-        cases = results[stage]["cases"]
-        show(f"{stage}, all", cases, roofs_s)
-        for title, is_own in (("the corpus", True), ("libraries", False)) * bool(options.libraries):
-            show(f"  {title}", [case for case in cases if (case["name"] in names) == is_own], roofs_s)
     first, second = (
         {case["name"]: case["measured"] for case in results[key]["cases"]}
         for key in ("counted", "calibrated")
     )
+    for stage, own, measured_s in (("counted", models, first), ("calibrated", [corrected], second)):
+        cases = [case for path in configs for model in own if (case := judged(path, model, measured_s))]
+        (folder / f"{stage}-errors.json").write_text(json.dumps(cases))
+        held_out = [case for case in cases if case["name"] not in STUDIED]
+        show(f"{stage}, all", cases)
+        show(f"{stage}, studied", [case for case in cases if case["name"] in STUDIED])
+        show(f"{stage}, held out", held_out)
+        for model in own if len(own) > 1 else ():
+            show(f"  {model.stem} model", [case for case in held_out if case["model"] == model.stem])
     moved = median(abs(first[name] / second[name] - 1) for name in first.keys() & second.keys())
     print(f"The two validations' own measurements differ by a median {moved:.1%}.")
     return 0

@@ -1,6 +1,6 @@
 """Sets counted flops and bytes beside independent ones, and times the counting as the grid grows.
 
-    python benchmarks/kernel_counts.py [--corpus held-out] [--libraries FOLDER]
+    python benchmarks/kernel_counts.py [--libraries FOLDER]
 
 The corpus states its counts as formulas. FOLDER is from libraries/harvest.py, and has Oclgrind's counts.
 Each kernel is counted in a new child process with an empty cache. Exits 1 if a count is off by over 5%.
@@ -43,11 +43,10 @@ def stated(path: Path, params: dict) -> dict[str, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--corpus", choices=("held-out", "studied"), default="held-out")
     parser.add_argument("--libraries", type=Path)
     options = parser.parse_args()
     cases = []
-    for path in sorted((KERNELS / options.corpus).glob("*.toml")):
+    for path in sorted(KERNELS.glob("*/*.toml")):
         params = dict(perfmodel.load_pipeline(path).params)
         for group, own in (("as given", params), ("at 4 n", params | {"n": 4 * params["n"]})):
             cases.append((group, path, own, stated(path, own)))

@@ -65,7 +65,8 @@ def _window(run: Run, site: Any, way: int) -> float:
     room, (width, *others) = min(PAGE, max(LINE, stride & -stride)), run.local_size
     if way == ACROSS:
         return room * (width if prod(others) > 1 else reach / abs(stride))
-    in_a_row = float(site["seen"] / (site["seen"] - site["steps"][ALONG]))
+    # An outer loop may come back to the same lines.
+    in_a_row = min(float(site["seen"] / (site["seen"] - site["steps"][ALONG])), 1 + reach / abs(stride))
     return room * in_a_row if across is not None and abs(across) < LINE else reach
 
 

@@ -67,6 +67,8 @@ ITEM_NS = {
     "access.other": 0.2,
     "access.barriers": 1,
     "gather": 0.7,
+    "aliased.read": 2,
+    "aliased.write": 5,
     "div.straight": 0.3,
     "div.other": 0.7,
     "div.integers": 1.5,

@@ -70,6 +70,13 @@ def test_a_strided_read_has_its_stride_and_only_its_own_bytes():
     assert (written.row_bytes, written.stride, written.density) == (2**25, 1, 1)
 
 
+def test_a_column_that_is_walked_again_needs_no_more_cache():
+    loops = "for (int a = 0; a < n / 800; a++) for (int k = 0; k < n / 400; k++)"
+    counted = work(f"float s = 0; {loops} s += x[k * 400 + i] * a; y[i] = s;", 40_000, global_=[64])
+    windows = [walk.window for one in counted.written.stretches for walk in one.walks if walk.leaps]
+    assert windows == [pytest.approx(100 * 64, rel=0.05)]
+
+
 def test_memory_that_distant_groups_share_counts_once():
     assert work("y[i] = x[i % 100000];", 2**26).nbytes == pytest.approx(4 * 2**26 + 400_000, rel=0.001)
 

@@ -76,6 +76,15 @@ def test_a_cpu_waits_for_a_dependent_chain():
     assert ("dependent chain", "the source of y:3") in [(own.kind, own.place) for own in kernel.findings]
 
 
+def test_steps_of_whole_pages_cost_more_than_slightly_longer_ones():
+    body = "for (long k = i; k < n; k += get_global_size(0)) y[k] = 2 * x[k];"
+    aligned_s, longer_s = (
+        perfmodel.predict(pipeline(body, 2**21, global_=[items]), MODEL, advice=False).seconds
+        for items in (8192, 8192 + 64)
+    )
+    assert aligned_s > 1.5 * longer_s
+
+
 def test_a_plain_stream_has_no_finding(model):
     assert perfmodel.predict(pipeline(STREAM, 2**24, local=[256]), model).kernels[0].findings == ()
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Literal
 
 from microbench.features import LaunchFeatures
-from microbench.work import CALLED, OpKind, Stretch, Work
+from microbench.work import CALLED, OpKind, Stretch, Walk, Work
 from perfmodel.model.costs import Costs
 from perfmodel.model.prices.kernel import Busy, bound, streaming_s
 from perfmodel.model.terms import KIB, operation_wait
@@ -24,6 +24,11 @@ _GATHERED_BYTES = 64
 _CONTENDED_BYTES = 16 * KIB
 _IN_FLIGHT = 4
 """Loads that wait side by side, unless each needs the one before."""
+_PREFETCHED_BYTES = 128
+_PAGE, _WAYS = 4 * KIB, 8
+"""Lines that lie whole pages apart share one set of a first-level cache, which holds so many."""
+_SCALAR_WAITS = {("mul", "int32"): 0.75}
+"""In additions, where a vector's wait is longer."""
 _TWOFOLD = ("product", "select", "round")
 _FUNCTIONS: dict[OpKind, str] = {
     "exp": "exp", "log": "exp", "trig": "trig", "tanh": "trig", "mod": "trig", "pow": "pow",
@@ -76,17 +81,17 @@ def _issue_s(stretch: Stretch, form: str, work: Work, costs: Costs) -> float:
     seconds = (
         instructions * costs["item.instruction.other" if form == "other" else "item.instruction.straight"]
     )
-    if form != "straight" and stretch.surprises:
+    if stretch.surprises:
         seconds += stretch.surprises * costs["item.surprise"]
-    if form == "barriers":
-        # Addresses that were kept across a barrier are gathered, even by work-items that skip the access.
-        # Many accesses share a few addresses.
-        seconds += stretch.turns * stretch.accesses**0.5 * costs["item.access.barriers"]
-        seconds += (
-            sum(walk.count for walk in stretch.walks if walk.argument is not None)
-            * costs["item.access.other"]
-        )
-    for walk in (walk for walk in stretch.walks if walk.across != 0 and form != "barriers"):
+    if work.barriers and work.group_items > SMALL_GROUP:
+        # Addresses that were kept across a barrier are fetched again, even by work-items that skip the
+        # access. Many accesses share a few addresses.
+        fetches = stretch.turns if form == "barriers" else stretch.entries
+        seconds += fetches * stretch.accesses**0.5 * costs["item.access.barriers"]
+    for walk in (walk for walk in stretch.walks if walk.across != 0):
+        if form == "barriers":
+            seconds += walk.count * costs["item.access.other"] * (walk.argument is not None)
+            continue
         seconds += walk.count * costs[f"item.access.{form}"]
         if form == "straight" and not (stretch.form == "looping" and walk.along == walk.width):
             apart = abs(walk.across) if walk.across and walk.linear else _GATHERED_BYTES
@@ -116,20 +121,31 @@ def _waiting_s(stretch: Stretch, form: str, costs: Costs) -> float:
     """A core hides a chain by starting on the next work-item, as far as it looks ahead."""
     if form == "straight":
         return 0
-    waits = sum(op.count * operation_wait(*op[:2])[1] for op in stretch.carried or stretch.chain)
+    waits = sum(
+        count * _SCALAR_WAITS.get((kind, dtype), operation_wait(kind, dtype)[1])
+        for kind, dtype, count in stretch.carried or stretch.chain
+    )
     run = stretch.instructions / stretch.entries
     unfused_s = stretch.factors * costs["item.unfused"] if stretch.factors else 0
     return (waits * costs["item.wait"] + unfused_s) * run / (run + _LOOK_AHEAD)
 
 
+def _step(walk: Walk) -> int | None:
+    """From one access to the next, when work-items run one after another."""
+    return walk.across if walk.along == 0 else walk.along
+
+
 def _leaping_s(stretch: Stretch, work: Work, costs: Costs) -> float:
     """Accesses that no prefetcher foresees."""
     walks = [walk for walk in stretch.walks if walk.leaps and walk.argument is not None]
-    at_random = [walk for walk in walks if (walk.across if walk.along == 0 else walk.along) is None]
-    strided = [walk for walk in walks if walk not in at_random]
+    at_random = [walk for walk in walks if _step(walk) is None]
+    strided = [walk for walk in walks if abs(_step(walk) or 0) > _PREFETCHED_BYTES]
     seconds = sum(walk.leaps for walk in strided) * (
         costs.rate("memory.stride", sum(walk.window for walk in strided)) if strided else 0
     )
+    aliased = [walk for walk in strided if (_step(walk) or 0) % _PAGE == 0]
+    for walk in aliased if sum(walk.window for walk in aliased) > _WAYS * _PAGE else ():
+        seconds += walk.leaps * costs["item.aliased.write" if walk.writes else "item.aliased.read"]
     in_series = _IN_FLIGHT if any(op.kind == "load" for op in stretch.carried) else 1
     for walk in at_random:
         own_s = in_series * costs.rate("memory.random", walk.window)
