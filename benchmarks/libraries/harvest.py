@@ -104,6 +104,18 @@ CASES = [
     Case("pyopencl", "sum", "reduce_kernel_stage1", 2 * M, 16384),
     Case("pyopencl", "scan", ".*_lev1", M, 16384),
     Case("pyopencl", "philox", "rng_gen.*", M, 16384),
+    Case("clblast", "ger", "Xger", 1536, 128),
+    Case("clblast", "amax", "Xamax", 2 * M, 32768),
+    Case("clfft", "inverse_real", "fft_back", 512, 8, ("cb",)),
+    Case("viennacl", "matmul", ".*prod.*", 256, 64),
+    Case("viennacl", "norm", "norm", 2 * M, 16384),
+    Case("boost", "gather", "gather", M, 16384, ("buf2",)),
+    Case("boost", "count_if", "count_if.*", 4 * M, 65536),
+    Case("opencv", "threshold", "threshold", 4096, 128),
+    Case("opencv", "warp_affine", "warpAffine", 512, 64, ("M",)),
+    Case("opencv", "erode", "morph", 512, 64),
+    Case("pyopencl", "if_positive", "if_positive", 2 * M, 16384),
+    Case("pyopencl", "take", "take", M, 16384, ("idx__base",)),
 ]
 
 

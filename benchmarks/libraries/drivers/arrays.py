@@ -17,5 +17,7 @@ x, y = (array.to_device(queue, random.random(n, np.float32) + 0.5) for _ in rang
     "sum": lambda: array.sum(x),
     "scan": lambda: scan.InclusiveScanKernel(context, np.float32, "a+b", neutral="0")(x, y),
     "philox": lambda: clrandom.PhiloxGenerator(context, seed=1).fill_uniform(x),
+    "if_positive": lambda: array.if_positive(x - 1, x, y),
+    "take": lambda: array.take(x, array.to_device(queue, random.integers(n, size=n, dtype=np.int32))),
 }[operation]()
 queue.finish()

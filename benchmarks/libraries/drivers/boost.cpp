@@ -1,6 +1,8 @@
 #include "common.hpp"
 
+#include <boost/compute/algorithm/count_if.hpp>
 #include <boost/compute/algorithm/detail/radix_sort.hpp>
+#include <boost/compute/algorithm/gather.hpp>
 #include <boost/compute/algorithm/inclusive_scan.hpp>
 #include <boost/compute/algorithm/reduce.hpp>
 #include <boost/compute/algorithm/transform.hpp>
@@ -24,5 +26,10 @@ int main(int, char **argv) {
         compute::vector<unsigned> keys(uniform<unsigned>(n, 0, 1 << 30), queue);
         compute::detail::radix_sort(keys.begin(), keys.end(), queue);
     }
+    if (operation == "gather") {
+        compute::vector<int> indices(uniform<int>(n, 0, n - 1), queue);
+        compute::gather(indices.begin(), indices.end(), x.begin(), y.begin(), queue);
+    }
+    if (operation == "count_if") compute::count_if(x.begin(), x.end(), _1 > 1.0f, queue);
     queue.finish();
 }

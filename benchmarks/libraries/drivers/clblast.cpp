@@ -24,5 +24,7 @@ int main(int, char **argv) {
     if (operation == "axpy") Axpy(n, 1.5f, d.buffer(n), 0, 1, d.buffer(n), 0, 1, &d.queue);
     if (operation == "dot") Dot<float>(n, d.buffer(1), 0, d.buffer(n), 0, 1, d.buffer(n), 0, 1, &d.queue);
     if (operation == "transpose") Omatcopy(layout, yes, n, n, 1.5f, d.buffer(n * n), 0, n, d.buffer(n * n), 0, n, &d.queue);
+    if (operation == "ger") Ger(layout, n, n, 1.5f, d.buffer(n), 0, 1, d.buffer(n), 0, 1, d.buffer(n * n), 0, n, &d.queue);
+    if (operation == "amax") Amax<float>(n, d.buffer<unsigned>(1), 0, d.buffer(n), 0, 1, &d.queue);
     return clFinish(d.queue);
 }

@@ -15,5 +15,8 @@ int main(int, char **argv) {
     if (operation == "histogram") cv::equalizeHist(in, out);
     cv::Mat taps = cv::getGaussianKernel(5, 1, CV_32F);
     if (operation == "filter") cv::filter2D(in, out, -1, taps * taps.t());
+    if (operation == "threshold") cv::threshold(in, out, 127, 255, cv::THRESH_BINARY);
+    if (operation == "warp_affine") cv::warpAffine(in, out, cv::getRotationMatrix2D({n / 2.f, n / 2.f}, 15, 1), in.size());
+    if (operation == "erode") cv::erode(in, out, cv::Mat());
     cv::ocl::finish();
 }

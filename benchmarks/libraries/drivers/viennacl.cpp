@@ -4,6 +4,7 @@
 #include <viennacl/compressed_matrix.hpp>
 #include <viennacl/ell_matrix.hpp>
 #include <viennacl/linalg/inner_prod.hpp>
+#include <viennacl/linalg/norm_2.hpp>
 #include <viennacl/linalg/prod.hpp>
 #include <viennacl/matrix.hpp>
 #include <viennacl/vector.hpp>
@@ -14,6 +15,11 @@ Vector filled(size_t n) {
     Vector vector(n);
     viennacl::fast_copy(uniform(n), vector);
     return vector;
+}
+
+void fill(viennacl::matrix<float> &matrix) {
+    auto values = uniform(matrix.internal_size());
+    viennacl::fast_copy(values.data(), values.data() + values.size(), matrix);
 }
 
 // Multiplies by the five-point Laplacian of a square grid.
@@ -40,11 +46,16 @@ int main(int, char **argv) {
     Vector x = filled(n), y = filled(n), z(n);
     if (operation == "axpby") z = 1.5f * x + 0.5f * y;
     if (operation == "dot") z[0] = float(viennacl::linalg::inner_prod(x, y));
+    if (operation == "norm") z[0] = float(viennacl::linalg::norm_2(x));
     if (operation == "gemv") {
         viennacl::matrix<float> matrix(n, n);
-        auto values = uniform(matrix.internal_size());
-        viennacl::fast_copy(values.data(), values.data() + values.size(), matrix);
+        fill(matrix);
         z = viennacl::linalg::prod(matrix, x);
+    }
+    if (operation == "matmul") {
+        viennacl::matrix<float> a(n, n), b(n, n), c(n, n);
+        fill(a), fill(b);
+        c = viennacl::linalg::prod(a, b);
     }
     viennacl::backend::finish();
 }
