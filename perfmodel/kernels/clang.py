@@ -82,6 +82,8 @@ def _clang(flags: Sequence[str], text: str, folder: str | None = None) -> str:
     )
     if done.returncode:
         errors = re.findall(r"^.*?\berror: .*", done.stderr, re.MULTILINE) or [done.stderr.strip()[-500:]]
+        # The lines around a kernel's text only fail because the text did.
+        errors = [error for error in errors if not error.startswith("<stdin>")] or errors
         more = f"\nand {len(errors) - _ERRORS_SHOWN} more errors" * (len(errors) > _ERRORS_SHOWN)
         raise InputError("the kernel does not compile:\n" + "\n".join(errors[:_ERRORS_SHOWN]) + more)
     return done.stdout

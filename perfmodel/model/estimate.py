@@ -35,8 +35,8 @@ UNKNOWN_DRIFT = 0.3
 """For probes that ran in one process, and so perhaps in a bad moment throughout."""
 ASSUMED = 3.0
 """The relative error to allow for a family of costs that was never measured."""
-UNPROBED = 1.5
-"""The same for a hand-written kernel that is only declared, or on a device where none was probed."""
+UNTIMED = 2.0
+"""The least for a hand-written kernel that was not timed. Other people's miss by more than the probes do."""
 _FAR = 8
 """A kernel's correction is trusted this many times beyond the sizes that were timed."""
 _NINE_IN_TEN = 1.645
@@ -56,7 +56,7 @@ def spread(
 
 def _error(model: Model, family: str, against: Against, side: Side) -> float:
     if (quality := model.quality.get(family)) is None:
-        return UNPROBED if family in ("written", "declared") else ASSUMED
+        return ASSUMED
     drift = _drift(quality, side)
     if against == "schedule":
         # Drift moves all schedules alike.
@@ -93,9 +93,8 @@ def _spread_of(features: Sequence[Features], result: Simulated, model: Model, si
     """Hand-written kernels take their part of the memory's and arithmetic's time, with their own errors."""
     costs, written_s, weighted_s = model.table.fresh(), 0.0, 0.0
     for launch, times in _hand_written(features):
-        known = known_of(launch.work, model)
-        error = _error(model, "declared" if known == "declared" else "written", "run", side)
-        if known == "calibrated" and launch.work.written:
+        error = max(UNTIMED, _error(model, "written", "run", side) if "written" in model.quality else 0)
+        if known_of(launch.work, model) == "calibrated" and launch.work.written:
             drift = _drift(model.quality.get("written"), side)
             error = hypot(model.kernels[launch.work.written.key].error, LATER_RUN, drift)
         written_s += (own_s := times * kernel_time(launch, costs).seconds)

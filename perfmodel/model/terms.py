@@ -58,6 +58,7 @@ CONSTANTS: dict[str, Term] = {
     "latency.add": Term("s", 1 * NS, 1 * NS),
     "latency.spin": Term("s", 1.5 * NS, 1.5 * NS),
     "latency.barrier": Term("s", None, 30 * NS),
+    "memory.written_adds": Term("1", 0.5, None),
     "memory.scatter": Term("s", 8 * NS, None),
 }
 ITEM_NS = {
@@ -72,7 +73,8 @@ ITEM_NS = {
     "div.straight": 0.3,
     "div.other": 0.7,
     "div.integers": 1.5,
-    "exp": 5,
+    "exp": 4,
+    "log": 6,
     "trig": 10,
     "pow": 40,
     "image": 8,
@@ -86,7 +88,9 @@ ITEM_NS = {
     "barrier": 0.5,
 }
 """In a hand-written kernel, on one CPU core."""
-WRITTEN = ("item.", "memory.stride", "memory.random", "memory.scatter", "op.atomic", "op.image")
+WRITTEN = (
+    "item.", "memory.stride", "memory.random", "memory.scatter", "memory.written", "op.atomic", "op.image",
+)  # fmt: skip
 """The starts of the names of the costs that only hand-written kernels have."""
 CONSTANTS |= {f"item.{name}": Term("s", ns * NS, None) for name, ns in ITEM_NS.items()}
 

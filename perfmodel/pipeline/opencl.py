@@ -128,6 +128,9 @@ class StageReader:
             with self._at("kernel"):
                 path = self.source.beside(as_text(self.spec["kernel"]))
                 text = read_text(path, "kernel's source", MAX_SOURCE_BYTES)
+                if "\0" in text:
+                    line = text.count("\n", 0, text.index("\0")) + 1
+                    raise InputError(f"{path}:{line} has a NUL byte, where a driver would stop. Remove it.")
             return text, str(path), 1, os.path.abspath(path.parent)  # noqa: PTH100
         with self._at("source"):
             text = as_text(self.spec.get("source", ""))

@@ -37,6 +37,15 @@ def test_a_fault_names_its_line(body, message):
     assert work("y[i] = x[i] + 1;").flops == 4096
 
 
+def test_a_nul_byte_is_named_and_does_not_cut_the_source(tmp_path):
+    own = config("y[i] = x[i];")
+    (tmp_path / "y.cl").write_text("\n// \0\n" + own["stages"]["y"].pop("source"))
+    own["stages"]["y"]["kernel"] = "y.cl"
+    (tmp_path / "own.json").write_text(json.dumps(own))
+    with pytest.raises(perfmodel.InputError, match=r"y\.cl:2 has a NUL byte"):
+        perfmodel.load_pipeline(tmp_path / "own.json")
+
+
 @pytest.mark.parametrize(
     ("inside", "line"),
     [("", 3), ("barrier(CLK_LOCAL_MEM_FENCE);", 3), ("for (int k = 0; k < n; k++)\ny[k] += 1;", "[34]")],

@@ -41,7 +41,9 @@ PROBE(w_cheap_calls) {
 
 PROBE(w_root) { GUARDED; float v = x[i]; y[i] = sqrt(v) + rsqrt(v + 1); }
 
-PROBE(w_exp) { GUARDED; float v = x[i]; y[i] = exp(-v) + log(v); }
+PROBE(w_exp) { GUARDED; y[i] = exp(-x[i]); }
+
+PROBE(w_log) { GUARDED; y[i] = log(x[i]); }
 
 PROBE(w_trig) { GUARDED; float v = x[i]; y[i] = sin(v) * cos(v + 1); }
 

@@ -77,8 +77,8 @@ def probes(scale: int) -> Iterator[Probe]:
             line(kernel, 128 * KIB, local=16),
             line(kernel, 2 * MIB, local=256),
         )
-    for kernel in ("arithmetic", "integers", "divide", "cheap_calls", "root", "exp", "trig", "pow"):
-        yield line(kernel, 32 * KIB if kernel in ("trig", "pow") else 128 * KIB, 7)
+    for kernel in ("arithmetic", "integers", "divide", "cheap_calls", "root", "exp", "log", "trig", "pow"):
+        yield line(kernel, 32 * KIB if kernel in ("log", "trig", "pow") else 128 * KIB, 7)
     yield from (
         plane("stencil", n, local=local) for n, local in ((400, (16, 16)), (1200, (16, 16)), (1200, (64, 4)))
     )

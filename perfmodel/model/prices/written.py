@@ -31,7 +31,7 @@ _SCALAR_WAITS = {("mul", "int32"): 0.75}
 """In additions, where a vector's wait is longer."""
 _TWOFOLD = ("product", "select", "round")
 _FUNCTIONS: dict[OpKind, str] = {
-    "exp": "exp", "log": "exp", "trig": "trig", "tanh": "trig", "mod": "trig", "pow": "pow",
+    "exp": "exp", "log": "log", "trig": "trig", "tanh": "trig", "mod": "trig", "pow": "pow",
 }  # fmt: skip
 
 
@@ -54,7 +54,7 @@ def kernel_time(launch: LaunchFeatures, share: float, costs: Costs) -> Busy:
         busy_s += costs.larger(own_s[0] + own_s[2], own_s[1])
         issue_s, waiting_s, leaping_s = issue_s + own_s[0], waiting_s + own_s[1], leaping_s + own_s[2]
     memory_s = streaming_s(launch, costs)
-    seconds = costs.smooth_max(busy_s / cores, memory_s, "memory.compute_adds")
+    seconds = costs.smooth_max(busy_s / cores, memory_s, "memory.written_adds")
     return Busy(seconds, bound(max(memory_s * cores, leaping_s), issue_s, waiting_s), share)
 
 
@@ -62,10 +62,12 @@ def _form(stretch: Stretch, work: Work) -> Literal["straight", "other", "barrier
     """Straight code is what any runtime can put in vectors, as it can a long loop over one run of memory."""
     if any(op.kind in CALLED for op in stretch.ops) or stretch.form in ("calling", "wide"):
         return "other"
-    if work.barriers and work.group_items > SMALL_GROUP:
-        return "barriers"
-    if stretch.form == "straight" or (work.barriers and stretch.loop != "uneven"):
-        return "straight"
+    if work.barriers and stretch.loop != "uneven":
+        return "barriers" if work.group_items > SMALL_GROUP else "straight"
+    if stretch.form == "straight":
+        # No processor has a gather of bytes.
+        narrow = (walk for walk in stretch.walks if walk.width < 4 and walk.across != 0)
+        return "straight" if all(walk.linear and walk.across == walk.width for walk in narrow) else "other"
     in_runs = stretch.walks and all(
         walk.along in (0, walk.width) and walk.width <= 8 for walk in stretch.walks
     )
@@ -84,10 +86,11 @@ def _issue_s(stretch: Stretch, form: str, work: Work, costs: Costs) -> float:
     if stretch.surprises:
         seconds += stretch.surprises * costs["item.surprise"]
     if work.barriers and work.group_items > SMALL_GROUP:
-        # Addresses that were kept across a barrier are fetched again, even by work-items that skip the
-        # access. Many accesses share a few addresses.
+        # Addresses that were kept across a barrier are fetched again, partly even by work-items that skip
+        # the access. Many accesses share a few addresses.
+        made = sum(walk.count for walk in stretch.walks) / stretch.turns
         fetches = stretch.turns if form == "barriers" else stretch.entries
-        seconds += fetches * stretch.accesses**0.5 * costs["item.access.barriers"]
+        seconds += fetches * (made * stretch.accesses) ** 0.25 * costs["item.access.barriers"]
     for walk in (walk for walk in stretch.walks if walk.across != 0):
         if form == "barriers":
             seconds += walk.count * costs["item.access.other"] * (walk.argument is not None)
