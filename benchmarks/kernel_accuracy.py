@@ -6,8 +6,9 @@ From empty caches it calibrates, validates the saved model, times the kernels at
 again. One calibration may fall in a slow spell, so two more are made along the way, and all three predict the
 first validation's times. The libraries' folder is from libraries/harvest.py. FOLDER keeps every result.
 
-The studied kernels' times showed which costs the model lacked. The others' must not shape it. The roofline
-takes each launch for the longer of its flops and its bytes at the model's peaks, plus the cost of a launch.
+The studied kernels' times showed which costs the model lacked. The held-out ones' must not shape it.
+The roofline takes each launch for the longer of its flops and its bytes at the model's peaks, plus the cost of
+a launch.
 """
 
 import argparse
@@ -22,12 +23,11 @@ from cold_start import command
 import perfmodel
 
 KERNELS = Path(__file__).resolve().parents[1] / "data" / "kernels"
-STUDIED = {
-    *(path.stem for path in KERNELS.glob("studied/*.toml")),
-    "boost_radix_count", "boost_reduce", "boost_transform", "clblast_dot", "clblast_gemm_direct",
-    "clblast_transpose", "clfft_double", "clfft_radix2", "opencv_filter", "opencv_median",
-    "opencv_rgb_to_gray", "pyopencl_multiply", "pyopencl_scan", "viennacl_axpby", "viennacl_dot",
-    "viennacl_gemv",
+HELD_OUT = {
+    *(path.stem for path in KERNELS.glob("held-out/*.toml")),
+    "boost_count_if", "boost_gather", "clblast_amax", "clblast_ger", "clfft_inverse_real", "opencv_erode",
+    "opencv_threshold", "opencv_warp_affine", "pyopencl_if_positive", "pyopencl_take", "viennacl_matmul",
+    "viennacl_norm",
 }  # fmt: skip
 
 
@@ -87,9 +87,9 @@ def main() -> int:
     for stage, own, measured_s in (("counted", models, first), ("calibrated", [corrected], second)):
         cases = [case for path in configs for model in own if (case := judged(path, model, measured_s))]
         (folder / f"{stage}-errors.json").write_text(json.dumps(cases))
-        held_out = [case for case in cases if case["name"] not in STUDIED]
+        held_out = [case for case in cases if case["name"] in HELD_OUT]
         show(f"{stage}, all", cases)
-        show(f"{stage}, studied", [case for case in cases if case["name"] in STUDIED])
+        show(f"{stage}, studied", [case for case in cases if case["name"] not in HELD_OUT])
         show(f"{stage}, held out", held_out)
         for model in own if len(own) > 1 else ():
             show(f"  {model.stem} model", [case for case in held_out if case["model"] == model.stem])
