@@ -6,9 +6,8 @@ From empty caches it calibrates, validates the saved model, times the kernels at
 again. One calibration may fall in a slow spell, so two more are made along the way, and all three predict the
 first validation's times. The libraries' folder is from libraries/harvest.py. FOLDER keeps every result.
 
-The studied kernels' times showed which costs the model lacked. The held-out ones' must not shape it.
-The roofline takes each launch for the longer of its flops and its bytes at the model's peaks, plus the cost of
-a launch.
+The studied kernels' times showed which costs the model lacked. The held-out ones' must not shape it. The
+roofline takes each launch for the longer of its flops and its bytes at the model's peaks, plus a launch.
 """
 
 import argparse
