@@ -29,8 +29,9 @@ def run(
     keep_output: bool = False,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    tolerated: int = 0,
 ) -> Finished:
-    """A command that fails ends the benchmark, with what it wrote to standard error."""
+    """A command that fails, but for the `tolerated` status, ends the benchmark with its standard error."""
     words, stdout = list(map(str, command)), subprocess.PIPE if keep_output else subprocess.DEVNULL
     with tempfile.TemporaryFile("w+") as errors:
         start_s = perf_counter()
@@ -38,7 +39,7 @@ def run(
             output = process.stdout.read() if process.stdout else ""
             _, status, usage = os.wait4(process.pid, 0)
         seconds = perf_counter() - start_s
-        if status:
+        if os.waitstatus_to_exitcode(status) not in (0, tolerated):
             errors.seek(0)
             sys.exit(f"{shlex.join(words)} failed.\n{errors.read()}")
     return Finished(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _RSS_UNIT_BYTES, output)

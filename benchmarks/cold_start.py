@@ -19,11 +19,10 @@ from child import PERFMODEL, run
 WORKLOADS = Path(__file__).resolve().parents[1] / "data" / "workloads"
 
 
-def command(saved: Path, cache: str, *arguments: object) -> tuple[dict, float]:
+def command(saved: Path, cache: str, *arguments: object, tolerated: int = 0) -> tuple[dict, float]:
     """Its JSON, and the seconds of the whole process."""
-    done = run(
-        [*PERFMODEL, *arguments, "--json"], keep_output=True, env=os.environ | {"XDG_CACHE_HOME": cache}
-    )
+    env = os.environ | {"XDG_CACHE_HOME": cache}
+    done = run([*PERFMODEL, *arguments, "--json"], keep_output=True, env=env, tolerated=tolerated)
     saved.write_text(done.output)
     return json.loads(done.output), done.seconds
 

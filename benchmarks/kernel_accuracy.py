@@ -22,6 +22,8 @@ from cold_start import command
 import perfmodel
 
 KERNELS = Path(__file__).resolve().parents[1] / "data" / "kernels"
+REFUSED = 3
+"""The status when a driver does not build some kernel. The others are still measured."""
 HELD_OUT = {
     *(path.stem for path in KERNELS.glob("held-out/*.toml")),
     "boost_count_if", "boost_gather", "clblast_amax", "clblast_ger", "clfft_inverse_real", "opencv_erode",
@@ -77,7 +79,7 @@ def main() -> int:
         ):
             with tempfile.TemporaryDirectory() as empty:
                 cache = empty if name.startswith("calibrate-") else shared
-                results[name], seconds = command(folder / f"{name}.json", cache, *arguments)
+                results[name], seconds = command(folder / f"{name}.json", cache, *arguments, tolerated=REFUSED)
             print(f"{name}: {seconds:.0f} s, {len(results[name]['failures'])} failures", flush=True)
     first, second = (
         {case["name"]: case["measured"] for case in results[key]["cases"]}
