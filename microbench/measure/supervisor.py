@@ -121,7 +121,7 @@ class Bench:
         self._timeout_s = timeout_s
         self._journal = to
         self._worker: WorkerHandle | None = None
-        self._failures_in_a_row = 0
+        self._failed_in_a_row: set[str] = set()
         self._sentinels_s = -math.inf
         self._jobs = [entry.job for entry in entries]
         if device.info.kind == "cpu":
@@ -306,7 +306,7 @@ class Bench:
         entry.demand.even_odd_visits[number % 2] += 1
         entry.demand.visit_s = median_low(entry.lengths_s) + entry.evicted * entry.demand.setup_s
         self.rounds = number + 1
-        self._failures_in_a_row = 0
+        self._failed_in_a_row.clear()
         return entry.job, visit
 
     def _blame(self, key: int, error: OrderFailed) -> None:
@@ -314,9 +314,11 @@ class Bench:
             self._residency.discard(key)
         else:
             self.stop_worker()  # after one error, some drivers fail every later call
-            self._failures_in_a_row += 1
+            # A user's kernel that fails at each of its sizes says no more of the device than at one.
+            job = self.entries[key].job
+            self._failed_in_a_row.add(job.label if job.probe else job.name)
         failure = self._fail(key, error.kind, str(error))
-        if self._failures_in_a_row >= _FAILURES_IN_A_ROW and self.live():
+        if len(self._failed_in_a_row) >= _FAILURES_IN_A_ROW and self.live():
             raise DeviceError(
                 f"{self._device.info.name} failed {_FAILURES_IN_A_ROW} jobs in a row. The last one, "
                 f"{str(failure).rstrip('.')}. See which devices work with `perfmodel devices`."
