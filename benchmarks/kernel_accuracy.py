@@ -79,7 +79,9 @@ def main() -> int:
         ):
             with tempfile.TemporaryDirectory() as empty:
                 cache = empty if name.startswith("calibrate-") else shared
-                results[name], seconds = command(folder / f"{name}.json", cache, *arguments, tolerated=REFUSED)
+                results[name], seconds = command(
+                    folder / f"{name}.json", cache, *arguments, tolerated=REFUSED
+                )
             print(f"{name}: {seconds:.0f} s, {len(results[name]['failures'])} failures", flush=True)
     first, second = (
         {case["name"]: case["measured"] for case in results[key]["cases"]}

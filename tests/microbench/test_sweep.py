@@ -127,6 +127,15 @@ def test_a_device_that_fails_every_job_ends_the_sweep(tmp_path):
         rounds_of([job(f"a.{n}", fault="raise") for n in range(50)], tmp_path, 1)
 
 
+def test_a_users_kernel_that_fails_at_every_size_costs_only_its_own_timings(tmp_path):
+    bad = [job("bad", fault="raise", axes={"groups": n}, probe=False) for n in range(12)]
+    result = rounds_of([*bad, job("good", probe=False)], tmp_path, 1, seed=0)
+    assert [case.name for case in result.cases if not case.failure] == ["good"]
+    with pytest.raises(DeviceError, match="failed 10 jobs in a row"):
+        rounds_of([job(f"bad{n}", fault="raise", probe=False) for n in range(12)], tmp_path, 1)
+    assert all(case.failure for case in rounds_of(bad, tmp_path, 1).cases)
+
+
 def test_a_device_that_does_not_open_leaves_no_file_and_overwrites_none(tmp_path):
     broken = Device(scripted_device(tmp_path).info, partial(os._exit, 9))
     new, old = tmp_path / "new.jsonl", tmp_path / "old.jsonl"
