@@ -28,6 +28,8 @@ _ROWS = {
     "transferbandwidth": {"enqueuewritebuffer": "to_device", "enqueuereadbuffer": "to_host"},
     "kernellaunchlatency": {"": "latency", "dispatch": "latency", "roundtrip": "round_trip"},
 }
+_SYSTEMS = {"linux": "linux", "win": "windows", "android": "android", "mac": "macos"}
+"""By how clpeak's own name for a system starts."""
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _XML_ROOT = re.compile(r"<(?:\w+:)?clpeak[\s>/]")
@@ -66,6 +68,8 @@ class LoggedDevice:
     clock_mhz: int = 0
     float64: bool = True
     figures: dict[str, float] = field(default_factory=dict)
+    system: str = ""
+    """Where the log says: linux, windows, android or macos."""
 
     @property
     def label(self) -> str:
@@ -92,6 +96,10 @@ def read_clpeak(path: StrPath) -> list[LoggedDevice]:
     """The devices of every back end, in the file's order."""
     text = read_text(path, "clpeak output", MAX_BYTES)
     return list(_from_xml(text, path) if _XML_ROOT.search(text) else _from_text(text, path))
+
+
+def _system(words: str) -> str:
+    return next((name for start, name in _SYSTEMS.items() if _key(words).startswith(start)), "")
 
 
 def _key(words: str) -> str:
@@ -143,10 +151,13 @@ def _from_xml(text: str, path: StrPath) -> Iterator[LoggedDevice]:
         raise InputError(f"{path}: the XML is damaged or cut short ({error}). Copy it again.") from None
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
+    system = _system(next((own.get("os", "") for own in root.iter("clpeak")), ""))
     for run in root.iter("run"):
         said = {key: value.strip() for key, value in run.items()}
         backend, driver = said.get("backend", "OpenCL"), said.get("driver", "")
-        device = LoggedDevice(backend, said.get("platform", ""), said.get("device", ""), driver)
+        device = LoggedDevice(
+            backend, said.get("platform", ""), said.get("device", ""), driver, system=system
+        )
         place = f"{path}, {device.label}"
         for prop in run.iter("prop"):
             _describe(device, _key(prop.get("name", "")), prop.get("value", ""), place)
@@ -161,6 +172,7 @@ def _from_xml(text: str, path: StrPath) -> Iterator[LoggedDevice]:
     for platform in root.iter("platform"):
         for own in platform.iter("device"):
             device = LoggedDevice(own.get("api", "OpenCL"), platform.get("name", ""), own.get("name", ""))
+            device.system = system
             place = f"{path}, {device.name}"
             for key, value in own.items():
                 _describe(device, _key(key), value, place)
@@ -174,6 +186,7 @@ def _describe(device: LoggedDevice, key: str, value: str, place: str) -> bool:
     """Whether `key` names one of the device's properties."""
     if key == "driverversion":
         device.driver = value
+        device.system = _system(value.rpartition("(")[2]) or device.system
     elif key in ("computeunits", "clockfrequency"):
         whole = re.fullmatch(r"(\d{1,9})(?:\.0*)?(?: ?mhz)?", value.strip().lower())
         if whole is None:
