@@ -29,7 +29,11 @@ from perfmodel.model.terms import MIB
 from perfmodel.simulate.simulator import simulate
 
 LARGE_BYTES = 64 * MIB
-"""The size at which bandwidths are quoted."""
+"""The size at which copies' bandwidth is quoted, and a CPU's memory's."""
+_GPU_GROUP_ITEMS, _GPU_GROUPS_A_UNIT = 256, 64
+_ENDLESS = 2.0**50
+"""Bytes or operations: so many that a GPU's fixed latencies vanish beside them."""
+STREAMS = ("memory.read", "memory.write")
 BATCH = 512
 _STEPS = 1 << 21
 EMPTY = LaunchFeatures("empty", Work(), (), buffers=2, scalars=1)
@@ -47,13 +51,18 @@ def each_s(costs: Costs, command: Features, *, wait: bool = False) -> float:
 
 def filling(costs: Costs, ops: tuple[OpCount, ...] = (), traffic: tuple[Traffic, ...] = ()) -> LaunchFeatures:
     """A kernel with enough work-groups for the whole device."""
-    groups = costs.compute_units * max(4, ceil(costs.values.get("compute.resident_groups", 1)))
-    return replace(EMPTY, work=Work(groups, ops=ops), traffic=traffic)
+    if costs.on_cpu:
+        return replace(EMPTY, work=Work(4 * costs.compute_units, ops=ops), traffic=traffic)
+    # Groups cost time to dispatch, so a small kernel has no more of them than it has elements for.
+    elements = sum(op.count for op in ops) + sum(part.nbytes for part in traffic) / 8
+    each = min(_GPU_GROUPS_A_UNIT, ceil(elements / (_GPU_GROUP_ITEMS * costs.compute_units)) or 1)
+    return replace(EMPTY, work=Work(each * costs.compute_units, _GPU_GROUP_ITEMS, ops), traffic=traffic)
 
 
-def stream(costs: Costs, nbytes: float) -> LaunchFeatures:
+def stream(costs: Costs, nbytes: float, working_set_bytes: float = 0) -> LaunchFeatures:
     """A kernel that reads half of `nbytes` and writes the other half."""
-    return filling(costs, traffic=tuple(Traffic(writes, nbytes / 2, nbytes) for writes in (False, True)))
+    size = working_set_bytes or nbytes
+    return filling(costs, traffic=tuple(Traffic(writes, nbytes / 2, size) for writes in (False, True)))
 
 
 def launch_s(costs: Costs) -> float:
@@ -69,13 +78,18 @@ def copied_byte_s(costs: Costs, ways: tuple[Direction, ...] = tuple(COPY_LABELS)
     return sum(copy_time(CopyFeatures(way, LARGE_BYTES), costs) for way in ways) / (len(ways) * LARGE_BYTES)
 
 
-def streamed_byte_s(costs: Costs, nbytes: int = LARGE_BYTES) -> float:
-    return kernel_time(stream(costs, nbytes), costs).seconds / nbytes
+def streamed_byte_s(costs: Costs, working_set_bytes: int | None = None) -> float:
+    """By default from memory. A GPU's cache may hold 256 MiB, so its memory is read where its curves end."""
+    ends = () if costs.on_cpu else (costs.knots[curve][-1] for curve in STREAMS)
+    size = working_set_bytes or max((LARGE_BYTES, *ends))
+    nbytes = size if costs.on_cpu else _ENDLESS
+    return kernel_time(stream(costs, nbytes, size), costs).seconds / nbytes
 
 
 def flop_s(costs: Costs) -> float:
-    ops = OpCount("add", "float32", 0.5), OpCount("mul", "float32", 0.5)
-    return kernel_time(filling(costs, ops), costs).seconds
+    count = 1 if costs.on_cpu else _ENDLESS
+    ops = OpCount("add", "float32", count / 2), OpCount("mul", "float32", count / 2)
+    return kernel_time(filling(costs, ops), costs).seconds / count
 
 
 def least(enough: Callable[[float], bool], low: float, high: float) -> float:
@@ -106,6 +120,6 @@ SPECS = {
     "launch_cost": Spec("s", "an empty launch in a batch", launch_s),
     "wait_cost": Spec("s", "a wait, and restarting the device", wait_s),
     "transfer_bandwidth": Spec("B/s", "copies of 64 MiB, pageable", copied_byte_s),
-    "memory_bandwidth": Spec("B/s", "a kernel that streams 64 MiB", streamed_byte_s),
+    "memory_bandwidth": Spec("B/s", "a kernel that streams from memory", streamed_byte_s),
     "compute_rate": Spec("flop/s", "float32 additions and multiplications", flop_s),
 }

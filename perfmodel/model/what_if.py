@@ -13,7 +13,7 @@ from microbench.base.units import read_value
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.model import Model
 from perfmodel.model.prices.measured import COPY_SCALE, HOST_SCALE, KERNEL_SCALE
-from perfmodel.model.specs import SPECS, Spec, least
+from perfmodel.model.specs import SPECS, STREAMS, Spec, least
 from perfmodel.model.terms import CURVES, unit_of
 
 WhatIfs = Mapping[str, str | float]
@@ -31,6 +31,8 @@ _HOST_SIDE = (
 )
 _DRIVER_THREADS = ("launch.", "transfer.latency", "transfer.between_queues")
 """Host code too, where the device is the CPU."""
+_UNSCALED = ("launch.threads_sleep_after", "latency.memory")
+_KNEE = 1.25
 _HOST = "host_speed"
 _SCALED = {
     "launch_cost": ("2us", ("launch.",)),
@@ -149,12 +151,12 @@ def _solved(costs: Costs, spec: Spec, prefixes: tuple[str, ...], wanted_s: float
 def _scaled(costs: Costs, prefixes: tuple[str, ...], factor: float) -> Costs:
     """Every time whose name starts with one of `prefixes` is multiplied. Shares and thresholds stay."""
     values = dict(costs.values)
+    if prefixes == ("memory.",) and costs.knots and not costs.on_cpu:
+        for curve in STREAMS:
+            values |= _beyond_cache(costs, curve, factor)
+        return costs.fresh(values)
     for name, value in costs.values.items():
-        if (
-            name.startswith(prefixes)
-            and unit_of(name).startswith("s")
-            and name != "launch.threads_sleep_after"
-        ):
+        if name.startswith(prefixes) and unit_of(name).startswith("s") and name not in _UNSCALED:
             fixed_s = min(value, _fixed_s(costs, name.partition("@")[0])) if name.startswith(_COPIES) else 0
             values[name] = fixed_s + (value - fixed_s) * factor
     return costs.fresh(values)
@@ -164,3 +166,18 @@ def _fixed_s(costs: Costs, curve: str) -> float:
     """What a copy takes whatever its size is latency, which more bandwidth does not shorten."""
     first, last = costs.knots[curve][0], costs.knots[curve][-1]
     return max(0.0, costs[knot_name(curve, first)] - costs[knot_name(curve, last)] * first / last)
+
+
+def _beyond_cache(costs: Costs, curve: str, factor: float) -> dict[str, float]:
+    """Each point is a blend of the cache's cost and the memory's. A cache is never slower than memory."""
+    names = [knot_name(curve, size) for size in costs.knots[curve]]
+    fastest = min(names, key=costs.__getitem__)
+    cache_s, memory_s = costs[fastest], costs[names[-1]]
+    if memory_s < _KNEE * cache_s:
+        return {name: costs[name] * factor for name in names}
+    values = {}
+    for at, name in enumerate(names):
+        missed = min(1, (costs[name] - cache_s) / (memory_s - cache_s)) * (at > names.index(fastest))
+        blend = (1 - missed) * min(cache_s, memory_s * factor) + missed * memory_s * factor
+        values[name] = costs[name] * blend / ((1 - missed) * cache_s + missed * memory_s)
+    return values

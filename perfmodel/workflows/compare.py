@@ -116,9 +116,9 @@ def _copies(direction: Direction, words: str) -> tuple[Quantity, Quantity]:
     )
 
 
-def _stream(name: str, nbytes: int) -> Quantity:
-    byte_s = _anywhere(partial(specs.streamed_byte_s, nbytes=nbytes))
-    return Quantity(name, "B/s", "memory", byte_s, "memory.read", nbytes)
+def _stream(name: str, nbytes: int | None = None) -> Quantity:
+    byte_s = _anywhere(partial(specs.streamed_byte_s, working_set_bytes=nbytes))
+    return Quantity(name, "B/s", "memory", byte_s, "memory.read", nbytes or specs.LARGE_BYTES)
 
 
 def _rate(name: str, expression: str, dtype: str, each: int, *, minor: bool) -> Quantity:
@@ -136,7 +136,7 @@ QUANTITIES = (
     *_copies("to_device", "to the device"),
     *_copies("to_host", "to the host"),
     _stream("memory bandwidth, in cache", 2 * MIB),
-    _stream("memory bandwidth, out of cache", specs.LARGE_BYTES),
+    _stream("memory bandwidth, out of cache"),
     Quantity("float32 arithmetic", "op/s", "compute", _anywhere(specs.flop_s)),
     _rate("float32 GELU", "gelu(x)", "float32", 1, minor=True),
     *(
