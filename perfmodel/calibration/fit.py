@@ -176,6 +176,7 @@ def _knots(probes: Sequence[ProbeSamples], unified: bool) -> dict[str, list[int]
     if unified:
         copies = [name for name in knots if name.startswith("transfer.to_")]
         knots |= {curve: {size for name in copies for size in knots[name]} for curve in copies}
+    knots["latency.memory"] = set(sorted(knots["memory.read"])[::-3])
     knots["transfer.after_kernel"] = {128 * KIB, MIB, 4 * MIB, 32 * MIB}
     knots["memory.packing_wait"] = {MIB, 8 * MIB, 32 * MIB}
     knots["memory.stride"] = {64 * KIB, MIB, 8 * MIB}

@@ -48,16 +48,20 @@ CONSTANTS: dict[str, Term] = {
     "transfer.per_event": Term("s", 1 * US, 1 * US),
     "overlap.copy_share": Term("1", 0.5, 0.05),
     "overlap.link_share": Term("1", None, 0.55),
-    "compute.resident_groups": Term("groups/unit", None, 4),
+    "compute.resident_groups": Term("groups/unit", None, 24),
+    "compute.resident_warps": Term("warps/unit", None, 48),
+    "compute.local_bytes": Term("B/unit", None, 80 * KIB),
+    "compute.busy_warps": Term("warps/unit", None, 4),
     "compute.pipes_add": Term("1", 0.6, 0.6),
     "compute.scalar_penalty": Term("1", 12, None),
-    "memory.compute_adds": Term("1", 0.5, 0.3),
+    "memory.compute_adds": Term("1", 0.5, 0.25),
+    "memory.unit": Term("s/B", None, 0.018 * NS),
     "memory.streams_add": Term("1", 1, 1),
-    "op.atomic": Term("s", None, 0.1 * NS),
-    "op.image": Term("s", None, 0.01 * NS),
-    "latency.add": Term("s", 1 * NS, 1 * NS),
-    "latency.spin": Term("s", 1.5 * NS, 1.5 * NS),
+    "latency.add": Term("s", 1 * NS, 3 * NS),
+    "latency.spin": Term("s", 1.5 * NS, 8 * NS),
     "latency.barrier": Term("s", None, 30 * NS),
+    "latency.group": Term("s", None, 0.3 * US),
+    "latency.atomic": Term("s", None, 1.5 * NS),
     "memory.written_adds": Term("1", 0.5, None),
     "memory.scatter": Term("s", 8 * NS, None),
 }
@@ -89,7 +93,8 @@ ITEM_NS = {
 }
 """In a hand-written kernel, on one CPU core."""
 WRITTEN = (
-    "item.", "memory.stride", "memory.random", "memory.scatter", "memory.written", "op.atomic", "op.image",
+    "item.", "memory.stride", "memory.random", "memory.scatter", "memory.written",
+    "op.atomic", "op.image", "op.local", "latency.atomic",
 )  # fmt: skip
 """The starts of the names of the costs that only hand-written kernels have."""
 CONSTANTS |= {f"item.{name}": Term("s", ns * NS, None) for name, ns in ITEM_NS.items()}
@@ -105,7 +110,7 @@ LOOP_EVENTS_NS: dict[LoopEvent, float] = {
     "running_result": 1,
     "pack_edge": 1,
 }
-"""Nanoseconds on one CPU core. A GPU has no such costs, and the other events cost too little to tell."""
+"""Nanoseconds on one CPU core. The other events cost too little to tell."""
 SCALAR_OPERATIONS_NS = {"scalar": 0.2, "scalar_div": 2}
 """Outside a vector, on one CPU core: any cheap operation, and a division or a root."""
 
@@ -136,6 +141,44 @@ OTHER_OPERATIONS_NS = {
     "convert.float16": 0.2,
     "convert.bfloat16": 0.08,
 }
+GPU_LANES, GPU_CLOCK_MHZ = 64, 1500
+"""Of the compute unit that a GPU's assumed values are for."""
+GPU_FLOAT_OPERATIONS: dict[OpKind, tuple[float, float]] = {
+    "add": (1, 2),
+    "select": (1.5, 2),
+    "round": (4, 4),
+    "div": (10, 20),
+    "sqrt": (8, 20),
+    "exp": (10, 36),
+    "log": (20, 60),
+    "trig": (24, 50),
+    "tanh": (18, 60),
+    "pow": (70, 200),
+    "mod": (40, 80),
+    "product": (2, 2.6),
+}
+"""In cycles of a lane: for an element of float32, and for one of float64."""
+GPU_OTHER_OPERATIONS = {
+    "op.load": 2,
+    "op.gather": 16,
+    "op.simple.int32": 1,
+    "op.select.int32": 1,
+    "op.mul.int32": 2,
+    "op.div.int32": 24,
+    "op.const_div.int32": 5,
+    "op.product.int32": 3,
+    "op.convert.float16": 4,
+    "op.convert.bfloat16": 4,
+    "op.local": 2,
+    "op.local_atomic": 6,
+    "op.atomic": 128,
+    "op.image": 16,
+    "op.barrier": 6,
+    "loop.item": 30,
+    "loop.row_start": 12,
+    "loop.scalar_step": 8,
+    "loop.spin": 4,
+}
 _PRICED_AS = {"mul": "add", "convert": "add", "const_pow": "pow", "const_mod": "mod"}
 """No probe can tell these from the others, where they have no cost of their own."""
 _WAITS: dict[OpKind, float] = {
@@ -165,8 +208,6 @@ def operation_wait(kind: OpKind, dtype: OpType) -> tuple[str, float]:
     return "latency.add", (_INTEGER_WAITS if dtype == "int32" else _WAITS).get(kind, 1)
 
 
-_GPU_UNIT_SPEED = 3
-"""How many CPU cores a GPU's compute unit is worth."""
 _USUAL_SIZES = (64 * KIB, MIB, 16 * MIB, 256 * MIB)
 _MAPPED = 128 * KIB
 """A CPU's buffers of this size or more are new pages, which fault when they are first touched."""
@@ -180,6 +221,7 @@ class CurveTerm(NamedTuple):
     unit: str
     assumed: Assumed
     on_gpu: bool = True
+    on_cpu: bool = True
 
 
 def _rising(in_cache: float, in_memory: float, on_gpu: float) -> Assumed:
@@ -198,8 +240,11 @@ def _linear(cpu_s: float, cpu_ns: float, gpu_s: float, gpu_ns: float, from_bytes
 CURVES: dict[str, CurveTerm] = {
     "memory.read": CurveTerm("s/B", _rising(0.01, 0.03, 0.002)),
     "memory.write": CurveTerm("s/B", _rising(0.012, 0.05, 0.002)),
-    "memory.read_alone": CurveTerm("s/B", _rising(0.015, 0.06, 0.05)),
-    "memory.write_alone": CurveTerm("s/B", _rising(0.02, 0.1, 0.05)),
+    "memory.read_alone": CurveTerm("s/B", _rising(0.015, 0.06, 0), on_gpu=False),
+    "memory.write_alone": CurveTerm("s/B", _rising(0.02, 0.1, 0), on_gpu=False),
+    "latency.memory": CurveTerm(
+        "s", lambda size, _: NS * (150 + 200 * size / (size + 8 * MIB)), on_cpu=False
+    ),
     "memory.packing_wait": CurveTerm("s", _rising(0.08, 0.22, 0), on_gpu=False),
     "memory.stride": CurveTerm("s", _rising(1, 5, 0), on_gpu=False),
     "memory.random": CurveTerm("s", _rising(0.5, 15, 0), on_gpu=False),
@@ -226,23 +271,28 @@ def unit_of(name: str) -> str:
 
 @cache
 def _assumed_constants(cpu: bool, units: int) -> dict[str, float]:
-    speed = units * (1 if cpu else _GPU_UNIT_SPEED)
     values = {
         name: value for name, term in CONSTANTS.items() if (value := term.on_cpu if cpu else term.on_gpu)
     }
-    values |= {f"op.{kind}": ns * NS / speed for kind, ns in OTHER_OPERATIONS_NS.items()}
-    values |= {f"loop.{event}": ns * NS / speed for event, ns in LOOP_EVENTS_NS.items() if cpu}
-    values |= {f"op.{kind}": ns * NS / speed for kind, ns in SCALAR_OPERATIONS_NS.items() if cpu}
-    for kind, (single, double) in FLOAT_OPERATIONS_NS.items():
-        values |= {f"op.{kind}.float32": single * NS / speed, f"op.{kind}.float64": double * NS / speed}
-    return values
+    if cpu:
+        each = {f"op.{kind}": ns for kind, ns in OTHER_OPERATIONS_NS.items()}
+        each |= {f"loop.{event}": ns for event, ns in LOOP_EVENTS_NS.items()}
+        each |= {f"op.{kind}": ns for kind, ns in SCALAR_OPERATIONS_NS.items()}
+    else:
+        each = dict(GPU_OTHER_OPERATIONS)
+    for kind, (single, double) in (FLOAT_OPERATIONS_NS if cpu else GPU_FLOAT_OPERATIONS).items():
+        each |= {f"op.{kind}.float32": single, f"op.{kind}.float64": double}
+    unit_s = NS if cpu else US / GPU_CLOCK_MHZ / GPU_LANES
+    return values | {name: own * unit_s / units for name, own in each.items()}
 
 
 def assumed_costs(device: DeviceInfo, knots: Mapping[str, Sequence[int]] = {}) -> Costs:
     """Typical costs for this kind of device, with curves at the given `knots` or at a few usual sizes."""
     cpu = device.kind == "cpu"
     sizes = {
-        name: tuple(knots.get(name) or _USUAL_SIZES) for name, term in CURVES.items() if cpu or term.on_gpu
+        name: tuple(knots.get(name) or _USUAL_SIZES)
+        for name, term in CURVES.items()
+        if (term.on_cpu if cpu else term.on_gpu)
     }
     points = {
         knot_name(name, size): CURVES[name].assumed(size, cpu) for name in sizes for size in sizes[name]

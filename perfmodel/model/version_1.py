@@ -25,7 +25,6 @@ RENAMED = {
     "transfer.link_share": "overlap.link_share",
     "transfer.handover": "transfer.after_kernel",
     "transfer.cold_row": "transfer.per_row",
-    "compute.slots": "compute.resident_groups",
     "compute.pipes": "compute.pipes_add",
     "compute.scalar": "compute.scalar_penalty",
     "memory.softness": "memory.compute_adds",
@@ -49,6 +48,7 @@ DROPPED = {
             for bits in (32, 64)
         ),
     ),
+    "groups/unit": ("compute.slots",),
     "1": (
         *("transfer.kernel_share", "compute.interrupted", "compute.softness"),
         *("memory.banded", "memory.settled"),
@@ -111,6 +111,8 @@ def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, tuple[str, f
             if group in ("op", "latency") or term in _STREAMS:
                 value *= 1 + of("compute.interrupted") / 2
             values[new_name(name)] = name, SCALAR_LANES * value if name == "compute.scalar" else value
+    if not assumed.on_cpu:
+        values |= _of_a_gpu(old, assumed)
     if "compute.scalar_penalty" in values:
         for new, like in (("op.scalar", "op.add.float32"), ("op.scalar_div", "op.div.float32")):
             if like in values:
@@ -122,3 +124,13 @@ def migrated(old: Mapping[str, float], assumed: Costs) -> dict[str, tuple[str, f
             for event in ("divided_row", "row_again", "crowded_access")
         }
     return values
+
+
+def _of_a_gpu(old: Mapping[str, float], assumed: Costs) -> dict[str, tuple[str, float]]:
+    """A unit streams as one group alone did, and at least its share of what the whole device did."""
+    alone = [name for name in old if name.startswith("memory.read_alone@")]
+    shares = [assumed.compute_units * own / 2 for name, own in old.items() if name.startswith("memory.read@")]
+    if not alone:
+        return {}
+    best = min(alone, key=old.__getitem__)
+    return {"memory.unit": (best, min([old[best], *shares]))}

@@ -46,16 +46,13 @@ def chain_s(chain: Iterable[OpCount], costs: Costs) -> float:
     return sum(count * times * costs[name] for count, name, times in waits)
 
 
-def streaming_s(launch: LaunchFeatures, costs: Costs, sector_elements: int = 1) -> float:
-    """At the device's bandwidth for each working set, or that of so many lone work-groups if it is less.
-
-    Memory is fetched in sectors of `sector_elements`, however few of them the work-items want.
-    """
+def streaming_s(launch: LaunchFeatures, costs: Costs) -> float:
+    """At the device's bandwidth for each working set, or on a CPU that of so many lone groups, if less."""
     groups, units = launch.work.groups, costs.compute_units
     streams = []
     # A CPU fetches a line before it writes to it, so the write's cost holds the read's.
     for part in (part for part in launch.traffic if not (part.rewritten and costs.on_cpu)):
-        nbytes = part.nbytes * min(part.stride, sector_elements)
+        nbytes = part.nbytes
         streams.append(("memory.write" if part.writes else "memory.read", nbytes, part.working_set_bytes))
         if part.passes > 1:
             # A further pass comes back to the strips of the groups that run at once.
@@ -69,6 +66,8 @@ def streaming_s(launch: LaunchFeatures, costs: Costs, sector_elements: int = 1) 
             seconds = costs.smooth_max(seconds, own_s, "memory.streams_add")
         return seconds
 
+    if not costs.on_cpu:
+        return total_s("")
     is_uneven = groups == 1 or (groups < 4 * units and groups % units)
     alone_s = total_s("_alone") * (-(-groups // units) / groups) if is_uneven else 0
     return costs.larger(total_s("") if groups > 1 else 0, alone_s)

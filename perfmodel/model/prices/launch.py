@@ -45,7 +45,8 @@ def _overheads_s(launch: LaunchFeatures, busy_s: float, costs: Costs) -> tuple[f
     host_s, groups = costs["launch.enqueue"], launch.work.groups
     if launch.sets_arguments:
         host_s += (launch.buffers + launch.scalars) * costs["launch.set_argument"]
-    fixed_s = groups * costs["launch.per_group"]
+    # A GPU dispatches groups while others run.
+    fixed_s = groups * costs["launch.per_group"] if costs.on_cpu else 0
     fixed_s += launch.buffers * costs["launch.per_buffer"] + launch.scalars * costs["launch.per_scalar"]
     if launch.traffic:
         fixed_s += costs["launch.first_access"]
