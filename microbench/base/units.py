@@ -15,6 +15,9 @@ UNITS: dict[str, dict[str, float]] = {
     "s": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9},
     "B/s": {f"{prefix}b/s": scale for prefix, scale in _PREFIXES.items()},
     "flop/s": {prefix + end: scale for prefix, scale in _DECIMAL.items() for end in ("flop/s", "flops")},
+    "Hz": {f"{prefix}hz": scale for prefix, scale in _DECIMAL.items()},
+    "B": {suffix: scale for suffix, scale in _SIZES.items() if suffix},
+    "count": {"": 1},
     "x": {},
 }
 """For each base unit, the scale of each spelling, casefolded."""
