@@ -27,18 +27,23 @@ WhatIfOption = Annotated[
         "--what-if",
         metavar="SPEC=VALUE",
         help="Change a spec of the machine, by a factor (2x) or to a value: launch_cost=2us, wait_cost=10us, "
-        "host_speed=2x, transfer_bandwidth=25GB/s, memory_bandwidth=900GB/s, compute_rate=500GFLOP/s. "
+        "host_speed=2x, transfer_bandwidth=25GB/s, memory_bandwidth=900GB/s, compute_rate=500GFLOP/s, "
+        "clock=1.8GHz. For a pipeline, also compute_units=40 or cache=40MiB. "
         "For a trace, also waits=none, waits=0.1x, fuse=4 or fuse=all.",
     ),
 ]
 Over = Annotated[
     Texts,
-    Option("--over", metavar="KEY=V1,V2,...", help="Vary a param or a schedule key, as in tile=[64],[256]."),
+    Option(
+        "--over",
+        metavar="KEY=V1,V2,...",
+        help="Vary a param, a schedule key or a spec, as in tile=[64],[256] or memory_bandwidth=1x,2x,4x.",
+    ),
 ]
 
 _INSTEAD = {
     "--html": "Use `perfmodel diagnose TRACE --html FILE`, or --perfetto for the replayed timeline.",
-    "--over": "For a program at other sizes, use `perfmodel scale`.",
+    "--over": "For a program at other sizes, use `perfmodel scale`. For another machine, use --what-if.",
 }
 
 
@@ -110,15 +115,22 @@ def _predict_over(
     plot: str | None,
     as_json: bool,
 ) -> None:
+    from perfmodel.model.what_if import IN_MHZ, spelt
     from perfmodel.pipeline.config import parse_override
-    from perfmodel.workflows.over import predict_over
+    from perfmodel.workflows.over import home, predict_over
 
     if len(over) > 1:
         raise InputError("--over varies one key at a time. Give it once, and set the others with -p or -s.")
+    key, values = key_and_values(over[0])
+    table, name = home(key, pipeline)
+    if table == "specs" and spelt(name) not in ("compute_units", IN_MHZ):
+        # As text, a number needs its unit, as it does after --what-if.
+        values = list(map(str, values))
     series = predict_over(
         pipeline,
         model,
-        *key_and_values(over[0]),
+        key,
+        values,
         params=latest("-p", map(parse_override, params or ())),
         schedule=latest("-s", map(parse_override, schedule or ())),
         what_if=specs,

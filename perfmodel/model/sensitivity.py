@@ -1,16 +1,22 @@
-"""How much of a simulated time rests on each cost."""
+"""How much of a simulated time rests on each cost, and on each spec of the machine."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import log
 from operator import mul
 
 from microbench.features import Features
 from perfmodel.model.costs import Costs
+from perfmodel.model.machine import slowed
 from perfmodel.model.prices import price
+from perfmodel.model.specs import SPECS
 from perfmodel.simulate.priced import all_times
-from perfmodel.simulate.simulator import slopes
+from perfmodel.simulate.simulator import simulate, slopes
+
+_STEP = 0.01
+_UNITS_STEP = 0.25
+"""Groups run in whole waves, which one more unit among many seldom changes."""
 
 
 class _Sloped(float):
@@ -67,3 +73,30 @@ def sensitivities(features: Sequence[Features], costs: Costs) -> dict[str, float
     total = sum(map(mul, path, all_times(price(features, costs.fresh(values)))), _made(0))
     assert isinstance(total, _Sloped)
     return {name: slope / float(total) for name, slope in total.slopes.items()} if total else {}
+
+
+def spec_sensitivities(
+    features: Sequence[Features], costs: Costs, seconds: float, for_units: Callable[[int], Sequence[Features]]
+) -> dict[str, float]:
+    """For each spec, the relative change of the time, `seconds`, for a relative change of the spec.
+
+    Each is a small what-if towards a better machine. `for_units` gives the work on so many compute units.
+    """
+
+    def saved(changed: Costs, own: Sequence[Features] = features) -> float:
+        return 1 - simulate(price(own, changed), costs.queue_depth, breakdown=False).seconds / seconds
+
+    # The share of the time that is saved, over that of the spec's own time, is exact for a sum of parts.
+    found = {}
+    for name in ("host_speed", *SPECS, "clock", "cache"):
+        changed, step, spec = slowed(costs.fresh(), name, 1 - _STEP), _STEP, SPECS.get(name)
+        if spec:
+            step = 1 - spec.time_s(changed) / spec.time_s(costs.fresh())
+        share = saved(changed) / step if step and changed.values != costs.values else 0
+        found[name] = share if spec and spec.unit == "s" else -share
+    units = costs.compute_units + max(1, round(_UNITS_STEP * costs.compute_units))
+    factor = costs.compute_units / units
+    found["compute_units"] = saved(slowed(costs.fresh(), "compute_units", factor), for_units(units)) / (
+        factor - 1
+    )
+    return {name: round(own, 6) or 0.0 for name, own in found.items()}

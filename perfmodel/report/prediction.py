@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from perfmodel.model.what_if import UNITS
 from perfmodel.report.page import Page, bar
 from perfmodel.report.pipelines import issued
 from perfmodel.report.units import amount, change, duration, figures, percent, size, span
@@ -12,7 +13,7 @@ from perfmodel.workflows.settings import setting_text
 
 if TYPE_CHECKING:
     from perfmodel.model.what_if import SpecChange
-    from perfmodel.workflows.over import Series
+    from perfmodel.workflows.over import Point, Series
     from perfmodel.workflows.predict import KernelTime, Prediction
     from perfmodel.workflows.replay import Replay
 
@@ -29,6 +30,7 @@ _KNOWN = {"declared": "declared", "counted": "only counted", "calibrated": "coun
 _SLOWEST_KERNELS = 12
 _NAMED_STAGES = 6
 _NAMED_SHAPES = 3
+_NOTABLE = 0.03
 
 
 def show_prediction(prediction: Prediction) -> None:
@@ -38,6 +40,7 @@ def show_prediction(prediction: Prediction) -> None:
         lead=f"{prediction.name}: {duration(prediction.seconds)}",
     )
     show_breakdown(page, prediction)
+    page.table(*sensitivity_table(prediction))
     kernels = sorted(prediction.kernels, key=lambda kernel: -kernel.seconds)
     page.table(
         ("kernel", ">time", ">share", ">launches", "stages"),
@@ -59,6 +62,19 @@ def show_prediction(prediction: Prediction) -> None:
     page.line()
     page.line(f"{issued(prediction)}; {size(prediction.peak_device_bytes)} of device memory.")
     _show_advice(page, prediction)
+
+
+def sensitivity_table(prediction: Prediction) -> tuple[list[str], list[list[str]]]:
+    """A table's heads and rows, for the specs that matter."""
+    return ["spec", ">now", ">time, for 1% more"], [
+        [
+            name,
+            spec_text(prediction.specs[name], UNITS[name]) if name in prediction.specs else "",
+            f"{own:+.2f}%",
+        ]
+        for name, own in sorted(prediction.sensitivity.items(), key=lambda pair: -abs(pair[1]))
+        if abs(own) >= _NOTABLE
+    ]
 
 
 def kernel_rates(prediction: Prediction, kernels: Sequence[KernelTime]) -> tuple[list[str], list[list[str]]]:
@@ -136,7 +152,7 @@ def show_series(series: Series) -> None:
         ),
         (
             (
-                setting_text(point.value),
+                value_text(point),
                 *[duration(point.before or 0)] * changed,
                 duration(point.seconds),
                 span(*point.interval),
@@ -154,11 +170,21 @@ def show_series(series: Series) -> None:
         page.line(f"{series.key}={setting_text(best.value)}, {duration(best.seconds)}", lead="Fastest: ")
 
 
+def value_text(point: Point) -> str:
+    given = setting_text(point.value)
+    if not point.spec or point.spec.unit == "x":
+        return given
+    figure = spec_text(point.spec.after, point.spec.unit)
+    return f"{figure} ({given})" if given.lower().endswith(("x", "×")) else figure
+
+
 def spec_text(value: float, unit: str) -> str:
     if unit == "s":
         return duration(value if abs(value) >= 1e-12 else 0)
     if unit == "count":
         return f"{value:,.0f}"
+    if unit == "B":
+        return size(value)
     if unit == "x":
         return f"{value:g}x"
     return amount(value, unit.replace("flop", "FLOP"))

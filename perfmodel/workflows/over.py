@@ -1,4 +1,4 @@
-"""`predict --over`: one pipeline's predictions as a param or a schedule key takes several values."""
+"""`predict --over`: one pipeline's predictions as a param, a schedule key or a spec takes several values."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from microbench.base.errors import InputError, show
 from microbench.base.files import StrPath, did_you_mean
 from perfmodel.compiler.lower import lower
 from perfmodel.model.estimate import estimate
-from perfmodel.model.what_if import SpecChange, WhatIfs, with_specs
+from perfmodel.model.what_if import ALIASES, ALL_NAMES, SpecChange, WhatIfs, by_name, spelt, with_specs
 from perfmodel.pipeline.config import KEYS, Overrides, load_pipeline, read_config
 from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.arguments import ModelLike, as_model
-from perfmodel.workflows.predict import breakdown_of, warnings_for
+from perfmodel.workflows.predict import breakdown_of, warnings_for, what_if_warnings
 from perfmodel.workflows.settings import setting_text
 
 MAX_VALUES = 200
@@ -22,7 +22,10 @@ MAX_VALUES = 200
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """The prediction at one value. `before` is its time without the changed specs, if there are any."""
+    """The prediction at one value. `before` is its time without the what-ifs, if there are any.
+
+    Where a spec is varied, `spec` has its figure.
+    """
 
     value: Any
     seconds: float
@@ -33,11 +36,12 @@ class Point:
     peak_device_bytes: int
     fits: bool
     before: float | None
+    spec: SpecChange | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Series:
-    """`table` is "params" or "schedule". The `predictions` are in the order of the values given."""
+    """`table` is "params", "schedule" or "specs". The `predictions` are in the order of the values given."""
 
     name: str
     device: str
@@ -62,18 +66,29 @@ def predict_over(
     values = list(values)
     if not 1 <= len(values) <= MAX_VALUES:
         raise InputError(f"--over: there are {len(values)} values. Give from 1 to {MAX_VALUES}.")
-    table, key = _home(key, path)
+    table, key = home(key, path)
     given = {"params": dict(params or {}), "schedule": dict(schedule or {})}
-    pipelines = [load_pipeline(path, **given | {table: given[table] | {key: value}}) for value in values]
-    measured = as_model(model)
-    changed, specs = with_specs(measured, what_if) if what_if else (measured, ())
+    if table == "specs":
+        pipelines = [load_pipeline(path, **given)] * len(values)
+    else:
+        pipelines = [load_pipeline(path, **given | {table: given[table] | {key: value}}) for value in values]
+    measured, asked = as_model(model), by_name(what_if or {})
+    varied = [by_name({key: value}) if table == "specs" else {} for value in values]
+    is_overruled = key in given.get(table, ()) or bool(asked.keys() & varied[0])
+    asked = {name: value for name, value in asked.items() if name not in varied[0]}
+    common = with_specs(measured, asked) if asked else (measured, ())
 
     points = []
     warned: dict[str, list[str]] = {}
-    for value, pipeline in zip(values, pipelines, strict=True):
-        lowered = lower(pipeline, measured.target)
-        before = estimate(lowered.plan, measured)
-        result = estimate(lowered.plan, changed) if what_if else before
+    for value, pipeline, own in zip(values, pipelines, varied, strict=True):
+        changed, specs = with_specs(measured, asked | own) if own else common
+        plain = changed if not asked else with_specs(measured, own)[0] if own else measured
+        plans = {
+            target: lower(pipeline, target) for target in {measured.target, plain.target, changed.target}
+        }
+        lowered, as_measured = plans[changed.target], estimate(plans[measured.target].plan, measured)
+        before = estimate(plans[plain.target].plan, plain) if own else as_measured
+        result = estimate(lowered.plan, changed) if asked else before
         breakdown = breakdown_of(result)
         points.append(
             Point(
@@ -85,25 +100,28 @@ def predict_over(
                 lowered.plan.counts().launches,
                 lowered.peak_device_bytes,
                 not excess_bytes(lowered, measured.target),
-                before.seconds if what_if else None,
+                before.seconds if asked else None,
+                next((spec for spec in specs if spec.spec in own), None),
             )
         )
-        for warning in dict.fromkeys(warnings_for(lowered, before, measured)):
+        for warning in dict.fromkeys(
+            (*warnings_for(lowered, as_measured, measured), *what_if_warnings(measured, specs))
+        ):
             warned.setdefault(warning, []).append(setting_text(value))
     warnings = [
         warning if len(at) == len(values) else f"At {key}={','.join(at)}: {warning}"
         for warning, at in warned.items()
     ]
-    if key in given[table]:
+    if is_overruled:
         warnings.append(f"--over sets {key}, so the other value given for it is not used.")
     device = measured.fingerprint.device.name
-    return Series(pipelines[0].name, device, table, key, tuple(points), specs, tuple(warnings))
+    return Series(pipelines[0].name, device, table, key, tuple(points), common[1], tuple(warnings))
 
 
-def _home(key: str, path: StrPath) -> tuple[str, str]:
-    """The table that `key` is in, and its name there."""
+def home(key: str, path: StrPath) -> tuple[str, str]:
+    """The table that `key` is in, and its name there. A spec gives way to the other two."""
     table, _, name = key.partition(".")
-    if name and table in ("params", "schedule"):
+    if name and table in ("params", "schedule", "specs"):
         return table, name
     declared = read_config(path).get("params")
     names = list(declared) if isinstance(declared, dict) else []
@@ -111,9 +129,12 @@ def _home(key: str, path: StrPath) -> tuple[str, str]:
         raise InputError(
             f"--over: {key!r} is both a param and a schedule key. Write params.{key} or schedule.{key}."
         )
-    if key not in names and key not in KEYS:
-        raise InputError(
-            f"--over: {show(key)} is neither a param nor a schedule key.{did_you_mean(key, [*names, *KEYS])} "
-            f"The params: {', '.join(names[:20]) or 'none'}. The schedule keys: {', '.join(KEYS)}."
-        )
-    return "params" if key in names else "schedule", key
+    if key in names or key in KEYS:
+        return "params" if key in names else "schedule", key
+    if spelt(key) in ALIASES:
+        return "specs", key
+    raise InputError(
+        f"--over: {show(key)} is neither a param nor a schedule key nor a spec."
+        f"{did_you_mean(key, [*names, *KEYS, *ALL_NAMES])} The params: {', '.join(names[:20]) or 'none'}. "
+        f"The schedule keys: {', '.join(KEYS)}. The specs: {', '.join(ALL_NAMES)}."
+    )

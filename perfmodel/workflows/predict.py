@@ -6,25 +6,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.features import Features, LaunchFeatures, features_of, flattened
 from perfmodel.compiler.lower import Lowered, lower
+from perfmodel.model.caches import cache_bytes
 from perfmodel.model.estimate import Estimate, Known, baseline_seconds, estimate, known_of
 from perfmodel.model.model import Model
 from perfmodel.model.prices.launch import Bound, bound_of
+from perfmodel.model.sensitivity import spec_sensitivities
 from perfmodel.model.specs import SPECS
+from perfmodel.model.what_if import SpecChange, WhatIfs, hardware_of, with_specs
 from perfmodel.target import GENERATOR_VERSION
 from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.timeline.readers import is_trace
 from perfmodel.workflows.advice import LEAST_GAIN, Advice, advise
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
 from perfmodel.workflows.findings import Finding, findings
-
-if TYPE_CHECKING:
-    from perfmodel.model.what_if import SpecChange, WhatIfs
 
 MOST_EXPORTED = 100_000
 """Simulated calls in an exported timeline. A pipeline may issue billions."""
@@ -74,7 +73,8 @@ class Prediction:
 
     `interval` should hold nine measurements in ten. `baseline` is the textbook model's answer.
     `advice` is ranked by gain. `untried` has the options of any that the pipeline was too large to try.
-    `specs` are the device's headline figures, by the names that a what-if takes.
+    `specs` are the device's headline figures, by the names that a what-if takes. `sensitivity` has, for each
+    spec, the time's relative change for a relative change of the spec.
     """
 
     name: str
@@ -96,6 +96,7 @@ class Prediction:
     advice: tuple[Advice, ...] = ()
     untried: tuple[str, ...] = ()
     specs: dict[str, float] = field(default_factory=dict)
+    sensitivity: dict[str, float] = field(default_factory=dict)
 
 
 def predict(
@@ -109,7 +110,7 @@ def predict(
     """Simulate the very commands that `run` would issue on the model's device.
 
     `what_if` changes the machine's specs first, as in `{"launch_cost": "2us", "memory_bandwidth": "2x"}`.
-    `perfetto` names a file for the simulated timeline.
+    `perfetto` names a file for the simulated timeline. Without `advice` there is no `sensitivity` either.
     """
     if isinstance(pipeline, str | PathLike) and is_trace(pipeline):
         raise InputError(f"{pipeline}: this is a trace. Pass it to perfmodel.replay.")
@@ -120,18 +121,22 @@ def predict(
         check_output(perfetto, [pipeline.origin, None if isinstance(model, Model) else model])
     model = as_model(model)
     lowered = lower(pipeline, model.target)
-    features, counts = features_of(lowered.plan), lowered.plan.counts()
+    features = features_of(lowered.plan)
     result = estimate(features, model)
     warnings, changes = warnings_for(lowered, result, model), None
+    hardware = hardware_of(model)
     if what_if:
-        from perfmodel.model.what_if import with_specs
-
-        model, specs = with_specs(model, what_if)
+        changed, specs = with_specs(model, what_if)
         changes = WhatIf(specs, result.seconds, breakdown_of(result))
-        result = estimate(features, model)
+        warnings += tuple(what_if_warnings(model, specs))
+        hardware |= {spec.spec: spec.after for spec in specs if spec.spec in hardware}
+        if changed.target != model.target:
+            lowered = lower(pipeline, changed.target, kernels=lowered.kernels)
+            features = features_of(lowered.plan)
+        model, result = changed, estimate(features, changed)
     if perfetto is not None:
         warnings += _export(lowered, model, perfetto)
-    breakdown = breakdown_of(result)
+    breakdown, counts = breakdown_of(result), lowered.plan.counts()
     advised, untried = advise(lowered, result, model) if advice else ((), ())
     return Prediction(
         pipeline.name,
@@ -152,8 +157,19 @@ def predict(
         changes,
         advised,
         untried,
-        {name: spec.of(model.table.fresh()) for name, spec in SPECS.items()},
+        {name: spec.of(model.table.fresh()) for name, spec in SPECS.items()} | hardware,
+        _sensitivity(lowered, features, result, model) if advice else {},
     )
+
+
+def _sensitivity(
+    lowered: Lowered, features: Sequence[Features], result: Estimate, model: Model
+) -> dict[str, float]:
+    def for_units(units: int) -> Sequence[Features]:
+        target = replace(model.target, compute_units=units)
+        return features_of(lower(lowered.pipeline, target, kernels=lowered.kernels).plan)
+
+    return spec_sensitivities(features, model.table, result.seconds, for_units)
 
 
 def _export(lowered: Lowered, model: Model, path: StrPath) -> tuple[str, ...]:
@@ -180,6 +196,11 @@ def _cannot_launch(lowered: Lowered, model: Model) -> Iterator[str]:
             stage.check_fits(model.fingerprint.device)
         except InputError as error:
             yield f"{error} It is priced as if it could be launched."
+
+
+def what_if_warnings(model: Model, specs: Sequence[SpecChange]) -> Iterator[str]:
+    if any(spec.spec == "cache" for spec in specs) and not cache_bytes(model.table.fresh()):
+        yield "The model's bandwidth is the same at every working set, so the cache's size changes nothing."
 
 
 def model_warnings(model: Model) -> Iterator[str]:

@@ -14,11 +14,10 @@ from matplotlib.ticker import PercentFormatter
 from matplotlib.typing import ColorType
 
 from perfmodel.report.figures.style import COLOURS, GREY, PALETTE, canvas, label, log_ticks, time_tick
-from perfmodel.report.prediction import spec_text
+from perfmodel.report.prediction import spec_text, value_text
 from perfmodel.report.units import amount, duration
 from perfmodel.workflows.over import Series
 from perfmodel.workflows.predict import Prediction
-from perfmodel.workflows.settings import setting_text
 
 _MOST_ROWS = 8
 _SLATE = "#64748b"
@@ -130,6 +129,10 @@ def _draw_times(axes: Axes, series: Series) -> None:
     elif _is_wide(numbers):
         axes.set_xscale("log")
         log_ticks(axes.xaxis, "{:,.8g}".format)
+    if spec := points[0].spec:
+        marked = sorted(numbers)[:: -(-len(numbers) // _MOST_LABELS)]
+        axes.set_xticks(marked, [spec_text(at, spec.unit) for at in marked], rotation=30, ha="right")
+        axes.set_xticks([], minor=True)
     axes.set(xlabel=label(series.key), ylabel="predicted time, with its 90% interval")
 
 
@@ -155,7 +158,7 @@ def _is_wide(values: Sequence[float]) -> bool:
 
 def _numbers(series: Series) -> list[float]:
     """The values as places on an axis, if all are numbers or tiles of one extent."""
-    values = [point.value for point in series.predictions]
+    values = [point.spec.after if point.spec else point.value for point in series.predictions]
     plain = [value[0] if isinstance(value, list | tuple) and len(value) == 1 else value for value in values]
     numbers = [float(value) for value in plain if isinstance(value, int | float)]
     return numbers if len(numbers) == len(values) else []
@@ -164,6 +167,6 @@ def _numbers(series: Series) -> list[float]:
 def _label_values(axes: Axes, series: Series) -> None:
     points = series.predictions
     places = range(0, len(points), -(-len(points) // _MOST_LABELS))
-    labels = [label(setting_text(points[place].value)) for place in places]
+    labels = [label(value_text(points[place])) for place in places]
     crowded = len(labels) * max(map(len, labels)) > _LEVEL_CHARACTERS
     axes.set_xticks(places, labels, rotation=30 * crowded, ha="right" if crowded else "center")

@@ -41,7 +41,7 @@ from perfmodel.report.figures.timeline import (
     timeline_figure,
 )
 from perfmodel.report.page import printable
-from perfmodel.report.prediction import kernel_rates, roofline_place, spec_text
+from perfmodel.report.prediction import kernel_rates, roofline_place, sensitivity_table, spec_text
 from perfmodel.workflows.explain import Explanation, explain
 from perfmodel.workflows.predict import Prediction, predict
 from perfmodel.workflows.validate import Validation
@@ -85,6 +85,7 @@ def _prediction(prediction: Prediction, pipeline: Pipeline, model: Model) -> Pag
         "schedule": schedule_to_dict(pipeline.schedule),
         "timeline": timeline,
         "rates": kernel_rates(prediction, prediction.kernels),
+        "sensitivity": sensitivity_table(prediction),
         "figures": {
             "breakdown": breakdown_figure(prediction),
             "roofline": roofline_figure(prediction),
