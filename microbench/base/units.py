@@ -67,3 +67,16 @@ def read_value(name: str, given: str | float, unit: str, example: str, now: floa
             f"present {now:.3g} {unit}."
         )
     return value
+
+
+def parse_figure(given: object, unit: str, example: str) -> float:
+    """A time, a rate or a size in "B". A bare number is in that unit, and text must name its own."""
+    if isinstance(given, int | float) and not isinstance(given, bool):
+        return given
+    figure, suffix = _split(given) if isinstance(given, str) else ("", "")
+    scale = (_SIZES if unit == "B" else UNITS[unit]).get(suffix.casefold())
+    if not (figure and suffix and scale):
+        raise InputError(f'cannot read {show(given)}. Write a number and its unit, as in "{example}".')
+    if re.fullmatch(r"[A-Z]i?b(/s)?", suffix):
+        raise InputError(f'{show(suffix)} would be bits. Give bytes, as in "{example}".')
+    return float(figure) * scale

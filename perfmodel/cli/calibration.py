@@ -164,10 +164,14 @@ def _sweep_fleet(address: str, folder: str, options: dict[str, Any], as_json: bo
 
 
 def fit(
-    samples: Annotated[
-        list[str], Argument(metavar="RUN.jsonl...", help="Samples files of one device, or clpeak's output.")
-    ],
     output: Annotated[str, Option("-o", "--output", metavar="MODEL.json", help="The model file to write.")],
+    samples: Annotated[
+        list[str] | None,
+        Argument(metavar="FILE...", help="Samples files of one device, clpeak's output or a datasheet."),
+    ] = None,
+    gpu: Annotated[
+        str | None, Option("--gpu", metavar="NAME", help="Look up this card's datasheet, in place of a file.")
+    ] = None,
     device: Annotated[
         str | None,
         Option("--device", metavar="DEVICE", help="In clpeak's output, an index or a part of a name."),
@@ -178,9 +182,9 @@ def fit(
     every_cost: Annotated[bool, Option("--all", help="Also list every cost, with its interval.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Fit a model to the samples of one or more sweeps."""
+    """Fit a model to the samples of sweeps, or make one from published figures."""
     warnings: list[str] = []
-    model = perfmodel.fit(samples, output, device=device, csv=csv, on_warning=warnings.append)
+    model = perfmodel.fit(samples or (), output, device=device, csv=csv, gpu=gpu, on_warning=warnings.append)
     document = model_document(model, output) | {"warnings": warnings}
     emit(document, as_json, lambda: show_model(model, output, every_cost=every_cost), warnings)
 

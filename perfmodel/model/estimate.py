@@ -178,12 +178,20 @@ def _uncalibrated(features: Sequence[Features], model: Model) -> Iterator[str]:
         yield f"Priced from declared flops and bytes alone, as if well written: {_some(names)}."
 
 
+def _is_given(model: Model, name: str) -> bool:
+    return name in model.costs and model.costs[name].identified
+
+
 def _warnings(launches: int, model: Model, costs: Costs) -> Iterator[str]:
     if assumed := unmeasured(model, costs):
         yield (
             f"The model has no measurement of {assumed}, so typical values stand in. "
             "Run `perfmodel calibrate`, or fit it to a full `perfmodel sweep`."
         )
+    if model.coarse:
+        if any(name.endswith(".float64") for name in costs.used) and not _is_given(model, "op.add.float64"):
+            yield "The model has no figure for float64, whose rate may be several times higher or lower."
+        return
     for name, curve in sorted(model.curves.items()):
         first, last, is_copy = curve.at_bytes[0], curve.at_bytes[-1], name.startswith("transfer.to_")
         if name in costs.beyond and (is_copy or name in ("memory.read", "memory.write")):
@@ -201,7 +209,7 @@ def _warnings(launches: int, model: Model, costs: Costs) -> Iterator[str]:
                 f"{name} is needed at {costs.beyond[name]:,.0f} bytes, far outside its fitted range, "
                 f"which ends at {last:,}. The cost of each byte is taken to stay the same."
             )
-    if launches > 10 * model.most_launches and not model.coarse:
+    if launches > 10 * model.most_launches:
         yield (
             f"{launches:,} launches are far outside the fitted range, which ends at {model.most_launches:,}. "
             "The cost of each is taken to stay the same."

@@ -9,6 +9,7 @@ from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from perfmodel.calibration.published.sheet import sheet_of, sheet_text
 from perfmodel.report.page import Page
 from perfmodel.report.units import amount, change, counted, duration, figures, percent, size, span
 
@@ -89,6 +90,7 @@ def model_document(model: Model, output: str) -> dict[str, Any]:
         "device": model.fingerprint.device.name,
         "coarse": model.coarse,
         "assumptions": model.assumptions,
+        "datasheet": sheet_of(model) or None,
         "quality": {family: quality.model_dump() for family, quality in model.quality.items()},
         "coefficients": {name: coefficient.model_dump() for name, coefficient in model.coefficients()},
     }
@@ -132,6 +134,8 @@ def show_model(model: Model, output: str, *, every_cost: bool = False, note: str
     )
     if note:
         page.line(note)
+    if sheet := sheet_of(model):
+        page.line(f"\n{sheet_text(sheet)}".rstrip())
     if not model.coarse:  # its errors are allowances, not measurements
         _show_quality(page, model)
     page.table(

@@ -1,4 +1,4 @@
-"""`fit`: turns samples files into a model."""
+"""`fit`: turns samples files, or published figures, into a model."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from microbench.samples.reading import read_sweeps
 from microbench.samples.records import Sweep
 from perfmodel.calibration.clpeak import coarse_model, is_clpeak
 from perfmodel.calibration.probes.recorded import check_recorded
+from perfmodel.calibration.published.cards import looked_up
+from perfmodel.calibration.published.datasheet import is_datasheet, read_datasheet
 from perfmodel.model.file import save_model
 from perfmodel.model.model import Model
 from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
@@ -22,24 +24,33 @@ if TYPE_CHECKING:
 
 
 def fit(
-    samples: StrPath | Sequence[StrPath],
+    samples: StrPath | Sequence[StrPath] = (),
     output: StrPath | None = None,
     *,
     device: str | None = None,
     csv: StrPath | None = None,
+    gpu: str | None = None,
     on_warning: OnWarning = None,
 ) -> Model:
     """Pool the files, which must come from one device, and save the model as `output` if that is given.
 
     `csv` is a file for the table that `load_samples` gives.
     One file of clpeak's output gives a coarse model instead, and `device` picks among the devices in it.
+    So does a GPU's datasheet, or in place of any file the name of a `gpu`, whose figures are then looked up.
     """
-    paths = as_paths(samples)
+    paths, warn = as_paths(samples), Warnings(on_warning)
     check_output(output, paths)
+    if gpu is not None or any(map(is_datasheet, paths)):
+        if len(paths) + (gpu is not None) > 1 or device is not None or csv is not None:
+            raise InputError(
+                "A datasheet or --gpu makes a model alone. Remove other files, --device and --csv."
+            )
+        return finish(read_datasheet(paths[0]) if gpu is None else looked_up(gpu), output, warn)
+    if not paths:
+        raise InputError("There is nothing to fit. Give samples, clpeak's output, a datasheet or --gpu NAME.")
     if csv is not None:
         check_output(csv, [*paths, output])
         refuse_clpeak(paths, "Remove --csv.")
-    warn = Warnings(on_warning)
     if logs := [path for path in paths if is_clpeak(path)]:
         if len(paths) > 1:
             raise InputError(f"{logs[0]}: clpeak's output cannot be pooled with other files. Fit it alone.")

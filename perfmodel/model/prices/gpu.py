@@ -193,7 +193,7 @@ def _missed(walk: Walk, work: Work) -> float:
 
 
 def _rows_sharing(walk: Walk, work: Work) -> float:
-    """In a loop, the rows of a group mostly read the same bytes. Outside one, neighbours share a footprint."""
+    """In a loop, the rows of a group mostly read the same bytes. Outside one, the footprint says all."""
     assert work.written
     if walk.writes or walk.across is None or abs(walk.across) > SECTOR:
         return 1
