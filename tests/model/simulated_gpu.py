@@ -1,15 +1,15 @@
-"""A discrete GPU with planted costs. It times a Plan event by event, and shares only its counts."""
+"""A discrete GPU with planted costs. It times a Plan event by event, and runs its kernels with tests/gpu/."""
 
-import math
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import partial
 from random import Random
 
 from microbench.device import DeviceInfo
-from microbench.features import LaunchFeatures, features_of, flattened
 from microbench.job import Device
 from microbench.plan import Allocate, Bind, Copy, Flush, Free, Launch, Range, Repeat, Ring, Wait, buffers_of
+from tests.gpu.device import Engine, pick
+from tests.gpu.kernels import Chip
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -20,25 +20,22 @@ INFO = DeviceInfo(
     platform_version="1",
     driver_version="1",
     kind="gpu",
-    compute_units=80,
+    compute_units=Chip.units,
     clock_mhz=1500,
     vector_width=1,
     max_group_size=1024,
     local_memory_bytes=48 << 10,
     memory_bytes=16 * GIB,
     max_buffer_bytes=4 * GIB,
-    cache_bytes=6 * MIB,
+    cache_bytes=Chip.cache_bytes,
     unified_memory=False,
     float64=True,
 )
 
-# In additions. Any other arithmetic costs one.
-OP_WEIGHTS = {"div": 8, "sqrt": 8, "exp": 10, "log": 16, "trig": 24, "tanh": 20, "pow": 60, "mod": 30}
-
 
 @dataclass(frozen=True)
-class Planted:
-    """What the device costs. Rates are in bytes, or additions, a second."""
+class Planted(Chip):
+    """What the driver and the link cost. Rates are in bytes a second."""
 
     launch_call_s: float = 4e-6
     copy_call_s: float = 5e-6
@@ -51,14 +48,6 @@ class Planted:
     queue_depth: int = 1024
 
     kernel_s: float = 2.5e-6
-    group_s: float = 0.1e-6
-    spin_s: float = 2.7e-9
-    unit_additions_rate: float = 64 * 1.5e9
-    float64_slowdown: float = 2.0
-    unit_memory_rate: float = 30e9
-    cache_rate: float = 2000e9
-    dram_rate: float = 700e9
-
     copy_s: float = 3e-6
     copy_row_s: float = 10e-9
     upload_rate: float = 12e9
@@ -75,36 +64,6 @@ class Planted:
 PLANTED = Planted()
 
 
-def kernel_s(work, traffic, costs=PLANTED):
-    """Work-groups run in waves, one to a compute unit, at the pace of arithmetic or of memory.
-
-    Other work-items run while one waits for a result, unless they all do nothing but spin.
-    """
-    waves = math.ceil(work.groups / INFO.compute_units)
-    spins = sum(count for kind, _, count in work.chain if kind == "spin")
-    one_unit_s = sum(count * _op_s(kind, dtype, costs) for kind, dtype, count in work.ops)
-    shared_s = sum(_fetched_bytes(part) * _byte_s(part.working_set_bytes, costs) for part in traffic)
-    each_group_s = max(one_unit_s, work.nbytes / costs.unit_memory_rate) / max(1, work.groups)
-    each_group_s += spins * costs.spin_s
-    return costs.kernel_s + waves * costs.group_s + max(waves * each_group_s, shared_s)
-
-
-def _fetched_bytes(part):
-    """Memory comes in sectors of 32 bytes, of which a strided access uses four."""
-    return part.nbytes * (min(4 * part.stride, 32) / 4 + part.passes - 1)
-
-
-def _op_s(kind, dtype, costs):
-    slowdown = costs.float64_slowdown if dtype == "float64" else 1
-    return OP_WEIGHTS.get(kind, 1) * slowdown / costs.unit_additions_rate
-
-
-def _byte_s(working_set_bytes, costs):
-    """Everything hits the cache until it is full, and nothing does from twice that."""
-    misses = min(1, max(0, working_set_bytes / INFO.cache_bytes - 1))
-    return (1 - misses) / costs.cache_rate + misses / costs.dram_rate
-
-
 def copy_s(copy, pinned, costs=PLANTED):
     link_rate = costs.upload_rate if copy.direction == "to_device" else costs.download_rate
     rate = link_rate if pinned else costs.pageable_rate
@@ -112,27 +71,21 @@ def copy_s(copy, pinned, costs=PLANTED):
 
 
 def true_seconds(plan, costs=PLANTED):
-    """One call without noise, up to the return of the host's last command."""
-    call = _Call(plan, costs)
+    """One call without noise, up to the return of the host's last command. An earlier one warms the cache."""
+    engine = Engine(costs, plan)
+    if engine.overflows:
+        _Call(plan, costs, engine).run(plan.commands, ())
+    call = _Call(plan, costs, engine)
     call.run(plan.commands, ())
     return call.host_s
-
-
-def _pick(item, indices):
-    return item.pick(item.index.at(indices)) if isinstance(item, Ring) else item
 
 
 class _Call:
     """The clocks of the host, of each queue and of three engines: kernels, uploads and downloads."""
 
-    def __init__(self, plan, costs):
-        self.costs = costs
+    def __init__(self, plan, costs, engine):
+        self.costs, self.engine = costs, engine
         self.launches = [step for step, _ in plan.steps() if isinstance(step, Launch)]
-        traffic = [one.traffic for one, _ in flattened(features_of(plan)) if isinstance(one, LaunchFeatures)]
-        self.kernels_s = {
-            id(launch): kernel_s(launch.work, own, costs)
-            for launch, own in zip(self.launches, traffic, strict=True)
-        }
         self.host_s = 0.0
         self.engines_s = defaultdict(float)
         self.queues = defaultdict(lambda: deque([0.0], maxlen=costs.queue_depth))
@@ -151,9 +104,11 @@ class _Call:
                 case Launch():
                     arguments_s = command.sets_arguments * len(command.args) * costs.argument_s
                     call_s = costs.launch_call_s + arguments_s
-                    self._submit(command, indices, "kernels", call_s, self.kernels_s[id(command)])
+                    length_s = costs.kernel_s + self.engine.launch_s(command, indices)
+                    self._submit(command, indices, "kernels", call_s, length_s)
                 case Copy():
-                    pinned = _pick(command.host, indices).pinned
+                    pinned = pick(command.host, indices).pinned
+                    self.engine.copy(command, indices)
                     length_s = copy_s(command, pinned, costs)
                     end_s = self._submit(command, indices, command.direction, costs.copy_call_s, length_s)
                     if command.blocking or not pinned:
@@ -180,12 +135,12 @@ class _Call:
         if len(ends_s) == self.costs.queue_depth:
             self.host_s = max(self.host_s, ends_s[0])
         self.host_s += call_s + self.costs.event_s * (len(command.after) + (command.signal is not None))
-        after_s = (self.events_s.get(_pick(slot, indices), 0.0) for slot in command.after)
+        after_s = (self.events_s.get(pick(slot, indices), 0.0) for slot in command.after)
         start_s = max(self.host_s + self.costs.latency_s, ends_s[-1], self.engines_s[engine], *after_s)
         end_s = self.engines_s[engine] = start_s + length_s
         ends_s.append(end_s)
         if command.signal is not None:
-            self.events_s[_pick(command.signal, indices)] = end_s
+            self.events_s[pick(command.signal, indices)] = end_s
         return end_s
 
     def _sleep_until(self, end_s):
