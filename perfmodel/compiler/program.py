@@ -5,7 +5,7 @@ A step gives its command for any tile and iteration.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import zip_longest
@@ -29,12 +29,24 @@ from microbench.plan import (
 )
 from microbench.work import Access, Work
 from perfmodel.compiler.codegen.count import count_work
+from perfmodel.compiler.codegen.count_gpu import count_gpu_work
 from perfmodel.compiler.codegen.render import NUMBERS_PER_ARGUMENT, Rendered, render
 from perfmodel.compiler.codegen.writer import Frame
 from perfmodel.compiler.fuse.body import Body, start_body
 from perfmodel.compiler.fuse.kernels import Fused, Namer
+from perfmodel.compiler.fuse.legs import PARTS, Leg, legs_of
 from perfmodel.compiler.fuse.positions import is_total
-from perfmodel.compiler.tile.grid import Grid, allocated, geometry, group_size, make_grid, placement
+from perfmodel.compiler.tile.grid import (
+    Grid,
+    allocated,
+    finish_grid,
+    geometry,
+    group_size,
+    make_grid,
+    part_words,
+    placement,
+    plane,
+)
 from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
 from perfmodel.compiler.tile.storage import BufferOrArray, Place, Storage
 from perfmodel.pipeline.graph import ITEM_BYTES
@@ -111,6 +123,7 @@ class Shaped(NamedTuple):
     spans: tuple[Span, ...]
     grid: Grid
     flattened: bool = False
+    leg: Leg | None = None
 
 
 @lru_cache(maxsize=CACHED)
@@ -120,6 +133,15 @@ def shape_kernel(body: Body, spans: tuple[Span, ...], target: Target) -> Shaped:
         flat = (_flattened(spans),)
         return Shaped(body.flat, flat, make_grid(body.flat, flat, target), flattened=True)
     return Shaped(body, spans, make_grid(body, spans, target))
+
+
+@lru_cache(maxsize=CACHED)
+def _shape_legs(whole: Shaped, target: Target) -> tuple[Shaped, ...]:
+    finish = finish_grid(whole.body, whole.spans, whole.grid, target)
+    return tuple(
+        whole._replace(grid=whole.grid if leg.levels else finish, leg=leg)
+        for leg in legs_of(whole.body, whole.grid.slabs > 1)
+    )
 
 
 def _flattened(spans: Iterable[Span]) -> Span:
@@ -138,7 +160,7 @@ def _framed(
     trace: bool,
 ) -> tuple[Rendered, tuple[Scalar, ...]]:
     """The kernel for tensors laid out so, and the arguments that give it its geometry."""
-    body, spans, grid, flattened = shaped
+    body, spans, grid, flattened, leg = shaped
     layouts = dict(tensors)
     if flattened:
         layouts = {
@@ -155,6 +177,9 @@ def _framed(
         tuple(numbers),
         any(total.tensor not in layouts for total in body.totals),
         trace,
+        leg,
+        grid.blocks,
+        grid.sharers > 1,
     )
     packed = [*numbers.values(), *[0] * (-len(numbers) % NUMBERS_PER_ARGUMENT)]
     return render(body, frame), tuple(
@@ -189,9 +214,9 @@ class KernelStep:
         trace: Buffer | None,
     ) -> None:
         self.name, self.stages = name, stages
-        self.body, self.spans, self.grid, _ = shaped
+        self.body, self.spans, self.grid, _, self.leg = shaped
         self.target = target
-        self.uses = list(accesses.values())
+        self.tensors, self.uses = list(accesses), list(accesses.values())
         self.places = [use.place for use in self.uses]
         layouts = tuple((tensor, access.place.layout) for tensor, access in accesses.items())
         self.rendered, numbers = _framed(name, shaped, layouts, tuple(by_value), target, trace is not None)
@@ -203,7 +228,7 @@ class KernelStep:
         self._works: dict[tuple[int, int], Work] = {}
 
     def command(self, cursor: Cursor, after: tuple[Slot, ...] = (), signal: Slot | None = None) -> Launch:
-        size = group_size(self.body, self.target)
+        size = group_size(self.grid, self.target)
         buffers = [cursor.pick(place) for place in self.places]
         return Launch(
             self.rendered.kernel,
@@ -222,7 +247,14 @@ class KernelStep:
         if tile not in self._works:
             region = [span.region(number) for span, number in zip(self.spans, (*tile, 0), strict=False)]
             accesses = [use.access(argument, tile) for argument, use in enumerate(self.uses)]
-            self._works[tile] = count_work(self.body, self.rendered, self.grid, region, accesses, self.target)
+            counted = self.body, self.rendered, self.grid, region
+            self._works[tile] = (
+                count_gpu_work(
+                    *counted, dict(zip(self.tensors, accesses, strict=True)), self.target, self.leg
+                )
+                if self.target.flavour == "gpu"
+                else count_work(*counted, accesses, self.target)
+            )
         return self._works[tile]
 
 
@@ -469,6 +501,9 @@ class Program:
             accesses[tensor] = access(tensor, places[tensor], section.windows[tensor], True)
 
         shaped = shape_kernel(body, section.spans[kernel], self.target)
+        if shaped.grid.slab:
+            steps.kernels += self._legs(kernel, shaped, accesses, by_value)
+            return
         groups = shaped.grid.groups
         results = {
             total.tensor: access(total.tensor, places[total.tensor], (), True) for total in body.totals
@@ -495,3 +530,16 @@ class Program:
         steps.kernels.append(
             KernelStep(kernel.name, kernel.stages, shaped, accesses, by_value, self.target, self.trace)
         )
+
+    def _legs(
+        self, kernel: Fused, whole: Shaped, uses: dict[int, TensorUse], by_value: dict[int, HostArray]
+    ) -> Iterator[KernelStep]:
+        words = part_words(kernel.body, kernel.body.accumulated) * plane(kernel.body, whole.spans, whole.grid)
+        uses = uses | {PARTS: TensorUse(self.storage.leg_parts(kernel.name, words), (), 4, True)}
+        for name, shaped in zip(
+            (kernel.name, *kernel.leg_names), _shape_legs(whole, self.target), strict=False
+        ):
+            assert shaped.leg
+            own = {tensor: use for tensor, use in uses.items() if tensor in shaped.leg.tensors}
+            numbers = {tensor: host for tensor, host in by_value.items() if tensor in shaped.leg.tensors}
+            yield KernelStep(name, kernel.stages, shaped, own, numbers, self.target, self.trace)

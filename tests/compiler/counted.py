@@ -34,11 +34,15 @@ REDUCTIONS = {
     "column_twice": ({"x": [22, 35]}, "x - sum(x, axis=0)", {}),
     "dot": ({"x": [4096], "u": [4096]}, "sum(x * u)", {}),
     "total_tiles": ({"x": [5000]}, "sum(x * x)", {"tile": [2048]}),
+    "column_split": ({"x": [1001, 3]}, "sum(x * x, axis=0)", {}),
+    "column_split_twice": ({"x": [700, 3]}, "x - sum(x, axis=0)", {}),
     "matrix_vector": ({"x": [6, 1200], "u": [1200]}, "x @ u", {}),
 }
 PRODUCTS = {
     "shallow_product": ({"x": [12, 1], "u": [1, 32]}, "x @ u", {}),
     "product": ({"x": [19, 23], "u": [23, 35], "row": [35]}, "x @ u + row", {}),
+    "deep_product": ({"x": [12, 256], "u": [256, 16]}, "x @ u", {}),
+    "thin_product": ({"x": [1, 256], "u": [256, 16]}, "x @ u", {}),
     "product_doubles": ({"x": typed("float64", 12, 16), "u": typed("float64", 16, 16)}, "x @ u", {}),
 }
 CASES = MAPS | REDUCTIONS | PRODUCTS

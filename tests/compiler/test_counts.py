@@ -89,12 +89,9 @@ def test_arithmetic_is_what_oclgrind_executes(name, flavour, output):
     seen, work = executed(name, output), counted(name, flavour)
     for kind in ("mul", "div", "product"):
         assert work[kind] == seen[kind], kind
-    if name in REDUCTIONS:
-        # Folding the lanes' results is a loop event, and its additions are not among the operations.
+    if name in REDUCTIONS and (flavour == "cpu" or name in ("dot", "total_tiles")):
+        # A CPU's fold of its lanes is a loop event, and joining a total's tiles is not counted.
         assert 0.85 * seen["add"] <= work["add"] <= seen["add"]
-    elif name in PRODUCTS and flavour == "gpu":
-        # Nor is the addition that joins each strip of four terms to its sum.
-        assert work["add"] == seen["add"] - seen["product"] / 4
     elif name != "halves":  # whose conversion subtracts
         assert work["add"] == seen["add"]
 

@@ -28,5 +28,9 @@ def test_random_pipelines_are_clean(tmp_path):
     assert complaints(tmp_path, "random", *range(16)) == ""
 
 
+def test_split_reductions_and_products_are_clean(tmp_path):
+    assert complaints(tmp_path, "split") == ""
+
+
 def test_a_write_past_the_end_is_noticed(tmp_path):
     assert "Invalid write" in complaints(tmp_path, "overrun")

@@ -11,6 +11,7 @@ from perfmodel.pipeline.config import load_pipeline
 from perfmodel.target import Target
 from tests.compiler.harness import CPU, EXAMPLES, assert_runs_as_planned, inline
 from tests.compiler.random_pipelines import random_case, random_schedule
+from tests.compiler.split import SMALL_GPU, run_all
 
 TARGETS = (CPU, Target("gpu", 2, 1, 16))
 SMALL = {
@@ -38,6 +39,11 @@ def random(session, *seeds):
         case = random_case(seed, most_elements=150)
         pipeline = case.pipeline(**random_schedule(case, seed))
         assert_runs_as_planned(session, pipeline, TARGETS[seed % 2], case.exact)
+
+
+def split(session):
+    grid.SHORT_WALK = 4
+    run_all(session, SMALL_GPU, 67)
 
 
 def overrun(session):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 
 from perfmodel.compiler.codegen.writer import Tally, Writer
-from perfmodel.compiler.dialect import cost
+from perfmodel.compiler.dialect import Cost, cost, held_as
 from perfmodel.compiler.fuse.body import Value
 from perfmodel.pipeline.constants import integer_limits
 from perfmodel.pipeline.graph import INTEGERS
 
-_FOLDS = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
+_FOLDS = {"sum": "add", "mean": "add", "matmul": "add", "max": "maximum", "min": "minimum"}
 
 
 class Accumulator:
@@ -48,7 +50,7 @@ class Accumulator:
         """A plain update of `into`."""
         self.writer.line(f"{into} = {self.writer.apply(self.op, self.dtype, width, into, term)};")
         if tally:
-            tally.add(cost(self.op, [self.dtype] * 2, self.dtype))
+            tally.add(fold_cost(self.value))
 
     def update(self, into: str, term: str, width: int, tally: Tally | None = None) -> None:
         if not self.compensated:
@@ -74,18 +76,19 @@ class Accumulator:
         for lane in range(width):
             self.fold(self.name(1), writer.declare(self.dtype, 1, f"{vector}.s{lane}"), 1)
 
-    def fold_items(self, count: str, place: str) -> None:
-        """Fold the scalars of `count` neighbouring work-items, this one at `place`; each gets the result."""
-        writer, own, shared = self.writer, self.name(1), f"shared_{self.dtype}"
+    def fold_items(self, count: str, place: str, apart: str = "1") -> None:
+        """Fold the scalars of `count` work-items so far `apart`, this one at `place`. Each gets the fold."""
+        writer, own, shared = self.writer, self.name(1), f"shared_{held_as(self.dtype)}"
         writer.line(f"{shared}[item] = {own};", "barrier(CLK_LOCAL_MEM_FENCE);")
+        writer.folds.append(self.number)
         with writer.block(f"for (int reach = {count} / 2; reach > 0; reach /= 2)"):
             with writer.block(f"if ({place} < reach)"):
                 mine = writer.declare(self.dtype, 1, f"{shared}[item]")
-                other = writer.declare(self.dtype, 1, f"{shared}[item + reach]")
+                other = writer.declare(self.dtype, 1, f"{shared}[item + reach * {apart}]")
                 writer.line(f"{shared}[item] = {writer.apply(self.op, self.dtype, 1, mine, other)};")
             writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
         # Unless it is volatile, PoCL 7 can repeat this load after the next fold has reused the array.
-        result = f"((volatile __local {self.ctype(1)} *){shared})[item - {place}]"
+        result = f"((volatile __local {self.ctype(1)} *){shared})[item - {place} * {apart}]"
         writer.line(f"{own} = {result};", "barrier(CLK_LOCAL_MEM_FENCE);")
 
     def result(self, folded: str, count: str, width: int = 1) -> str:
@@ -94,3 +97,20 @@ class Accumulator:
             if self.value.op == "mean"
             else folded
         )
+
+
+def fold_cost(value: Value) -> Cost:
+    return cost(_FOLDS[value.op], [value.dtype] * 2, value.dtype)
+
+
+def slowest_update(accumulators: Iterable[Accumulator]) -> Counter[str]:
+    """The operations that wait for one another from term to term. Accumulators do not wait for each other."""
+    chains = (
+        Counter(
+            {f"add.{one.dtype}": 4, f"select.{one.dtype}": 1}
+            if one.compensated
+            else dict(fold_cost(one.value))
+        )
+        for one in accumulators
+    )
+    return max(chains, key=Counter.total, default=Counter())

@@ -1,9 +1,9 @@
-"""Counts a launch's Work: what was tallied as its kernel was written, times the trips of its loops."""
+"""Counts a CPU launch's Work: what was tallied as its kernel was written, times the trips of its loops."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from math import prod
 from typing import cast
@@ -12,9 +12,9 @@ from microbench.work import Access, LoopEvent, OpCount, OpKind, OpType, Work
 from perfmodel.compiler.codegen.matmul import DEPTH, Product
 from perfmodel.compiler.codegen.passes import AxisPass
 from perfmodel.compiler.codegen.render import Rendered
-from perfmodel.compiler.fuse.body import Body
-from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, ceil_div, group_size, outer_axes
-from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
+from perfmodel.compiler.fuse.body import Body, Value
+from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, ceil_div, outer_axes
+from perfmodel.pipeline.graph import INTEGERS
 from perfmodel.pipeline.ops import FLOATS
 from perfmodel.target import Target
 
@@ -46,12 +46,12 @@ def count_work(
         for start, stop, times in _chunks(low, high, chunk):
             vectors, scalars = _trips(sweep, start, stop, max(body.domain[-1], high))
             passes = rows * depth * times
-            _add(singly, sweep.row.ops, passes * grid.lanes)
-            _add(singly, sweep.scalar.ops, passes * scalars)
-            _add(ops, sweep.vector.ops, passes * vectors * sweep.width)
-            _add(chain, sweep.vector.chain, passes * (vectors / sweep.together + scalars))
-            detail["row_start"] += passes * grid.lanes / sweep.band
-            detail["fold_lanes"] += passes * sweep.folds * grid.lanes
+            add_ops(singly, sweep.row.ops, passes)
+            add_ops(singly, sweep.scalar.ops, passes * scalars)
+            add_ops(ops, sweep.vector.ops, passes * vectors * sweep.width)
+            add_ops(chain, sweep.vector.chain, passes * (vectors / sweep.together + scalars))
+            detail["row_start"] += passes / sweep.band
+            detail["fold_lanes"] += passes * sweep.folds
             detail["scalar_step"] += passes * scalars
             detail["vector_step"] += passes * vectors / sweep.together
             if sweep.width > 1:
@@ -64,30 +64,30 @@ def count_work(
                 trips = passes * (vectors + scalars)
                 detail["band_step"] += trips * sweep.deep
                 detail["running_result"] += trips * (ceil_div(depth, sweep.band) + 1) / depth
-    if target.flavour == "cpu" and len(outer_axes(body)) > 1:
+    if len(outer_axes(body)) > 1:
         detail["divided_row"] += rows * ceil_div(high - low, chunk)
-    if grid.lanes == 1 and high - low > grid.chunk:
+    if high - low > grid.chunk:
         lines = rows * (body.domain[body.axis] if body.axis is not None else 1)
         wide = sum(all(store.at[:-1]) for store in body.stores)
         detail["shared_row"] += lines * ceil_div(high - low, grid.chunk) * wide
-    _add(ops, singly, 1)
+    add_ops(ops, singly, 1)
 
-    groups, items = ceil_div(rows, grid.rows) * ceil_div(high - low, grid.chunk), group_size(body, target)
-    barriers, local = _cooperation(body, rendered, grid, items) if target.flavour == "gpu" else (0, ())
+    groups = ceil_div(rows, grid.rows) * ceil_div(high - low, grid.chunk)
+    items = target.group_size
     return Work(
         groups,
         items,
-        _typed(ops),
-        _typed(singly) if target.flavour == "cpu" else (),
-        _typed(chain, 1 / max(1, groups * items)),
-        barriers,
-        (*_with_passes(accesses, rendered), *local),
-        _flops(body, region),
+        typed(ops),
+        typed(singly),
+        typed(chain, 1 / max(1, groups * items)),
+        0,
+        tuple(_with_passes(accesses, rendered)),
+        flops_of(body.values, body, region),
         tuple((event, count) for event, count in detail.items() if count),
     )
 
 
-def _add(ops: Ops, tally: Mapping[str, float], times: float) -> None:
+def add_ops(ops: Ops, tally: Mapping[str, float], times: float) -> None:
     for name, count in tally.items():
         ops[name] += count * times
 
@@ -98,14 +98,14 @@ def _split(name: str) -> tuple[OpKind, OpType]:
     return cast(OpKind, kind), cast(OpType, dtype)
 
 
-def _typed(ops: Ops, scale: float = 1) -> tuple[OpCount, ...]:
+def typed(ops: Ops, scale: float = 1) -> tuple[OpCount, ...]:
     return tuple(OpCount(*_split(name), count * scale) for name, count in ops.items() if count)
 
 
-def _flops(body: Body, region: Region) -> float:
+def flops_of(values: Iterable[Value], body: Body, region: Region) -> float:
     lengths = [stop - start for start, stop in region] + [body.inner] * (body.form == "matmul")
     flops = 0
-    for value in (value for value in body.values if value.dtype in FLOATS):
+    for value in (value for value in values if value.dtype in FLOATS):
         if value.op in ("add", "sub", "mul"):
             flops += prod(lengths[axis] for axis in value.axes)
         elif value.op in ("sum", "mean"):
@@ -122,19 +122,6 @@ def _with_passes(accesses: Sequence[Access], rendered: Rendered) -> Sequence[Acc
         return accesses
     largest = max(accesses, key=lambda access: (not access.writes) * access.rows * access.row_bytes)
     return [access._replace(passes=passes) if access is largest else access for access in accesses]
-
-
-def _cooperation(body: Body, rendered: Rendered, grid: Grid, items: int) -> tuple[int, tuple[Access, ...]]:
-    """The barriers that a GPU's work-item meets, and its group's use of local memory."""
-    if product := rendered.product:
-        barriers = 2 * ceil_div(body.inner, grid.lanes)
-        nbytes = grid.lanes * (product.rows + 1 + product.columns) * max(4, ITEM_BYTES[product.dtype])
-    else:
-        folds = len({total.value for total in body.totals}) + sum(sweep.folds for sweep in rendered.sweeps)
-        barriers = folds * ((items if body.totals else grid.lanes).bit_length() + 1)
-        nbytes = items * max(4, *map(ITEM_BYTES.__getitem__, body.dtypes.values()))
-    local = (Access(None, writes, nbytes, space="local") for writes in (True, False))
-    return barriers, tuple(local) if barriers else ()
 
 
 def _chunks(low: int, high: int, chunk: int) -> Iterator[tuple[int, int, int]]:
@@ -164,7 +151,6 @@ def _count_product(
     ops: Ops, detail: Detail, product: Product, inner: int, rows: int, columns: int, grid: Grid
 ) -> None:
     """Each block of sums packs its own rows of the left operand and its own columns of the right one."""
-    inner = ceil_div(inner, grid.lanes) * grid.lanes
     padded_rows = ceil_div(rows, product.rows) * product.rows
     padded_columns = ceil_div(columns, product.columns) * product.columns
     left = padded_rows * inner * _blocks(columns, grid.chunk, product.span)
@@ -173,15 +159,14 @@ def _count_product(
     ops[f"product.{dtype}"] += padded_rows * padded_columns * inner
     detail["pack_right"] += right
     detail["pack_left"] += left
-    if grid.lanes == 1:
-        detail["product_panel"] += (
-            padded_rows / product.rows * padded_columns / product.columns * ceil_div(inner, DEPTH)
-        )
-        detail["pack_edge"] += (
-            left * (inner % product.columns) / inner + right * (columns % product.columns) / padded_columns
-        )
-    _add(ops, product.left.ops, left)
-    _add(ops, product.right.ops, right)
+    detail["product_panel"] += (
+        padded_rows / product.rows * padded_columns / product.columns * ceil_div(inner, DEPTH)
+    )
+    detail["pack_edge"] += (
+        left * (inner % product.columns) / inner + right * (columns % product.columns) / padded_columns
+    )
+    add_ops(ops, product.left.ops, left)
+    add_ops(ops, product.right.ops, right)
 
 
 def _blocks(length: int, share: int, block: int) -> int:

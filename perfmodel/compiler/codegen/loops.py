@@ -1,8 +1,8 @@
-"""The loop nests of elementwise kernels and of reductions, around their sweeps."""
+"""The loop nests of elementwise kernels and of a CPU's reductions, around their sweeps."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,21 +15,21 @@ from perfmodel.compiler.fuse.body import Store
 from perfmodel.compiler.fuse.positions import home
 from perfmodel.compiler.tile.grid import COLUMN_CHUNK, outer_axes
 from perfmodel.compiler.weights import weight
-from perfmodel.pipeline.graph import REDUCTIONS, reachable
+from perfmodel.pipeline.graph import reachable
 
 PARKED_WEIGHT = 6
 """Simple operations that cost more to repeat than a store and a load in cache."""
 
-Level = tuple[list[Store], list[Accumulator]]
+Pass = tuple[Sequence[Store], list[Accumulator]]
 
 
 def write_map(writer: Writer) -> list[AxisPass]:
     """Elementwise work, with any full reductions of it."""
-    accumulators = _accumulators(writer)
+    accumulators = [Accumulator(writer, number) for number in writer.body.accumulated]
     _declare(writer, accumulators)
     with _rows(writer):
         sweep = write_sweep(writer, writer.body.stores, accumulators)
-    _fold(writer, accumulators, str(writer.frame.target.group_size), "item")
+    _fold(writer, accumulators)
     by_value = {one.number: one for one in accumulators}
     for total in writer.body.totals:
         with writer.block("if (item == 0)"):
@@ -39,12 +39,11 @@ def write_map(writer: Writer) -> list[AxisPass]:
 
 def write_row(writer: Writer) -> list[AxisPass]:
     """Reductions along the last axis: one sweep of the row for each reduction that needs an earlier one."""
-    body, on_gpu = writer.body, writer.frame.target.flavour == "gpu"
-    wide, narrow = _wide_and_narrow(writer)
+    body, narrow = writer.body, writer.body.narrow
     sweeps = []
-    with _rows(writer, all_items=on_gpu):
-        levels = list(_levels(writer, wide))
-        parked = None if on_gpu else _worth_parking(writer, levels)
+    with _rows(writer):
+        levels = _passes(writer)
+        parked = _worth_parking(writer, levels)
         for remaining, (stores, accumulators) in zip(range(len(levels), 0, -1), levels, strict=True):
             if parked and remaining == 2:
                 stores = [*stores, parked]
@@ -53,7 +52,7 @@ def write_row(writer: Writer) -> list[AxisPass]:
             _declare(writer, accumulators)
             sweeps.append(write_sweep(writer, stores, accumulators, in_place=bool(parked) and remaining == 1))
             sweeps[-1].folds = len(accumulators)
-            _fold(writer, accumulators, "lanes", "lane")
+            _fold(writer, accumulators)
             for one in accumulators:
                 result = writer.declare(one.dtype, 1, one.result(one.name(1), f"n{body.axis}"))
                 writer.bound[one.number] = lambda scope, result=result: result  # type: ignore[misc]
@@ -68,7 +67,6 @@ def write_row(writer: Writer) -> list[AxisPass]:
 def write_column(writer: Writer) -> list[AxisPass]:
     """Reductions along another axis. Memory is still read row by row, into an array of running results."""
     axis, width = writer.body.axis, writer.frame.target.vector_width
-    wide, narrow = _wide_and_narrow(writer)
 
     def slot(scope: Scope) -> str:
         if width == 1:
@@ -82,41 +80,24 @@ def write_column(writer: Writer) -> list[AxisPass]:
 
     sweeps = []
     with _rows(writer):
-        for stores, accumulators in _levels(writer, wide):
+        for stores, accumulators in _passes(writer):
             for one in accumulators:
                 for lanes in {1, width}:
                     _declare_array(writer, one, lanes, 1 if width == 1 else COLUMN_CHUNK // lanes)
             sweeps.append(write_sweep(writer, stores, accumulators, slot=slot, deep=True))
             for one in accumulators:
                 bind(one)
-        if narrow:
+        if narrow := writer.body.narrow:
             sweeps.append(write_sweep(writer, narrow, slot=slot))
     return sweeps
 
 
-def _accumulators(writer: Writer) -> list[Accumulator]:
-    values = writer.body.values
-    return [Accumulator(writer, number) for number, value in enumerate(values) if value.op in REDUCTIONS]
+def _passes(writer: Writer) -> list[Pass]:
+    levels = writer.body.levels
+    return [(stores, [Accumulator(writer, number) for number in running]) for stores, running in levels]
 
 
-def _wide_and_narrow(writer: Writer) -> tuple[list[Store], list[Store]]:
-    """The stores that span the reduced axis, and the others."""
-    stores, axis = writer.body.stores, writer.body.axis
-    wide = [store for store in stores if any(index and index.axis == axis for index in store.at)]
-    return wide, [store for store in stores if store not in wide]
-
-
-def _levels(writer: Writer, wide: list[Store]) -> Iterator[Level]:
-    """What each pass along the reduced axis stores and accumulates."""
-    values, accumulators = writer.body.values, _accumulators(writer)
-    for level in range(max(value.level for value in values) + 1):
-        stores = [store for store in wide if values[store.value].level == level]
-        running = [one for one in accumulators if one.value.level == level + 1]
-        if stores or running or not level:
-            yield stores, running
-
-
-def _worth_parking(writer: Writer, levels: list[Level]) -> Store | None:
+def _worth_parking(writer: Writer, levels: list[Pass]) -> Store | None:
     """The costliest value that both of the last two passes compute, such as a softmax's exponential.
 
     The first can leave it in the row that the second will overwrite, which is in cache and of any length.
@@ -154,15 +135,10 @@ def _fetch(writer: Writer, parked: Store, scope: Scope) -> str:
 
 
 @contextmanager
-def _rows(writer: Writer, all_items: bool = False) -> Iterator[None]:
-    """The group's rows. With `all_items`, spare work-items get an empty row, so that they reach barriers."""
+def _rows(writer: Writer) -> Iterator[None]:
+    """The group's rows."""
     axes = outer_axes(writer.body)
-    if all_items:
-        writer.line("const long row = PM_MIN(top + item / (int)lanes, bottom - 1);")
-        writer.line("if (top + item / (int)lanes >= bottom) stop = start;")
-        # PoCL 3.0 miscompiles what follows a barrier inside a condition, so idle groups come in too.
-        head = ""
-    elif writer.frame.target.flavour == "gpu":
+    if writer.frame.target.flavour == "gpu":
         at_once = f"{writer.frame.target.group_size} / (int)lanes"
         head = f"for (long row = top + item / (int)lanes; row < bottom; row += {at_once})"
     else:
@@ -190,10 +166,10 @@ def _declare_array(writer: Writer, one: Accumulator, width: int, length: int) ->
         )
 
 
-def _fold(writer: Writer, accumulators: list[Accumulator], count: str, place: str) -> None:
+def _fold(writer: Writer, accumulators: list[Accumulator]) -> None:
     for one in accumulators:
         if writer.frame.target.flavour == "gpu":
-            one.fold_items(count, place)
+            one.fold_items(str(writer.frame.target.group_size), "item")
         else:
             one.fold_lanes(writer.frame.target.vector_width)
 

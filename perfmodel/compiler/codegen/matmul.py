@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from perfmodel.compiler.codegen.passes import ROLLED, AxisPass, write_sweep
+from perfmodel.compiler.codegen.reduce import leave_part
 from perfmodel.compiler.codegen.writer import Scope, Tally, Writer
 from perfmodel.compiler.dialect import held_as
+from perfmodel.compiler.fuse.legs import Leg
 from perfmodel.compiler.fuse.positions import INNER_AXIS
 from perfmodel.compiler.tile.grid import BLOCK_ROWS, GPU_BLOCK, PANEL_ROWS, gpu_side
 from perfmodel.pipeline.graph import ITEM_BYTES
@@ -21,7 +23,7 @@ _PRIVATE = "__private"
 
 @dataclass(slots=True)
 class Product:
-    """The work to pack one element of each operand.
+    """The work to pack one element of each operand, and to leave one `part` of a sum.
 
     A block of sums is at most `span` columns wide, and is padded to multiples of `rows` and `columns`.
     """
@@ -32,6 +34,7 @@ class Product:
     span: int
     left: Tally = field(default_factory=Tally)
     right: Tally = field(default_factory=Tally)
+    part: Tally = field(default_factory=Tally)
 
 
 class _Operands:
@@ -64,7 +67,7 @@ class _Operands:
         self.writer.observe(2 * self.value.tensor + 1, self.dtype, into, width)
 
 
-def write_cpu_matmul(writer: Writer) -> tuple[Product, AxisPass]:
+def write_cpu_matmul(writer: Writer) -> tuple[Product, list[AxisPass]]:
     """Both operands are packed into private memory, so that the innermost loop is the same for any of them.
 
     It keeps six rows by one vector of sums in registers. Its six rows of the left operand stay in the
@@ -104,7 +107,7 @@ def write_cpu_matmul(writer: Writer) -> tuple[Product, AxisPass]:
         with writer.block("for (long row = 0; row < height; row++)"):
             writer.line("const long i0 = block + row;")
             sweep = write_sweep(writer, writer.body.stores)
-    return product, sweep
+    return product, [sweep]
 
 
 def _pack_left(operands: _Operands, product: Product) -> None:
@@ -158,19 +161,19 @@ def _multiply_panel(operands: _Operands, product: Product) -> None:
         operands.keep(place, f"sum{row}", width)
 
 
-def write_gpu_matmul(writer: Writer) -> tuple[Product, AxisPass]:
+def write_gpu_matmul(writer: Writer, leg: Leg) -> tuple[Product, list[AxisPass]]:
     """A work-group stages strips of both operands in local memory; a work-item keeps 4 by 4 sums."""
     operands = _Operands(writer)
     dtype, dialect, side = operands.dtype, writer.dialect, gpu_side(writer.frame.target)
     block, ctype, zero = side * GPU_BLOCK, dialect.ctype(dtype), dialect.literal(0, dtype)
     product = Product(dtype, block, block, block)
-    each_sum = f"for (int r = 0; r < {GPU_BLOCK}; r++) for (int c = 0; c < {GPU_BLOCK}; c++)"
     writer.line(
         f"__local {ctype} lefts[{side}][{block + 1}], rights[{side}][{block}];",
         f"{ctype} sums[{GPU_BLOCK}][{GPU_BLOCK}] = {{{{0}}}};",
         f"const int line = item / {side};",
+        "const long end = PM_MIN((share + 1) * slab, inner);",
     )
-    with writer.block(f"for (long base = 0; base < inner; base += {side})"):
+    with writer.block(f"for (long base = share * slab; base < end; base += {side})"):
         with writer.block(f"for (int at = 0; at < {block}; at += {side})"):
             row, column = "PM_MIN(low0 + top + at + line, high0 - 1)", "PM_MIN(start + at + lane, high1 - 1)"
             left = operands.read(0, row, "PM_MIN(base + lane, inner - 1)", product.left)
@@ -180,24 +183,44 @@ def write_gpu_matmul(writer: Writer) -> tuple[Product, AxisPass]:
                 f"rights[line][at + lane] = base + line < inner ? {right} : {zero};",
             )
         writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
-        with writer.block(each_sum):
-            writer.line(f"{ctype} sum = {zero};")
-            with writer.block(f"for (int k = 0; k < {side}; k++)"):
-                left = writer.declare(dtype, 1, f"lefts[k][r * {side} + line]")
-                right = writer.declare(dtype, 1, f"rights[k][c * {side} + lane]")
-                operands.multiply_add("sum", left, right, 1)
-            before = writer.declare(dtype, 1, "sums[r][c]")
-            writer.line(f"sums[r][c] = {writer.apply('add', dtype, 1, before, 'sum')};")
+        _multiply_strips(operands, side)
         writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
 
-    writer.bound[operands.number] = lambda scope: "sums[r][c]"
+    each_sum = f"for (int r = 0; r < {GPU_BLOCK}; r++) for (int c = 0; c < {GPU_BLOCK}; c++)"
     writer.line("const long left = start, right = stop;")
     with writer.block(each_sum):
+        if leg.leaves_parts:
+            writer.line(
+                f"const long row = top + r * {side} + line, columns = high1 - low1;",
+                f"const long column = left - low1 + c * {side} + lane;",
+            )
+            with writer.block("if (row < bottom && column < columns)"):
+                leave_part(writer, operands.number, "sums[r][c]", product.part)
+            return product, []
+        writer.bound[operands.number] = lambda scope: "sums[r][c]"
         writer.line(
             f"const long i0 = low0 + top + r * {side} + line;",
             f"start = left + c * {side};",
             f"stop = i0 < low0 + bottom ? PM_MIN(start + {side}, right) : start;",
         )
         with writer.block("if (stop > start)"):
-            sweep = write_sweep(writer, writer.body.stores, slot=lambda scope: "")
-    return product, sweep
+            return product, [write_sweep(writer, writer.body.stores, slot=lambda scope: "")]
+
+
+def _multiply_strips(operands: _Operands, side: int) -> None:
+    """The block is innermost and written out, so that it stays in registers and each term is read once.
+
+    A strip is summed apart and then joined, which keeps the rounding of a long sum small.
+    """
+    writer, dtype, span = operands.writer, operands.dtype, range(GPU_BLOCK)
+    strips = {(r, c): f"strip{r}{c}" for r in span for c in span}
+    ctype, zero = writer.dialect.ctype(dtype), writer.dialect.literal(0, dtype)
+    writer.line(*(f"{ctype} {strip} = {zero};" for strip in strips.values()))
+    with writer.block(f"for (int k = 0; k < {side}; k++)"):
+        lefts = [writer.declare(dtype, 1, f"lefts[k][{r * side} + line]") for r in span]
+        rights = [writer.declare(dtype, 1, f"rights[k][{c * side} + lane]") for c in span]
+        for (r, c), strip in strips.items():
+            operands.multiply_add(strip, lefts[r], rights[c], 1)
+    for (r, c), strip in strips.items():
+        before = writer.declare(dtype, 1, f"sums[{r}][{c}]")
+        writer.line(f"sums[{r}][{c}] = {writer.apply('add', dtype, 1, before, strip)};")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from operator import itemgetter
 
-from perfmodel.compiler.codegen.accumulate import Accumulator
+from perfmodel.compiler.codegen.accumulate import Accumulator, slowest_update
 from perfmodel.compiler.codegen.writer import Scope, Tally, Writer
 from perfmodel.compiler.fuse.body import Body, Store, Value
 from perfmodel.compiler.weights import weight
@@ -84,7 +84,9 @@ def write_sweep(
     edges = _edges_of(writer, range(len(values)) if slot else varying)
     sweep = AxisPass(writer.frame.target.vector_width, edges, overlaps=not (accumulators or slot or in_place))
     sweep.deep, sweep.band = deep, BAND_ROWS if deep and sweep.width > 1 else 1
-    sweep.vector.chain = sweep.scalar.chain = _longest_chain(writer.body, varying, writer.bound.keys())
+    sweep.vector.chain = sweep.scalar.chain = longest_chain(writer.body, varying, writer.bound.keys())
+    if writer.frame.target.flavour == "gpu":
+        sweep.scalar.chain = sweep.vector.chain = sweep.vector.chain + slowest_update(accumulators)
     if sweep.overlaps and sweep.vector.chain.total() > 2:
         sweep.together = 2
     _note_accesses(sweep, [values[number] for number in varying if values[number].op == "load"], stores)
@@ -192,7 +194,7 @@ def _write_interior(writer: Writer, sweep: AxisPass) -> None:
     )
 
 
-def _longest_chain(body: Body, numbers: Sequence[int], given: Set[int]) -> Counter[str]:
+def longest_chain(body: Body, numbers: Sequence[int], given: Set[int]) -> Counter[str]:
     """The cost classes along the longest path through the values `numbers`, which are in order.
 
     A CPU cannot overlap such a chain with itself.

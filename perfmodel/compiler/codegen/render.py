@@ -9,10 +9,12 @@ from microbench.plan import Kernel
 from perfmodel.compiler.codegen.loops import write_column, write_map, write_row
 from perfmodel.compiler.codegen.matmul import Product, write_cpu_matmul, write_gpu_matmul
 from perfmodel.compiler.codegen.passes import AxisPass
+from perfmodel.compiler.codegen.reduce import Reduction, write_gpu_reduction
 from perfmodel.compiler.codegen.writer import Frame, Writer
+from perfmodel.compiler.dialect import held_as
 from perfmodel.compiler.fuse.body import Body
+from perfmodel.compiler.fuse.legs import PARTS
 from perfmodel.compiler.tile.grid import outer_axes
-from perfmodel.pipeline.graph import REDUCTIONS
 
 NUMBERS_PER_ARGUMENT = 8
 
@@ -28,40 +30,45 @@ _OBSERVE = """void pm_observe(volatile __global int *range, const int *seen, int
 
 @dataclass(frozen=True, slots=True)
 class Rendered:
-    """A kernel, with the operations that were counted as it was written."""
+    """A kernel, with the operations that were counted as it was written.
+
+    `folds` are the values that a GPU's group folds across its work-items.
+    """
 
     kernel: Kernel
     sweeps: tuple[AxisPass, ...]
     product: Product | None
+    reduction: Reduction | None
+    folds: tuple[int, ...]
 
 
 @lru_cache(maxsize=4096)
 def render(body: Body, frame: Frame) -> Rendered:
     writer = Writer(body, frame)
-    product = None
+    product = reduction = None
+    sweeps: list[AxisPass] = []
     with writer.block(f"__kernel void {frame.name}({', '.join(_parameters(writer))})"):
-        _write_region(writer)
-        match body.form:
-            case "map":
-                sweeps = write_map(writer)
-            case "row":
-                sweeps = write_row(writer)
-            case "column":
-                sweeps = write_column(writer)
-            case "matmul":
-                product, sweep = (write_cpu_matmul if frame.target.flavour == "cpu" else write_gpu_matmul)(
-                    writer
-                )
-                sweeps = [sweep]
+        _write_tile(writer)
+        _write_group(writer)
+        if frame.leg and frame.blocks:
+            product, sweeps = write_gpu_matmul(writer, frame.leg)
+        elif frame.leg:
+            reduction = write_gpu_reduction(writer, frame.leg)
+        elif body.form == "matmul":
+            product, sweeps = write_cpu_matmul(writer)
+        else:
+            sweeps = {"map": write_map, "row": write_row, "column": write_column}[body.form](writer)
     needs = (*writer.dialect.needs, _MIN_MAX, *[_OBSERVE] * frame.trace)
-    return Rendered(Kernel(frame.name, "\n".join(writer.lines) + "\n", needs), tuple(sweeps), product)
+    kernel = Kernel(frame.name, "\n".join(writer.lines) + "\n", needs)
+    return Rendered(kernel, tuple(sweeps), product, reduction, tuple(writer.folds))
 
 
 def _parameters(writer: Writer) -> list[str]:
     body, frame = writer.body, writer.frame
     parameters = []
     for tensor, name in writer.arguments.items():
-        element = writer.dialect.storage(body.dtypes[tensor if tensor in body.dtypes else ~tensor])
+        dtype = "int32" if tensor == PARTS else body.dtypes[tensor if tensor in body.dtypes else ~tensor]
+        element = writer.dialect.storage(dtype)
         if tensor in frame.by_value:
             parameters.append(f"{element} {name}")
         else:
@@ -70,8 +77,8 @@ def _parameters(writer: Writer) -> list[str]:
     return parameters + ["__global int *trace"] * frame.trace
 
 
-def _write_region(writer: Writer) -> None:
-    """Rows `top` to `bottom` and columns `start` to `stop` of the tile, which spans `low` to `high`."""
+def _write_tile(writer: Writer) -> None:
+    """The tile spans `low` to `high`."""
     body, numbers = writer.body, writer.frame.numbers
     for group in range(0, len(numbers), NUMBERS_PER_ARGUMENT):
         names = enumerate(numbers[group : group + NUMBERS_PER_ARGUMENT])
@@ -91,19 +98,28 @@ def _write_region(writer: Writer) -> None:
         )
         writer.line(f"const long {layout}_origin = {layout}_base{moved};")
 
-    last = writer.last_axis
+
+def _write_group(writer: Writer) -> None:
+    """The group has rows `top` to `bottom` and columns `start` to `stop` of the tile, and the slab `share`
+    of a leg's reduced axis. A GPU's reduction finds its own rows and columns."""
+    body, frame, last = writer.body, writer.frame, writer.last_axis
     rows = " * ".join(f"(high{axis} - low{axis})" for axis in outer_axes(body)) or "1"
-    on_gpu = writer.frame.target.flavour == "gpu"
+    on_gpu = frame.target.flavour == "gpu"
     writer.line(
-        "const uint group = get_group_id(0);",
+        "const uint share = (uint)get_group_id(0) / (uint)across, group = get_group_id(0) - share * across;"
+        if frame.leg
+        else "const uint group = get_group_id(0);",
         "const int item = get_local_id(0), lane = item & (lanes - 1);"
         if on_gpu
         else "const int item = 0, lane = 0;",
+    )
+    region = (
         f"const long top = group / (uint)parts * rows, bottom = PM_MIN(top + rows, {rows});",
         f"long start = low{last} + group % (uint)parts * chunk, stop = PM_MIN(start + chunk, high{last});",
     )
-    if on_gpu and body.form in ("map", "row"):
-        for dtype in sorted({value.dtype for value in body.values if value.op in REDUCTIONS}):
-            writer.line(
-                f"__local {writer.dialect.ctype(dtype)} shared_{dtype}[{writer.frame.target.group_size}];"
-            )
+    if frame.blocks or not frame.leg:
+        writer.line(*region)
+    if on_gpu and (body.totals or frame.sharing):
+        folded = frame.leg.folded if frame.leg else body.accumulated
+        for held in sorted({held_as(body.values[number].dtype) for number in folded}):
+            writer.line(f"__local {writer.dialect.ctype(held)} shared_{held}[{frame.target.group_size}];")

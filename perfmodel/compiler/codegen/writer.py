@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from perfmodel.compiler.dialect import Dialect, access_cost, cost
 from perfmodel.compiler.fuse.body import Body, Store, Value
+from perfmodel.compiler.fuse.legs import Leg
 from perfmodel.compiler.fuse.positions import Index, Position
 from perfmodel.pipeline.graph import INTEGERS, reachable
 from perfmodel.target import Target
@@ -23,6 +24,8 @@ class Frame:
 
     `windows` pairs each tensor in memory with the number of its layout, in the order of the arguments.
     `numbers` names the integers that follow. With `partial`, totals are left in one part for each group.
+    A GPU's reduction or product does one `leg`, a product maybe in `blocks`. With `sharing`, several of a
+    group's work-items have terms of the same result.
     """
 
     name: str
@@ -32,6 +35,9 @@ class Frame:
     numbers: tuple[str, ...]
     partial: bool
     trace: bool
+    leg: Leg | None = None
+    blocks: bool = False
+    sharing: bool = False
 
 
 @dataclass(slots=True)
@@ -72,6 +78,8 @@ class Writer:
         self.dialect = Dialect(inline_math=frame.target.flavour == "cpu")
         self.lines: list[str] = []
         self.bound: dict[int, Bound] = {}
+        self.folds: list[int] = []
+        """The values that are folded across work-items."""
         self.last_axis = len(body.domain) - 1
         self._depth = 0
         self._count = 0
@@ -140,7 +148,7 @@ class Writer:
             lanes = (
                 f"union {{ {self.dialect.ctype(dtype, width)} all; int each[{width}]; }} seen = {{ {name} }};"
             )
-            # A row kernel's spare work-items reduce nothing, and go on to compute with the identity.
+            # What follows an empty row is computed from the identity.
             working = "if (stop > start) " * (self.body.form == "row")
             self.line(f"{working}{{ {lanes} pm_observe(trace + {2 * slot}, seen.each, {width}); }}")
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from perfmodel.compiler.dialect import Cost, cost
 from perfmodel.compiler.fuse.fusion import Group
 from perfmodel.compiler.fuse.positions import (
+    INNER_AXIS,
     Index,
     Position,
     accumulates,
@@ -20,7 +21,7 @@ from perfmodel.compiler.fuse.positions import (
     operand_positions,
 )
 from perfmodel.compiler.weights import weight
-from perfmodel.pipeline.graph import Node, Shape
+from perfmodel.pipeline.graph import REDUCTIONS, Node, Shape
 from perfmodel.pipeline.ops import HALVES, OPS
 
 Form = Literal["map", "row", "column", "matmul", "opencl"]
@@ -52,6 +53,13 @@ class Store:
     at: Position
 
 
+class Level(NamedTuple):
+    """What one pass along the reduced axis stores, and the values that it accumulates."""
+
+    stores: tuple[Store, ...]
+    running: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Body:
     """`totals` store full reductions. `nodes` gives the graph nodes that each value stands for.
@@ -81,6 +89,36 @@ class Body:
         """The type of each tensor that is read or written."""
         loaded = {value.tensor: value.dtype for value in self.values if value.op == "load"}
         return loaded | {store.tensor: self.values[store.value].dtype for store in self.stores + self.totals}
+
+    @cached_property
+    def accumulated(self) -> tuple[int, ...]:
+        return tuple(n for n, value in enumerate(self.values) if value.op in (*REDUCTIONS, "matmul"))
+
+    @property
+    def reduced_axis(self) -> int:
+        return INNER_AXIS if self.axis is None else self.axis
+
+    @cached_property
+    def narrow(self) -> tuple[Store, ...]:
+        """The stores that do not span the reduced axis."""
+        return tuple(one for one in self.stores if not any(at and at.axis == self.axis for at in one.at))
+
+    @cached_property
+    def depth(self) -> int:
+        """The longest run of reductions that each need the one before."""
+        return max(value.level for value in self.values)
+
+    @cached_property
+    def levels(self) -> tuple[Level, ...]:
+        values, wide = self.values, [store for store in self.stores if store not in self.narrow]
+        levels = (
+            Level(
+                tuple(store for store in wide if values[store.value].level == level),
+                tuple(number for number in self.accumulated if values[number].level == level + 1),
+            )
+            for level in range(self.depth + 1)
+        )
+        return tuple(level for number, level in enumerate(levels) if any(level) or not number)
 
     def cost(self, value: Value) -> Cost:
         return cost(value.op, [self.values[arg].dtype for arg in value.args], value.dtype)

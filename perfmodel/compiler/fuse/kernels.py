@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from microbench.base.errors import InputError
 from perfmodel.compiler.fuse.body import Body, build_body
@@ -73,13 +73,17 @@ def split_phases(graph: Graph) -> Phases:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Fused:
-    """One kernel. The `finish_` fields are for the kernel that folds its partial totals, if it needs one."""
+    """One kernel. The `finish_` fields are for the kernel that folds its partial totals, if it needs one.
+
+    `leg_names` are for its launches after the first, if a GPU splits its reduced axis.
+    """
 
     name: str
     stages: tuple[str, ...]
     body: Body
     finish_name: str
     finish_stages: tuple[str, ...]
+    leg_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +140,13 @@ def _named(graph: Graph, groups: Sequence[Group]) -> tuple[Fused, ...]:
         totals = tuple(dict.fromkeys(graph.nodes[total.tensor].stage for total in body.totals))
         finish_name = namer.claim(f"{names[number]}_finish") if totals else ""
         kernels.append(Fused(names[number], stages[number], body, finish_name, totals))
-    return tuple(kernels)
+
+    def leg_names(kernel: Fused) -> tuple[str, ...]:
+        endings = [*(f"pass{number + 1}" for number in range(1, kernel.body.depth)), "finish"]
+        splits = kernel.body.form in ("row", "column", "matmul")
+        return tuple(namer.claim(f"{kernel.name}_{ending}") for ending in endings if splits)
+
+    return tuple(replace(kernel, leg_names=leg_names(kernel)) for kernel in kernels)
 
 
 def _obstacle(

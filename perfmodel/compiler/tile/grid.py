@@ -5,12 +5,13 @@ Sizes are arguments and not constants in the source, so one compiled kernel serv
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from math import prod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import isqrt, prod
 
 from perfmodel.compiler.fuse.body import Body
 from perfmodel.compiler.tile.sections import Span, Window
+from perfmodel.pipeline.graph import ITEM_BYTES
 from perfmodel.target import Target
 
 GROUP_WEIGHT = 300_000
@@ -21,22 +22,64 @@ PANEL_ROWS = 6
 BLOCK_ROWS = 192
 GPU_BLOCK = 4
 """A GPU work-item computes this many rows and columns of a matrix product."""
+GROUPS_A_UNIT = 8
+"""Groups that keep one unit of a GPU busy while they wait for memory."""
+SHORT_WALK = 32
+"""Turns of a GPU work-item's loop that take about as long as one more launch."""
+LONG_WALK = 256
+"""Turns beyond which a reduced axis is split even on a full GPU."""
+MOST_PARTS = 1 << 24
+"""Partial results that a split may keep in memory for one reduction."""
+THIN = 16
+"""A product whose blocks would be padded to so many times its size goes as a reduction does."""
 
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    """A group takes `rows` rows and `chunk` columns, `lanes` items to a row; a row has `parts` chunks."""
+    """A group takes `rows` rows and `chunk` columns, `lanes` items to a row; a row has `parts` chunks.
+
+    A GPU cuts a reduced axis into `slabs` of length `slab`, each with groups of its own. In a group,
+    `sharers` work-items take turns along it, unless it multiplies `blocks`.
+    """
 
     rows: int
     chunk: int
     parts: int
     lanes: int
     groups: int
+    sharers: int = 1
+    slabs: int = 1
+    slab: int = 0
+    blocks: bool = False
 
 
 def outer_axes(body: Body) -> list[int]:
     """The axes that together count a kernel's rows."""
     return [axis for axis in range(len(body.domain) - 1) if axis != body.axis]
+
+
+def kept_axes(body: Body) -> tuple[range, range]:
+    """The axes that count the rows of a GPU's reduction, and those that count its columns."""
+    if body.axis is None:
+        return range(1), range(1, 2)
+    return range(body.axis), range(body.axis + 1, len(body.domain))
+
+
+def reduction_sides(body: Body, lengths: Sequence[int]) -> tuple[int, int, int]:
+    """The rows, the length of the reduced axis, and the columns."""
+    rows, columns = (prod(lengths[axis] for axis in axes) for axes in kept_axes(body))
+    return rows, body.inner if body.axis is None else lengths[body.axis], columns
+
+
+def part_words(body: Body, numbers: Iterable[int]) -> int:
+    """The words of 4 bytes in a part of each of these values."""
+    return sum(max(1, ITEM_BYTES[body.values[number].dtype] // 4) for number in numbers)
+
+
+def plane(body: Body, spans: Sequence[Span], grid: Grid) -> int:
+    """The parts of one value. An even number keeps the next value's doubles aligned."""
+    rows, _, columns = reduction_sides(body, [span.widest for span in spans])
+    return ceil_div(rows * grid.slabs * columns, 2) * 2
 
 
 def ceil_div(count: int, by: int) -> int:
@@ -48,11 +91,13 @@ def gpu_side(target: Target) -> int:
     return 1 << (target.group_size.bit_length() - 1) // 2
 
 
-def group_size(body: Body, target: Target) -> int:
-    return gpu_side(target) ** 2 if body.form == "matmul" else target.group_size
+def group_size(grid: Grid, target: Target) -> int:
+    return gpu_side(target) ** 2 if grid.blocks else target.group_size
 
 
 def make_grid(body: Body, spans: Sequence[Span], target: Target) -> Grid:
+    if target.flavour == "gpu" and body.form != "map":
+        return _split_grid(body, spans, target)
     rows = prod(spans[axis].widest for axis in outer_axes(body))
     columns = spans[-1].widest
     if target.flavour == "cpu":
@@ -87,20 +132,58 @@ def _cpu_share(body: Body, rows: int, columns: int, groups: int) -> tuple[int, i
 
 
 def _gpu_share(body: Body, rows: int, columns: int, target: Target) -> tuple[int, int, int]:
-    if body.form == "matmul":
-        side = gpu_side(target)
-        return side * GPU_BLOCK, side * GPU_BLOCK, side
-    each = 4 if body.form == "row" else 1
-    lanes = min(target.group_size, 1 << (ceil_div(columns, each) - 1).bit_length())
-    rows_each = target.group_size // lanes
-    if body.form != "map":
-        return rows_each, columns if body.form == "row" else lanes, lanes
-    # Few, long-lived groups leave a total little to finish; small inputs need no second kernel at all.
-    points = (
-        max(16 * target.group_size, rows * columns // (8 * target.compute_units)) if body.totals else 1024
-    )
+    lanes = min(target.group_size, _power_of_two(columns))
+    rows_each, points = target.group_size // lanes, 1024
+    if body.totals:
+        # Few, long-lived groups leave a total little to finish; small inputs need no second kernel at all.
+        turns = rows * columns // (GROUPS_A_UNIT * target.compute_units * target.group_size)
+        points = min(max(turns, SHORT_WALK // 2), LONG_WALK) * target.group_size
     chunk = min(ceil_div(columns, lanes), ceil_div(points, target.group_size)) * lanes
     return rows_each * max(1, points // (rows_each * chunk)), chunk, lanes
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _split_grid(body: Body, spans: Sequence[Span], target: Target) -> Grid:
+    rows, length, columns = reduction_sides(body, [span.widest for span in spans])
+    side = gpu_side(target)
+    block = side * GPU_BLOCK
+    parts = ceil_div(columns, block)
+    groups = ceil_div(rows, block) * parts
+    thin = length > SHORT_WALK and groups * block**2 >= THIN * rows * columns
+    if body.form == "matmul" and not thin:
+        # A block's many sums hide the waits that other kernels need more groups for.
+        grid, step, wanted = Grid(block, block, parts, side, groups, blocks=True), side, 2
+    else:
+        grid = _shared_grid(rows, length, columns, target)
+        step, wanted = grid.sharers, GROUPS_A_UNIT
+    walk = ceil_div(length, step)
+    slabs = max(wanted * target.compute_units // grid.groups, ceil_div(walk, LONG_WALK))
+    # Past the root, folding the parts would be a longer walk than making them.
+    slabs = min(slabs, 4 * walk // SHORT_WALK, isqrt(length), MOST_PARTS // (rows * columns))
+    slab = ceil_div(walk, max(1, slabs) if walk > SHORT_WALK else 1) * step
+    slabs = ceil_div(length, slab)
+    return replace(grid, groups=grid.groups * slabs, slabs=slabs, slab=slab)
+
+
+def _shared_grid(rows: int, length: int, columns: int, target: Target) -> Grid:
+    """Up to 32 neighbours read along a row, and at least 16 read in one run. Each has about four terms."""
+    size, widest = target.group_size, _power_of_two(columns)
+    least_lanes = min(widest, 32, size)
+    sharers = min(
+        size // least_lanes, _power_of_two(max(ceil_div(length, 4), min(length, 16 // least_lanes)))
+    )
+    lanes = min(widest, size // sharers)
+    rows_each, parts = size // (lanes * sharers), ceil_div(columns, lanes)
+    return Grid(rows_each, lanes, parts, lanes, ceil_div(rows, rows_each) * parts, sharers)
+
+
+def finish_grid(body: Body, spans: Sequence[Span], split: Grid, target: Target) -> Grid:
+    """For a leg that only folds the parts that the groups of `split` have left."""
+    rows, _, columns = reduction_sides(body, [span.widest for span in spans])
+    return replace(_shared_grid(rows, split.slabs, columns, target), slabs=split.slabs, slab=split.slab)
 
 
 def allocated(window: Window) -> list[int]:
@@ -124,7 +207,11 @@ def placement(window: Window) -> tuple[list[int], int, dict[int, int]]:
 def geometry(body: Body, spans: Sequence[Span], grid: Grid, windows: Mapping[Window, int]) -> dict[str, int]:
     """The integers that the kernel is passed, under the names that its source gives them."""
     numbers = {"rows": grid.rows, "chunk": grid.chunk, "parts": grid.parts, "lanes": grid.lanes}
-    if body.form == "matmul" or body.totals:
+    if grid.slab:
+        rows, length, _ = reduction_sides(body, [span.widest for span in spans])
+        numbers |= {"sharers": grid.sharers, "slabs": grid.slabs, "slab": grid.slab, "inner": length}
+        numbers |= {"across": ceil_div(rows, grid.rows) * grid.parts, "plane": plane(body, spans, grid)}
+    elif body.form == "matmul" or body.totals:
         numbers["inner"] = body.inner
     for axis, span in enumerate(spans):
         numbers[f"n{axis}"] = span.length
