@@ -3,15 +3,16 @@
     python benchmarks/replay_accuracy.py traces TRACE...
     python benchmarks/replay_accuracy.py waits [--rounds N] [-m MODEL]
 
-`traces` fits the five constants on each trace's first quarter, by commands and by time, and predicts the span
-of the rest. `stalls` is the part of that span in which a command was held up for over 1 ms on an idle device,
-other than at a kernel's first launch. A replay leaves those out.
+`traces` replays each trace as `perfmodel predict` does, and sets the device span beside the traced one. It
+then fits the constants on the first quarter alone, by commands and by time, and predicts the span of the
+rest. `stalls` is the part of that span in which a command was held up for over 1 ms on an idle device, other
+than at a kernel's first launch. A replay leaves those out.
 
 `waits` records two programs that wait after every launch, and replays them without the waits. Each round
 also runs the real program without waits, unrecorded. The loop is from the first copy to the last, and the
 whole is the process. It needs a C compiler, OpenCL's headers and a device.
 
-Exits 1 if a trace is off by over 10% by commands, or a loop by over 20%.
+Exits 1 if a trace is off by over 10% whole or by commands, or a loop by over 20%.
 """
 
 import argparse
@@ -30,6 +31,7 @@ from child import PERFMODEL, run
 
 import perfmodel
 from perfmodel.programs.lift import lift
+from perfmodel.timeline.polls import with_polls
 from perfmodel.timeline.readers import read_trace
 from perfmodel.workflows.replay import held_out, stalls
 
@@ -49,24 +51,25 @@ CASES = (
 def traces(paths: list[str]) -> bool:
     missed = False
     print(
-        f"{'trace':28} {'commands':>8} {'span of rest':>14} {'by commands':>12} {'by time':>8} {'stalls':>7}"
+        f"{'trace':28} {'commands':>8} {'span':>14} {'replayed':>9} {'by commands':>12} {'by time':>8} "
+        f"{'stalls':>7}"
     )
     for path in paths:
-        timeline = read_trace(path)
+        timeline, whole = with_polls(read_trace(path)), perfmodel.replay(path)
         commands, lifted = timeline.commands, lift(timeline)
         quarter_s = (3 * commands[0].start_s + max(command.end_s for command in commands)) / 4
         first = bisect_left(commands, quarter_s, key=lambda command: command.start_s)
         by_commands, by_time = held_out(timeline, lifted), held_out(timeline, lifted, first)
+        span_s = whole.measured_device_span
+        error = whole.device_span / span_s - 1
+        row = f"{whole.name:28} {len(commands):8,} {span_s * 1e3:11,.3f} ms {error:+9.1%}"
         if not by_commands or not by_time:
-            print(f"{Path(path).name:28} {len(commands):8,} too short")
+            print(f"{row} too short")
             continue
         _, stalled_s = stalls(replace(timeline, commands=commands[len(commands) // 4 :]))
         errors = [predicted_s / measured_s - 1 for predicted_s, measured_s in (by_commands, by_time)]
-        missed |= abs(errors[0]) > 0.1
-        print(
-            f"{Path(path).name:28} {len(commands):8,} {by_commands[1] * 1e3:11,.3f} ms "
-            f"{errors[0]:+12.1%} {errors[1]:+8.1%} {stalled_s / by_commands[1]:7.0%}"
-        )
+        missed |= max(abs(error), abs(errors[0])) > 0.1
+        print(f"{row} {errors[0]:+12.1%} {errors[1]:+8.1%} {stalled_s / by_commands[1]:7.0%}")
     return missed
 
 

@@ -1,4 +1,4 @@
-"""The five constants of a replay: fitted on a trace's own stamps, made into Costs, and read off any Costs."""
+"""The few constants of a replay: fitted on a trace's own stamps, made into Costs, and read off any Costs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Literal
 
 from microbench.plan import Plan, Slot, TracedCall
 from perfmodel.model.costs import Costs
-from perfmodel.model.prices.measured import COPY_FIXED, COPY_SCALE, EARLY_SHARE
+from perfmodel.model.prices.measured import COPY_FIXED, COPY_SCALE, COPY_START, EARLY_SHARE, copy_latency
 from perfmodel.model.specs import SPECS, Spec
 from perfmodel.model.terms import CONSTANTS, KIB
 from perfmodel.programs.lift import Lifted
@@ -45,20 +45,22 @@ class Constant:
 def constants_of(costs: Costs, fitted: Sequence[Constant] = ()) -> tuple[Constant, ...]:
     """`fitted` are those that the costs were made from, if they are not a model's."""
     call_s = costs["launch.enqueue"]
+    early_s = call_s * costs.values.get(EARLY_SHARE, 0)
     found = {
         "enqueue": call_s,
-        "latency": costs["launch.latency"] - call_s * costs.values.get(EARLY_SHARE, 0),
+        "latency": costs["launch.latency"] - early_s,
         "gap": costs["launch.gap"],
         "wake": costs["sync.wake"],
         "wait_call": costs["sync.nothing_queued"],
     }
     before = fitted or [Constant(name, 0, "model") for name in found]
+    found["copy_latency"] = copy_latency(costs) - early_s
     return tuple(replace(constant, seconds=found[constant.name]) for constant in before)
 
 
 def own_costs(constants: Sequence[Constant], lifted: Lifted) -> tuple[Costs, dict[str, Spec]]:
     """The costs of a trace's own machine, and its specs. Those that a trace cannot show are factors."""
-    enqueue, latency, gap, wake, wait_call = (constant.seconds for constant in constants)
+    enqueue, latency, gap, wake, wait_call, *of_copies = (constant.seconds for constant in constants)
     enqueue = max(enqueue, _LEAST_S)
     copies = [
         (c.nbytes, c.seconds) for call in lifted.calls() for c in call.commands if c.direction and c.nbytes
@@ -72,6 +74,7 @@ def own_costs(constants: Sequence[Constant], lifted: Lifted) -> tuple[Costs, dic
         "launch.gap": gap,
         "sync.wake": max(wake, _LEAST_S),
         EARLY_SHARE: min(1.0, max(0.0, -latency) / enqueue),
+        COPY_START: (enqueue + of_copies[0]) / max(enqueue + latency, _LEAST_S) if of_copies else 1.0,
         COPY_FIXED: min((seconds for nbytes, seconds in copies if nbytes <= _TINY_BYTES), default=0.0),
     }
     large = [copy for copy in copies if copy[0] >= _LARGE_BYTES]
@@ -106,14 +109,24 @@ def fit_constants(timeline: Timeline, lifted: Lifted, until_s: float = inf) -> t
         and min(seen.first_calls) < LONGEST_LATENCY_S
     ):
         enqueue = Constant("enqueue", min(seen.first_calls), "shortest", len(seen.first_calls))
-    starts = [(enqueue.seconds if call_s is None else call_s, *rest) for call_s, *rest in seen.starts]
-    idle = [start_s for call_s, free_s, start_s in starts if free_s <= call_s]
-    latency = constant("latency", idle, "launch.latency")
-    if latency.samples:
-        latency = replace(latency, seconds=latency.seconds - enqueue.seconds)
-    ahead_s = max(0.0, latency.seconds)
-    gaps = seen.gaps + [start_s - free_s for call_s, free_s, start_s in starts if free_s > call_s + ahead_s]
-    if len(gaps) * _ONE_IN < len(idle):
+    starts = [(enqueue.seconds if one[0] is None else one[0], *one[1:]) for one in seen.starts]
+    idle: dict[bool, list[float]] = {False: [], True: []}
+    for call_s, free_s, start_s, is_copy in starts:
+        if free_s <= call_s:
+            idle[is_copy].append(start_s)
+    # Copies take another way through the driver. Few samples tell the two apart worse than they tell one.
+    groups = {"latency": idle[False], "copy_latency": idle[True]}
+    if min(map(len, groups.values())) < _FEW:
+        groups = {"latency": idle[False] + idle[True]}
+    latencies = [constant(name, samples, "launch.latency") for name, samples in groups.items()]
+    latencies = [replace(c, seconds=c.seconds - enqueue.seconds) if c.samples else c for c in latencies]
+    latency, *of_copies = latencies
+    gaps = seen.gaps + [
+        start_s - free_s
+        for call_s, free_s, start_s, is_copy in starts
+        if free_s > call_s + max(0.0, latencies[-1 if is_copy else 0].seconds)
+    ]
+    if len(gaps) * _ONE_IN < sum(map(len, idle.values())):
         gaps = []
     wake = constant("wake", seen.wakes, "sync.wake")
     return (
@@ -122,11 +135,13 @@ def fit_constants(timeline: Timeline, lifted: Lifted, until_s: float = inf) -> t
         constant("gap", gaps, "launch.gap", enqueue.seconds + latency.seconds),
         wake,
         constant("wait_call", seen.idle_waits, "sync.nothing_queued", wake.seconds),
+        *of_copies,
     )
 
 
 def _mean(samples: list[float]) -> float:
-    most_s = _OUTLIER * max(median(samples), _FINEST_S)
+    # A wait that ends in a profiler's poll wakes at once, which says nothing of how long the others take.
+    most_s = _OUTLIER * max(median([sample for sample in samples if sample] or [0]), _FINEST_S)
     return max(0.0, fmean(min(sample, most_s) for sample in samples))
 
 
@@ -135,8 +150,11 @@ class _Samples:
         self.calls, self.commands, self.until_s = timeline.calls, timeline.commands, until_s
         self.first_calls: list[float] = []
         self.further_calls: list[float] = []
-        self.starts: list[tuple[float | None, float, float]] = []
-        """From a call's start to: its return, unless it blocks; its queue being free; its command's start."""
+        self.starts: list[tuple[float | None, float, float, bool]] = []
+        """From a call's start to: its return, unless it blocks; its queue being free; its command's start.
+
+        Last, whether that is a copy.
+        """
         self.gaps: list[float] = []
         self.wakes: list[float] = []
         self.idle_waits: list[float] = []
@@ -156,7 +174,8 @@ class _Samples:
                     continue
                 if call and one is step.commands[0]:
                     call_s = None if call.blocking else call.seconds
-                    self.starts.append((call_s, ready_s - call.start_s, command.start_s - call.start_s))
+                    since_s = ready_s - call.start_s, command.start_s - call.start_s
+                    self.starts.append((call_s, *since_s, one.kind in ("copy", "map")))
                 elif ready_s > -inf:
                     self.gaps.append(command.start_s - ready_s)
             if call is None or call.end_s > self.until_s:

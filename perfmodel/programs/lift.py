@@ -100,7 +100,7 @@ class _Host:
         queues: set[int],
     ) -> None:
         self.calls, self.commands, self.owned = timeline.calls, timeline.commands, owned
-        self.held_s, self.use_features = held_s, use_features
+        self.held_s, self.use_features, self.polled = held_s, use_features, timeline.polled
         self.steps: list[Command] = []
         self.guesses: Counter[str] = Counter()
         self.until_s = 0.0
@@ -264,6 +264,8 @@ class _Host:
     def _awaited(self, call: Call, own: tuple[DeviceTime, ...]) -> list[tuple[int, int]]:
         """Queues, and how many of the pending commands of each."""
         pending, queue = self.pending, own[-1].queue if own else call.queue
+        if self.polled:
+            return [(queue, len(places)) for queue, places in pending.items()]
         if call.awaits is not None and call.awaits in self.marks:
             place = self.marks[call.awaits]
             if place is None:

@@ -23,6 +23,7 @@ _MEANINGS = {
     "gap": "between commands that are already queued",
     "wake": "from a command's end until a wait returns",
     "wait_call": "a wait with nothing to wait for",
+    "copy_latency": "the latency of a copy",
 }
 
 

@@ -30,11 +30,14 @@ class Stamps(NamedTuple):
     end: Nanoseconds
 
 
-def align(stamps: Stamps) -> tuple[Nanoseconds, Nanoseconds, NDArray[np.bool_]]:
+def align(
+    stamps: Stamps, *, on_one_clock: bool = False
+) -> tuple[Nanoseconds, Nanoseconds, NDArray[np.bool_]]:
     """Each command's start and end on the host's clock, and whether they are sound.
 
     A command is queued during its call and ends before it is seen, which bounds the offset between the clocks
-    from both sides. One offset serves for as long as it meets every bound, so drift is followed.
+    from both sides. One offset serves for as long as it meets every bound, so drift is followed. It lies
+    midway between them, or as near to 0 as they allow if a profiler has put the stamps `on_one_clock`.
     """
     duration = stamps.end - stamps.start
     sound = (stamps.start > 0) & (stamps.end >= stamps.start)
@@ -47,7 +50,8 @@ def align(stamps: Stamps) -> tuple[Nanoseconds, Nanoseconds, NDArray[np.bool_]]:
     high = np.where(has_queued, np.minimum(returned - queued, seen - end), seen - end)
     # Epoch stamps lose their nanoseconds as floats.
     base = np.sort(low)[len(low) // 2]
-    places, offsets = zip(*_knots(called, low - base, high - base), strict=True)
+    places, floors, ceilings = map(np.array, zip(*_knots(called, low - base, high - base), strict=True))
+    offsets = np.clip(-base, floors, ceilings) if on_one_clock else (floors + ceilings) / 2
     ran = np.clip(stamps.start + base, stamps.called, stamps.seen)
     moved = stamps.start + base + np.rint(np.interp(ran, places, offsets)).astype(np.int64)
     slack = _TOLERANCE_NS + _MOST_DRIFT * (stamps.seen - stamps.called)
@@ -56,16 +60,17 @@ def align(stamps: Stamps) -> tuple[Nanoseconds, Nanoseconds, NDArray[np.bool_]]:
     return moved, moved + duration, sound
 
 
-def _knots(called: Nanoseconds, low: Nanoseconds, high: Nanoseconds) -> Iterator[tuple[float, float]]:
-    """A host time and the offset then, for the middle of each stretch that one offset fits."""
+def _knots(called: Nanoseconds, low: Nanoseconds, high: Nanoseconds) -> Iterator[tuple[float, float, float]]:
+    """A host time and the bounds of the offset then, for the middle of each stretch that one offset fits."""
     middle = len(called) // 2
     if (floor := float(low.max())) <= (ceiling := float(high.min())):
-        yield float(called[middle]), (floor + ceiling) / 2
+        yield float(called[middle]), floor, ceiling
     elif len(called) > _SHORTEST_STRETCH or _drifts(called, low):
         yield from _knots(called[:middle], low[:middle], high[:middle])
         yield from _knots(called[middle:], low[middle:], high[middle:])
     else:
-        yield float(called[middle]), float(np.median(low))
+        usual = float(np.median(low))
+        yield float(called[middle]), usual, usual
 
 
 def _drifts(called: Nanoseconds, low: Nanoseconds) -> bool:

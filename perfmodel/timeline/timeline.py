@@ -84,7 +84,8 @@ class Timeline:
 
     `calls`, `commands` and `ranges` are each in order of their start. `source` names the kind of trace.
     `unmatched` counts the events that lack their other half, and `bad_stamps` those whose times cannot be
-    right. `notes` say in sentences what the user should know of how it was read.
+    right. `notes` say in sentences what the user should know of how it was read. If it is `polled`, each wait
+    and blocking call is for every queue, whichever it names.
     """
 
     calls: tuple[Call, ...]
@@ -96,6 +97,7 @@ class Timeline:
     unmatched: int = 0
     bad_stamps: int = 0
     notes: tuple[str, ...] = ()
+    polled: bool = False
 
     def gaps(self) -> list[tuple[float, float]]:
         """The stretches in which no queue runs a command."""

@@ -16,7 +16,16 @@ from perfmodel.model.costs import Costs
 from perfmodel.model.model import Model
 from perfmodel.model.prices import price_one
 from perfmodel.model.specs import SPECS
-from perfmodel.model.what_if import CHANGES, KERNEL_SPECS, NAMES, SpecChange, WhatIfs, by_name, changed_costs
+from perfmodel.model.what_if import (
+    CHANGES,
+    NAMES,
+    SpecChange,
+    WhatIfs,
+    by_name,
+    changed_costs,
+    hardware_of,
+    kernel_specs,
+)
 from perfmodel.programs.constants import Constant, constants_of, fit_constants, own_costs
 from perfmodel.programs.edits import only_waits, with_fewer_waits, with_fused_launches
 from perfmodel.programs.lift import Lifted, lift
@@ -27,6 +36,7 @@ from perfmodel.timeline.analysis.columns import Calls, Commands
 from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S, delays, split_time
 from perfmodel.timeline.causes import IN_A_TRACE
 from perfmodel.timeline.export import write_trace
+from perfmodel.timeline.polls import with_polls
 from perfmodel.timeline.readers import collector_paused, read_trace
 from perfmodel.timeline.timeline import Timeline
 from perfmodel.workflows.arguments import ModelLike, as_model
@@ -114,14 +124,16 @@ def replay_timeline(
 
 
 def _replay(
-    trace: StrPath, timeline: Timeline, model: Model | None, asked: WhatIfs, perfetto: StrPath | None
+    trace: StrPath, traced: Timeline, model: Model | None, asked: WhatIfs, perfetto: StrPath | None
 ) -> Replay:
+    timeline = with_polls(traced)
     lifted = lift(timeline, use_features=model is not None)
     edited, edits = _edited(lifted, asked)
     fitted = () if model else fit_constants(timeline, lifted)
     costs, specs = (model.table.fresh(), SPECS) if model else own_costs(fitted, lifted)
     wanted = {name: value for name, value in asked.items() if name in NAMES}
-    changed, changes = changed_costs(costs, wanted, specs) if wanted else (costs, ())
+    hardware = hardware_of(model) if model else {}
+    changed, changes = changed_costs(costs, wanted, specs, hardware) if wanted else (costs, ())
     check = None if model else held_out(timeline, lifted)
 
     simulated, breakdown = _simulated(timeline, lifted, costs)
@@ -141,7 +153,7 @@ def _replay(
         simulated.end_s,
         timeline.end_s,
         _span_s(simulated),
-        _span_s(timeline),
+        _span_s(traced),
         abs(check[0] / check[1] - 1) if check else None,
         max(breakdown, key=breakdown.__getitem__),
         breakdown,
@@ -150,7 +162,7 @@ def _replay(
         _count(edited, "wait"),
         constants_of(changed, fitted),
         what_if,
-        tuple(_assumptions(lifted, fitted, asked, model)),
+        tuple(_assumptions(lifted, fitted, asked, model, timeline.polled)),
         timeline.unmatched,
         timeline.bad_stamps,
         tuple(warnings),
@@ -258,7 +270,7 @@ def _most_fused(given: str | float) -> int:
 
 
 def _assumptions(
-    lifted: Lifted, constants: Sequence[Constant], asked: Collection[str], model: Model | None
+    lifted: Lifted, constants: Sequence[Constant], asked: Collection[str], model: Model | None, polled: bool
 ) -> Iterator[str]:
     is_known = any(call.known for call in lifted.calls())
     if is_known:
@@ -276,6 +288,11 @@ def _assumptions(
             "pageable memory. Kernels take as long as traced."
         )
     yield "Each queue runs in order, and waits for another only where the trace records that."
+    if polled:
+        yield (
+            "After each copy and wait, TAU holds the host until every queue is done, and so does the replay. "
+            "A queue whose stamps are later than that allows is moved earlier."
+        )
     if len(lifted.plans) > 1:
         yield f"{len(lifted.plans):,} threads or processes with their own queues do not affect each other."
     for constant in constants:
@@ -285,11 +302,11 @@ def _assumptions(
             yield "Almost every enqueue follows a wait, so one in a batch costs as much as the shortest did."
     yield from (f"{_GUESSES[guess]} ({count:,})." for guess, count in lifted.guesses.items())
     yield from (sentence for name, sentence in _WHAT_IFS.items() if name in asked)
-    match [name for name in KERNEL_SPECS if name in asked and not is_known]:
+    match [] if is_known else kernel_specs(asked):
         case [only]:
             yield f"Every kernel is bound by {only}, which a trace cannot show. This is the most it can do."
-        case [_, _]:
-            yield "Every kernel follows whichever of memory_bandwidth and compute_rate helps less."
+        case [first, second]:
+            yield f"Every kernel follows whichever of {first} and {second} helps less."
 
 
 def _misfit(timeline: Timeline, simulated: Timeline, model: Model | None) -> Iterator[str]:
@@ -308,7 +325,7 @@ def _misfit(timeline: Timeline, simulated: Timeline, model: Model | None) -> Ite
     elif any(call.features for call in timeline.calls):
         cause = "It was simulated from a pipeline, so give the model with -m."
     else:
-        cause = "Its overheads vary too much for five constants, so take any what-if as rough."
+        cause = "Its overheads vary too much for so few constants, so take any what-if as rough."
     direction = "shorter" if error < 0 else "longer"
     yield f"Replayed unchanged, the device span is {abs(error):.0%} {direction} than in the trace. {cause}"
 

@@ -62,6 +62,19 @@ def test_a_gpu_traces_first_quarter_predicts_the_rest(name):
     assert perfmodel.replay(SAMPLES / name).held_out_error < 0.1
 
 
+@pytest.mark.parametrize(
+    ("name", "span_us"), [("a_sync", 53_439), ("a_async", 45_848), ("b_sync", 99_112), ("b_async", 82_789)]
+)
+def test_a_solver_on_an_amd_gpu_replays_within_five_percent(name, span_us):
+    path = SAMPLES / f"opencl/tau_wave_{name}.json.gz"
+    replay = perfmodel.replay(path)
+    assert replay.measured_device_span == pytest.approx(span_us * 1e-6)
+    assert replay.device_span == pytest.approx(span_us * 1e-6, rel=0.05)
+    # The host waits for the device in every turn, so none of that time may be kept as the host's own.
+    faster = perfmodel.replay(path, what_if={"compute_rate": "10x", "transfer_bandwidth": "10x"})
+    assert faster.device_span < 0.85 * replay.device_span
+
+
 def test_a_kernel_that_is_loaded_in_its_launch_is_replayed_as_compilation():
     replay = perfmodel.replay(SAMPLES / "kineto/mi250_toy.json.gz")
     assert replay.breakdown["compilation"] == pytest.approx(6.5e-3, abs=1e-4)

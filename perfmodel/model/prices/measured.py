@@ -18,6 +18,8 @@ COPY_FIXED = "measured.copy_fixed"
 """The seconds of a measured copy that more bandwidth does not shorten."""
 EARLY_SHARE = "measured.early_share"
 """The share of an enqueue call that is still to come when its command can start."""
+COPY_START = "measured.copy_start"
+"""How many times as long as a kernel a copy takes from its call's start to its own, on an idle queue."""
 
 _EVENTS = -1
 """A queue of empty commands, each of which stands for the events that one wait is for."""
@@ -47,6 +49,13 @@ def price_call(call: TracedCall, costs: Costs) -> Iterator[Leaf]:
         yield Sync(queues, costs["sync.call" if queues else "sync.nothing_queued"], costs["sync.wake"])
 
 
+def copy_latency(costs: Costs) -> float:
+    """A measured copy's `launch.latency`. It follows that through a what-if."""
+    call_s = costs["launch.enqueue"] * (1 - costs.values.get(EARLY_SHARE, 0))
+    ratio = costs.values.get(COPY_START, 1)
+    return max(0.0, ratio * costs["launch.latency"] + (ratio - 1) * call_s)
+
+
 def _has_curve(command: DeviceTime, costs: Costs) -> bool:
     """Only a model times a copy by its size. Any other command has a launch's overheads."""
     return command.nbytes is not None and f"transfer.{command.direction}.pageable" in costs.knots
@@ -56,6 +65,8 @@ def _price_command(command: DeviceTime, host_s: float, costs: Costs) -> Enqueue:
     """What a model adds to a kernel's own time is left out, since a measured length already holds it."""
     cause: Cause = "transfer" if command.kind in ("copy", "map") else "launch"
     seconds, latency_s, gap_s = command.seconds, costs["launch.latency"], costs["launch.gap"]
+    if cause == "transfer":
+        latency_s = copy_latency(costs)
     if command.direction and _has_curve(command, costs):
         seconds = copy_time(CopyFeatures(command.direction, command.nbytes or 0), costs)
         latency_s, gap_s = costs["transfer.latency"], 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -93,15 +93,26 @@ class Draft:
             self.notes.append(f"{what}: {number:,}.")
 
     def link_in_order(
-        self, call_class: Callable[[DraftCall], Hashable], command_class: Callable[[DraftCommand], Hashable]
+        self,
+        call_class: Callable[[DraftCall], Hashable],
+        command_class: Callable[[DraftCommand], Hashable],
+        *,
+        drifts: bool = False,
     ) -> None:
-        """For formats with no ids: each command belongs to the oldest call of its class that has none yet."""
+        """For formats with no ids: each command belongs to the oldest call of its class that has none yet.
+
+        A command that ended before that call has none, unless the device's clock `drifts` and the class has
+        as many commands as calls.
+        """
         waiting: dict[Hashable, deque[DraftCall]] = defaultdict(deque)
         for call in sorted(self.calls, key=_start):
             waiting[call_class(call)].append(call)
+        counts = Counter(map(command_class, self.commands) if drifts else ())
+        paired = {key for key, count in counts.items() if count == len(waiting[key])}
         for link, command in enumerate(sorted(self.commands, key=_start)):
-            calls = waiting[command_class(command)]
-            if calls and _start(calls[0]) <= (command.end if command.end is not None else _start(command)):
+            calls = waiting[key := command_class(command)]
+            end = command.end if command.end is not None else _start(command)
+            if calls and (key in paired or _start(calls[0]) <= end):
                 calls.popleft().link = command.link = link
         self.notes.append("The trace has no ids, so calls and device commands are matched by their order.")
 

@@ -5,17 +5,20 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from functools import lru_cache
 from sys import intern
 
+from perfmodel.timeline.polls import with_polls
 from perfmodel.timeline.readers import opencl
-from perfmodel.timeline.readers.draft import Draft, DraftCall, DraftCommand, held_the_host
+from perfmodel.timeline.readers.draft import Draft, DraftCall, DraftCommand
 from perfmodel.timeline.readers.events import Event, nanoseconds, text, track
 from perfmodel.timeline.timeline import Timeline
 
 _ROOT = ".TAU application"
 """Wraps each thread's whole life, so it is not work."""
 _TRANSFER = re.compile(r"(?:Read|Write|Copy|Fill|Map)(?:Buffer|Image)\w*|UnmapMemObject")
+_TICK_S = 1e-6
 
 _Track = tuple[str, str]
 _Timer = tuple[str, int | None, int | None]
@@ -46,7 +49,7 @@ def read(events: Iterable[Event]) -> Timeline:
         timers.clear()
     if draft.commands:
         _link(draft)
-    return draft.timeline()
+    return _with_blocking(draft.timeline())
 
 
 def _timers(events: Iterable[Event], draft: Draft) -> dict[_Track, list[_Timer]]:
@@ -88,11 +91,27 @@ def _link(draft: Draft) -> None:
     draft.link_in_order(
         lambda call: matching(thread_processes[call.track], call),
         lambda command: matching(queue_processes[command.track], command),
+        drifts=True,
     )
-    copies = {command.link: command for command in draft.commands if command.kind != "launch"}
-    for call in draft.calls:
-        if call.link is not None and (copy := copies.get(call.link)):
-            call.blocking = copy.direction != "on_device" and held_the_host(call, copy)
+
+
+def _with_blocking(timeline: Timeline) -> Timeline:
+    """A copy blocked if most of it had run when its call returned, by the host's clock."""
+    mended, calls = with_polls(timeline), list(timeline.calls)
+    polled_for = 0
+    for copy in mended.commands:
+        if copy.call is None or copy.kind == "launch":
+            continue
+        call = calls[copy.call]
+        if copy.start_s + copy.end_s > 2 * (call.end_s + _TICK_S):
+            polled_for += mended.polled
+        elif copy.direction != "on_device":
+            calls[copy.call] = replace(call, blocking=True)
+    note = (
+        f"Copies that did not block, but after which TAU itself waited for the device: {polled_for:,}. "
+        "The program may be faster without TAU."
+    )
+    return replace(timeline, calls=tuple(calls), notes=(*timeline.notes, *[note] * bool(polled_for)))
 
 
 @lru_cache(maxsize=4096)
