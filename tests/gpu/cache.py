@@ -18,11 +18,11 @@ def _survival(percent):
 class Cache:
     def __init__(self, nbytes):
         self._nbytes, self._numbers = nbytes, {}
-        # Rows of buffer, low, high, density, bytes not used again, and bytes of others since. The latest first.
+        # The latest first: buffer, low, high, density, bytes not used again, and bytes of others since.
         self._held = np.zeros((0, 6))
 
     def use(self, regions):
-        """Takes each (buffer, low, high, bytes) that a command streams through, and gives the share that misses."""
+        """Takes each (buffer, low, high, bytes) of a command, and gives the share of it that misses."""
         total = sum(nbytes for *_, nbytes in regions)
         numbers, lows, highs, _, left, since = self._held.T
         new, misses, renewed = [], [], np.zeros(len(left))

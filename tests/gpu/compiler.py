@@ -8,6 +8,8 @@ from graphlib import TopologicalSorter
 from importlib.util import find_spec
 from pathlib import Path
 
+from tests.gpu.store import remembered
+
 NUMBERS = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double")
 HEADER = """
 typedef unsigned char uchar; typedef unsigned short ushort; typedef unsigned uint, cl_mem_fence_flags;
@@ -79,6 +81,7 @@ class Program:
     restricted: bool
 
 
+@remembered
 def clang(source, options):
     zig = Path(find_spec("ziglang").origin).with_name("zig")
     command = [zig, "clang", *FLAGS.split(), *(one for one in options if one.startswith(("-D", "-I")))]

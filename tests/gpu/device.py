@@ -31,7 +31,8 @@ def _given(arg, indices):
     return arg
 
 
-def profile_at(launch, indices, chip):
+def given_at(launch, indices):
+    """All that a driver gets of a launch, and all that the kernel's time may depend on."""
     kernel, grids = launch.kernel, launch.grids
     sizes = grids.at(grids.index.at(indices)) if grids else launch.global_size
     local = launch.local_size or (gcd(sizes[0], 256),)
@@ -39,7 +40,7 @@ def profile_at(launch, indices, chip):
     source = "\n".join([*kernel.needs, kernel.source])
     args = tuple(_given(arg, indices) for arg in launch.args)
     geometry = (*sizes, 1, 1)[:3], (*local, 1, 1)[:3], offsets
-    return profile(source, kernel.entry or kernel.name, kernel.options, args, *geometry, chip)
+    return source, kernel.entry or kernel.name, kernel.options, args, *geometry
 
 
 def _loops(affines):
@@ -59,10 +60,11 @@ class _Launches:
         self._near = cache(self._run)
 
     def _run(self, indices):
-        here, moves = profile_at(self._launch, indices, self._chip), {}
+        here, moves = profile(given_at(self._launch, indices), self._chip), {}
         for loop in self._moving:
             further = tuple(index + (own == loop) for own, index in enumerate(indices))
-            highs = {own.argument: own.high for own in profile_at(self._launch, further, self._chip).regions}
+            there = profile(given_at(self._launch, further), self._chip)
+            highs = {own.argument: own.high for own in there.regions}
             moves[loop] = [highs.get(own.argument, own.high) - own.high for own in here.regions]
         return here, moves
 

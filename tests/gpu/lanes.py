@@ -1,11 +1,12 @@
 """Runs some work-groups of a kernel in step, with NumPy over their lanes, and notes what each warp does.
 
 Only what decides a branch or an address is computed. Memory keeps nothing: a load gives a value from its
-buffer's fill.
+buffer's fill, and where there is none the run is marked as `guessed`.
 """
 
 import re
 import struct
+from ast import literal_eval
 from functools import cache, partial, reduce
 
 import numpy as np
@@ -54,7 +55,6 @@ FUNCTIONS = {
     "extractelement": lambda vector, at: np.choose(at, vector, mode="clip"),
     "insertelement": lambda vector, new, at: np.where(np.arange(len(vector))[:, None] == at, new, vector),
     "shufflevector": lambda a, b, picks: np.concatenate(np.broadcast_arrays(a, b))[picks[:, 0]],
-    "atom.*_cmpxchg": lambda expected, _: expected,
 } | {name: getattr(np, name) for name in ("sqrt", "exp", "log", "sin", "cos", "floor", "ceil", "rint")}
 
 
@@ -73,30 +73,33 @@ def constant(type_, text):
     if text.startswith("0x"):
         return np.array(struct.unpack(">d", bytes.fromhex(text[2:].zfill(16)))).astype(dtype_of(type_))
     number = re.search(r"(?:^|^@.*\+)(-?\d.*)", text)
-    return (
-        np.array([number[1] if number else int(text == "true")])
-        .astype("i8" if element == "i1" else dtype_of(type_))
-        .astype(dtype_of(type_))
-    )
+    return np.array([literal_eval(number[1]) if number else text == "true"]).astype(dtype_of(type_))
+
+
+def _bitcast(type_, value):
+    lanes = np.ascontiguousarray(np.atleast_2d(value).T).view(dtype_of(type_))
+    return lanes.T if "*" in type_ else lanes[:, 0]
 
 
 @cache
 def _function(op):
-    """None for a builtin that is not known."""
     found = next((function for names, function in FUNCTIONS.items() if re.fullmatch(names, op.name)), None)
     dtype = dtype_of("i1" if "cmp " in op.name else op.type)
     unsigned = op.unsigned or re.match("u|icmp u|zext|lshr|fshl", op.name)
     if op.name == "bitcast":
-        return (lambda a: a.view(dtype)) if "*" not in op.type + op.args[0][0] else None
+        return partial(_bitcast, op.type)
     if op.name == "trunc" and op.type == "i1":
         return lambda a: a & 1 != 0
+
+    if not found:
+        raise ValueError(f"The simulated GPU cannot compute {op.name}, and a branch or an address needs it.")
 
     def function(*args):
         if unsigned:
             args = [arg.view(f"u{arg.itemsize}") if arg.dtype.kind == "i" else arg for arg in args]
         return found(*args).astype(dtype, copy=False)
 
-    return found and function
+    return function
 
 
 @cache
@@ -133,17 +136,9 @@ class Lanes:
         local_id = np.array(np.unravel_index(item % items, local, order="F"))
         group_id = np.array(np.unravel_index(np.repeat(groups, padded), counts, order="F"))
         sizes, local, offsets, counts = (np.array(own)[:, None] for own in (sizes, local, offsets, counts))
-        self.ids = {
-            "local_id": local_id,
-            "group_id": group_id,
-            "global_id": offsets + group_id * local + local_id,
-        }
-        self.ids |= {
-            "global_size": sizes,
-            "local_size": local,
-            "global_offset": offsets,
-            "num_groups": counts,
-        }
+        self.ids = {"global_id": offsets + group_id * local + local_id, "global_offset": offsets}
+        self.ids |= {"local_id": local_id, "group_id": group_id, "num_groups": counts}
+        self.ids |= {"global_size": sizes, "local_size": local}
         self.values = {}
         for number, ((type_, name), arg) in enumerate(zip(program.parameters, args, strict=True), 1):
             value = np.array([number << REGION_BITS if isinstance(arg, Buffer) else 0])
@@ -183,16 +178,12 @@ class Lanes:
                 self.notes.access(op, value, mask, weight)
             if op in self.needed:
                 self._set(op.result, value if op.name == "getelementptr" else self._value(op, value), some)
-        last, left = self.program.blocks[label][-1], mask
-        values = [self.get(*arg) for arg in last.args]
+        last = self.program.blocks[label][-1]
+        tests, labels = [self.get(*arg) for arg in last.args], last.labels
         if last.name == "switch":
-            jumps = [*zip(last.labels[1:], (values[0] == case for case in values[1:]), strict=True)]
-        else:
-            jumps = [*zip(last.labels, values, strict=False)]
-        for to, taken in (
-            [*jumps, (last.labels[0 if last.name == "switch" else -1], True)] if last.labels else ()
-        ):
-            going, left = left & taken, left & np.logical_not(taken)
+            tests, labels = [tests[0] == case for case in tests[1:]], [*labels[1:], labels[0]]
+        for to, taken in zip(labels, [*tests, np.True_], strict=False):
+            going, mask = mask & taken, mask & ~taken
             if going.any():
                 self.waiting[to] = going | self.waiting.get(to, False)
                 new = [(op.result, self.get(*op.args[op.labels.index(label)])) for op in self._phis(to)]
@@ -205,35 +196,33 @@ class Lanes:
     def _value(self, op, address):
         if op.name.startswith("get_"):
             return self.ids[op.name[4:]][self.get(*op.args[0])[0]]
-        if function := _function(op):
-            return function(*(self.get(*arg) for arg in op.args))
         if op.name == "alloca":
             return constant("p0", "0")
-        address = np.arange(len(self.ids["local_id"][0])) if address is None else address
+        if "cmpxchg" in op.name:
+            return self.get(*op.args[0])
+        if not op.width:
+            return _function(op)(*(self.get(*arg) for arg in op.args))
         number = int(np.median(address)) >> REGION_BITS
         fill = self.args[number - 1].fill if 0 < number <= len(self.args) and op.name == "load" else None
         self.guessed |= fill is None
         fill = fill or (Fill() if dtype_of(op.type).kind == "f" else Fill("int32", 0, 16))
-        mixed = (address + constant(op.type, "0").astype("i8") if "*" in op.type else address).view("u8")
+        count = op.type.partition("*")[2]
+        mixed = (address + np.arange(int(count))[:, None] if count else address).view("u8")
         for _ in range(2):
             mixed = (mixed ^ mixed >> 31) * np.uint64(0x9E3779B97F4A7C15)
         return (fill.low + (fill.high - fill.low) * (mixed / 2.0**64)).astype(dtype_of(op.type))
 
     def _loop(self, order, weight):
-        """Once the loop's test has closed in at a steady pace, the turns that remain are known, and sampled."""
+        """Once the loop's one test closes in at a steady pace, the turns left are known, and sampled."""
         inside, header, blocks = _labels(order), order[0], self.program.blocks
         exits = [blocks[label] for label in inside if not set(blocks[label][-1].labels) <= set(inside)]
-        tests = (
-            [op for op in exits[0] if op.result in exits[0][-1].inputs and "icmp" in op.name]
-            if len(exits) == 1
-            else []
-        )
+        tests = [op for ops in exits for op in ops if op.result in ops[-1].inputs and "icmp" in op.name]
         counters = [op.result for op in self._phis(header) if dtype_of(op.type).kind == "i"]
         gaps = []
         while header in self.waiting:
             before = [self.values[name] for name in counters]
             self.run(order, weight)
-            if not tests or header not in self.waiting:
+            if len(exits) != 1 or not tests or header not in self.waiting:
                 continue
             gaps.append(np.subtract(*(self.get(*arg) for arg in tests[0].args), dtype="i8"))
             if len(gaps) < 3:

@@ -27,20 +27,21 @@ FREE = (
 )
 
 
+def pipe_of(access):
+    if access.address[0][0] in ("p0", "p3"):
+        return LOCAL
+    return {"load": LOAD, "store": STORE}.get(access.name, ATOMIC)
+
+
 def _instructions(op, fused):
     """As (pipe, how many, how many of them wait for one another)."""
     types = [op.type, *(type_ for type_, _ in op.args)]
     if op.width:
-        if op.address[0][0] in ("p0", "p3"):
-            return [(LOCAL, 1, 1)]
-        return [({"load": LOAD, "store": STORE}.get(op.name, ATOMIC), 1, 1)]
+        return [(pipe_of(op), 1, 1)]
     if op.name in ("br", "switch", "ret", "barrier"):
         return [(BARRIER if op.name == "barrier" else BRANCH if op.args else MOVE, 1, 1)]
-    if (
-        fused
-        or re.fullmatch(FREE, op.name)
-        or (op.address and len(set(op.inputs)) < 2 and op.args[-1][1][0] != "%")
-    ):
+    # An access adds a constant to its address for nothing.
+    if fused or re.fullmatch(FREE, op.name) or (op.address and op.inputs in ([], [op.args[0][1]])):
         return [(MOVE, 0, 0)]
     lanes, text = int(op.type.partition("*")[2] or 1), " ".join(types)
     pipe = DOUBLE if "double" in text else FLOAT if "float" in text else INTEGER

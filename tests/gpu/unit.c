@@ -2,10 +2,9 @@
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { MOVE, FLOAT, INTEGER, DOUBLE, SPECIAL, BRANCH, BARRIER, LOCAL, LOAD, STORE, ATOMIC, PIPES };
-enum { WARP = 32, BANKS = 32, SECTOR = 32, LINE = 128, L1_BITS = 11, SCHEDULERS = 4, MOST_WARPS = 64 };
+enum { WARP = 32, BANKS = 32, SECTOR = 32, LINE = 128, SCHEDULERS = 4 };
 typedef struct { int32_t passes, sectors; } Access;
 
 static int is_new(int64_t *seen, int *count, int64_t value) {
@@ -23,17 +22,20 @@ void coalesce(int pipe, int atomic, int width, const int64_t *addresses, const u
     int64_t seen[WARP * (width / 4 + 2)], lines[WARP * (width / 4 + 2)];
     for (int warp = 0; warp < warps; warp++) {
         int count = 0, passes = 0, sectors = 0, banks[BANKS] = {0};
-        for (int lane = warp * WARP; lane < (warp + 1) * WARP; lane++)
-            for (int64_t at = addresses[lane] >> grain; mask[lane] && at <= (addresses[lane] + width - 1) >> grain; at++) {
+        int64_t *l1 = l1s + warp / group_warps * L1_SECTORS;
+        for (int lane = warp * WARP; lane < (warp + 1) * WARP; lane++) {
+            const int64_t last = (addresses[lane] + width - 1) >> grain;
+            for (int64_t at = addresses[lane] >> grain; mask[lane] && at <= last; at++) {
                 if (pipe == LOCAL) {
                     if ((atomic || is_new(seen, &count, at)) && ++banks[at & (BANKS - 1)] > passes) passes++;
                 } else if (is_new(seen, &count, at)) {
-                    int64_t *tag = l1s + (warp / group_warps << L1_BITS) + (at * 0x9E3779B97F4A7C15u >> (64 - L1_BITS));
+                    int64_t *tag = l1 + (at * 0x9E3779B97F4A7C15u) / (UINT64_MAX / L1_SECTORS + 1);
                     is_new(lines, &passes, at / (LINE / SECTOR));
                     sectors += pipe != LOAD || *tag != at;
                     if (pipe == LOAD) *tag = at;
                 }
             }
+        }
         out[warp] = (Access){passes << (pipe == LOCAL && atomic), sectors};
     }
 }
@@ -41,86 +43,88 @@ void coalesce(int pipe, int atomic, int width, const int64_t *addresses, const u
 typedef struct { int32_t pipe, count, depth, access, result, inputs[4]; } Instruction;
 typedef struct { double first, end, accesses, weight; } Visit;
 /* `sector` and `dram_sector` are the cycles for which a sector holds the unit's share of each. */
-typedef struct { double busy[PIPES], latency[PIPES], sector, dram_sector, beyond_l1, dispatch, group_start; } Figures;
-typedef struct { double *ready, free, done; int traced, visit, at, waits; } Warp;
+typedef struct {
+    double busy[PIPES], latency[PIPES], sector, dram_sector, beyond_l1, dispatch, group_start;
+} Figures;
+/* `ready` is for each register. The warp may issue from `free` on. */
+typedef struct { double *ready, free; int traced, visit, at, waits; } Warp;
+typedef struct { double issue[SCHEDULERS], pipes[SCHEDULERS][PIPES], l1, cache, dram; } Unit;
 
-/* Takes its turn at something that serves one at a time, and gives the end of that. */
-static double serve(double *free, double from, double cycles) { return *free = fmax(*free, from) + cycles; }
+static double later(double a, double b) { return a > b ? a : b; }
 
-/* Runs `groups`, `resident` at a time, which repeat the first `samples` traced groups in turn. A visit with
-   a weight stands for so many, so all that it holds or waits for takes so many times as long. */
-double schedule(const Figures *figures, const Instruction *code, int registers, const Visit *visits, int length,
-                const uint8_t *active, const Access *accesses, int traced, int group_warps, int samples,
+/* Takes a turn at something that serves one at a time, and gives the end of the turn. */
+static double serve(double *free, double from, double cycles) { return *free = later(*free, from) + cycles; }
+
+/* Gives when the result is ready. An instruction with a `weight` stands for so many, one after another. */
+static double issue(Unit *unit, int scheduler, const Figures *figures, Warp *warp, double now,
+                    const Instruction *one, const Access *access, double weight) {
+    const double count = one->count * weight, busy = figures->busy[one->pipe] * count;
+    const double latency = figures->latency[one->pipe] * one->depth * weight;
+    warp->free = serve(unit->issue + scheduler, now, count);
+    now = warp->free - count;
+    if (one->pipe < LOCAL) {
+        now = serve(&unit->pipes[scheduler][one->pipe], now, busy) + later(0, latency - busy);
+        if (one->pipe >= BRANCH) warp->free = now, warp->waits = one->pipe == BARRIER;
+        return now;
+    }
+    now = serve(&unit->l1, now, busy * access->passes);
+    if (!access->sectors) return now + latency;
+    now = later(serve(&unit->cache, now, figures->sector * access->sectors * weight),
+                serve(&unit->dram, now, figures->dram_sector * access->sectors * weight));
+    return now + latency + figures->beyond_l1 * weight;
+}
+
+/* Runs `groups`, `resident` at a time, which follow the `samples` traced groups in turn. */
+double schedule(const Figures *figures, const Instruction *code, int registers, const Visit *visits,
+                int length, const uint8_t *active, const Access *accesses, int group_warps, int samples,
                 int resident, int groups) {
-    const int slots = resident * group_warps;
-    double issue[SCHEDULERS] = {0}, pipes[SCHEDULERS][PIPES] = {{0}}, l1 = 0, cache = 0, dram = 0, end = 0;
-    double *ready = calloc(slots * registers, sizeof *ready), next[MOST_WARPS];
-    Warp warps[MOST_WARPS];
-    int started = 0;
-    for (int i = 0; i < slots; i++) warps[i] = (Warp){ready + i * registers, .visit = length}, next[i] = INFINITY;
-
-    for (int changed = 0, moved = 0; ; ) {
-        if (changed < resident) { /* All of a group's warps may now have ended, or have reached a barrier. */
-            const int first = changed * group_warps;
-            int running = 0, waiting = 0;
-            double last = 0, done = 0;
-            for (Warp *w = warps + first; w < warps + first + group_warps; w++)
-                running += w->visit < length, waiting += w->waits, last = fmax(last, w->free), done = fmax(done, w->done);
-            const int starts = !running && started < groups;
-            if (starts) last = fmax(done, started * figures->dispatch) + figures->group_start;
-            for (int i = first; i < first + group_warps && running == waiting; i++) {
-                Warp *w = warps + i;
-                if (starts) *w = (Warp){w->ready, .traced = started % samples * group_warps + i - first};
-                if (w->visit < length) w->waits = 0, next[i] = w->free = last;
-            }
-            started += starts;
-            changed = moved ? resident : changed + 1;
-            continue;
-        }
+    const int slots = resident * group_warps, traced = samples * group_warps;
+    double *ready = calloc(slots * registers, sizeof *ready), next[slots], end = 0;
+    Warp warps[slots];
+    Unit unit = {0};
+    for (int i = 0; i < slots; i++) warps[i] = (Warp){ready + i * registers, .visit = length}, next[i] = 0;
+    for (int started = 0;;) {
         int i = 0;
         for (int other = 1; other < slots; other++) i = next[other] < next[i] ? other : i;
         if (next[i] == INFINITY) break;
 
-        Warp *w = warps + i;
-        double now = next[i];
-        moved = 1;
-        /* The warp issues one instruction, and goes on to the next that needs a turn. */
-        for (int issued = 0; w->visit < length && !w->waits;) {
-            const Visit *visit = visits + w->visit;
-            if (!active[w->visit * traced + w->traced] || visit->first + w->at == visit->end) {
-                w->visit++, w->at = 0;
+        /* The warp that has been ready longest issues, and goes on to its next instruction. */
+        Warp *warp = warps + i;
+        for (int issued = 0; warp->visit < length && !warp->waits;) {
+            const Visit *visit = visits + warp->visit;
+            if (!active[warp->visit * traced + warp->traced] || visit->first + warp->at == visit->end) {
+                warp->visit++, warp->at = 0;
                 continue;
             }
-            const Instruction *one = code + (int)visit->first + w->at;
-            double done = 0, weight = visit->weight, latency = figures->latency[one->pipe] * one->depth * weight;
-            for (int k = 0; k < 4; k++) done = fmax(done, w->ready[one->inputs[k]]);
+            const Instruction *one = code + (int)visit->first + warp->at;
+            double done = 0;
+            for (int k = 0; k < 4; k++) done = later(done, warp->ready[one->inputs[k]]);
             if (one->pipe != MOVE) {
-                if ((now = fmax(w->free, done)) > next[i] || issued++) break;
-                done = w->free = serve(issue + i % SCHEDULERS, now, one->count * weight);
-                done -= one->count * weight;
-                if (one->pipe < LOCAL) {
-                    const double busy = figures->busy[one->pipe] * one->count * weight;
-                    done = serve(&pipes[i % SCHEDULERS][one->pipe], done, busy);
-                    done = fmax(done, done - busy + latency);
-                    if (one->pipe >= BRANCH) w->free = done, w->waits = one->pipe == BARRIER;
-                } else {
-                    const Access access = accesses[((int)visit->accesses + one->access) * (int64_t)traced + w->traced];
-                    done = serve(&l1, done, figures->busy[one->pipe] * access.passes * weight);
-                    if (access.sectors) {
-                        const double from_dram = serve(&dram, done, figures->dram_sector * access.sectors * weight);
-                        done = fmax(serve(&cache, done, figures->sector * access.sectors * weight), from_dram);
-                        latency += figures->beyond_l1 * weight;
-                    }
-                    done += latency;
-                }
-                end = fmax(end, done);
-                w->done = fmax(w->done, w->free);
+                const double turn = next[i];
+                if ((next[i] = later(warp->free, done)) > turn || issued++) break;
+                const Access *access = accesses + ((int)visit->accesses + one->access) * traced + warp->traced;
+                done = issue(&unit, i % SCHEDULERS, figures, warp, next[i], one, access, visit->weight);
+                end = later(end, done);
             }
-            w->ready[one->result] = done, w->at++;
+            warp->ready[one->result] = done, warp->at++;
         }
-        next[i] = now;
-        if (w->visit == length || w->waits) next[i] = INFINITY, changed = i / group_warps, w->done = fmax(w->done, w->free);
-        end = fmax(end, w->done);
+        if (warp->visit < length && !warp->waits) continue;
+
+        /* It has ended, or is at a barrier. If it is the last, its group goes on or makes room for a new one. */
+        const int first = i - i % group_warps;
+        int running = 0, waiting = 0;
+        double last = 0;
+        next[i] = INFINITY;
+        for (Warp *own = warps + first; own < warps + first + group_warps; own++)
+            running += own->visit < length, waiting += own->waits, last = later(last, own->free);
+        const int starts = !running && started < groups;
+        if (starts) last = later(last, started * figures->dispatch) + figures->group_start;
+        for (int k = 0; k < group_warps && running == waiting; k++) {
+            Warp *own = warps + first + k;
+            if (starts) *own = (Warp){own->ready, .traced = started % samples * group_warps + k};
+            if (own->visit < length) own->waits = 0, next[first + k] = own->free = last;
+        }
+        started += starts, end = later(end, last);
     }
     free(ready);
     return end;
