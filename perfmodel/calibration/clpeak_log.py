@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from math import inf
 from xml.etree import ElementTree
 
 from microbench.base.errors import InputError
@@ -24,7 +25,7 @@ _PEAKS = {
 }
 """Tests with a row for each vector width, of which the best counts."""
 _ROWS = {
-    # Of the map and unmap rows none is read: where memory is shared, they time no copy at all.
+    # The map and unmap rows give no figure: where memory is shared, they time no copy at all.
     "transferbandwidth": {"enqueuewritebuffer": "to_device", "enqueuereadbuffer": "to_host"},
     "kernellaunchlatency": {"": "latency", "dispatch": "latency", "roundtrip": "round_trip"},
 }
@@ -36,7 +37,15 @@ _XML_ROOT = re.compile(r"<(?:\w+:)?clpeak[\s>/]")
 _DEVICE = re.compile(r"(?:(\w+) )?device(?: ?\d+)?", re.IGNORECASE)
 _HEADING = re.compile(r"(.*)\(([\w/]+)\)")
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
-_NO_RESULT = re.compile(r"$|.*(?:skip|support|error|fail|n/a)", re.IGNORECASE)
+_NO_RESULT = re.compile(r"$|cl\w+ ?\(-?\d+\)|.*(?:skip|support|error|fail|n/a)", re.IGNORECASE)
+"""A test that fails prints the call and its status where the figure would be."""
+_COMPARISON = re.compile(r" ?\(was [^()]*\)$")
+_AMD = re.compile(r"amd accelerated|(?:clover|rusticl|apple) .*(?:amd|radeon)", re.IGNORECASE)
+_AMD_ON_HOST_MEMORY = re.compile(
+    r"\(sse|gfx(?:90[29c]|1013|103[3567]|1103|115\d)\b|radeon(?:\(tm\))? (?:graphics|\d{3}m|\d{4}s)\b",
+    re.IGNORECASE,
+)
+"""CPUs, and the APUs whose memory may be as fast as a card's."""
 
 
 _BANDWIDTH, _RATE, _TIME = ("GB/s", 1e9), ("Gop/s", 1e9), ("µs", 1e-6)
@@ -47,13 +56,17 @@ _FIGURES = {
     "int32": ("int32 rate", 0.01, 1e6, _RATE),
     "to_device": ("copy bandwidth to the device", 0.01, 1e3, _BANDWIDTH),
     "to_host": ("copy bandwidth to the host", 0.01, 1e3, _BANDWIDTH),
-    "latency": ("launch latency", 2, 1e4, _TIME),
+    # Published latencies reach 461 µs. Those of several ms come from two clocks that drift apart.
+    "latency": ("launch latency", 2, 2e3, _TIME),
     "round_trip": ("launch round trip", 2, 1e4, _TIME),
 }
 """Each figure in words, and the least and the most that a real device could give."""
 WORDS = {name: words for name, (words, *_) in _FIGURES.items()}
 _MOST_OPERATIONS_A_BYTE = 500
 _MOST_RATE_OF_A_UNIT = 3e12
+_MOST_WRITES_A_READ = 2.5
+_LEAST_MEMORY_OF_A_CARD = 45e9
+_MOST_UNMAPS_A_WRITE = 5
 
 
 @dataclass(slots=True)
@@ -70,6 +83,8 @@ class LoggedDevice:
     figures: dict[str, float] = field(default_factory=dict)
     system: str = ""
     """Where the log says: linux, windows, android or macos."""
+    unmap_rate: float = 0
+    """After a write to the mapped buffer. It is as slow as a copy if the buffer is on the device."""
 
     @property
     def label(self) -> str:
@@ -119,7 +134,7 @@ def _from_text(text: str, path: StrPath) -> Iterator[LoggedDevice]:
     for number, line in enumerate(_lines(text), 1):
         place = f"{path}, line {number}"
         words, colon, value = (part.strip() for part in line.partition(":"))
-        key = _key(words)
+        key, value = _key(words), _COMPARISON.sub("", value)
         if not colon:
             if heading := _HEADING.fullmatch(line):
                 test, unit = _key(heading[1]), heading[2]
@@ -188,7 +203,8 @@ def _describe(device: LoggedDevice, key: str, value: str, place: str) -> bool:
         device.driver = value
         device.system = _system(value.rpartition("(")[2]) or device.system
     elif key in ("computeunits", "clockfrequency"):
-        whole = re.fullmatch(r"(\d{1,9})(?:\.0*)?(?: ?mhz)?", value.strip().lower())
+        # Of a range of clocks, drivers give the top.
+        whole = re.fullmatch(r"(?:\d{1,9} ?[-\u2013] ?)?(\d{1,9})(?:\.0*)?(?: ?mhz)?", value.strip().lower())
         if whole is None:
             raise InputError(
                 f"{place}: {value[:40]!r} is not a whole number. Give the output as clpeak wrote it."
@@ -203,10 +219,11 @@ def _record(device: LoggedDevice, test: str, row: str, value: str, unit: str, pl
     is_width = re.fullmatch(r"(?:float|double|int)\d*", row)
     name = _PEAKS.get(test) if is_width else _ROWS.get(test, {}).get(row)
     value = value.strip()
-    if name is None or _NO_RESULT.match(value):
-        return
     # A decimal comma is clear unless three digits follow it.
     figure = re.sub(r"^(\d+),(\d{1,2}|\d{4,})$", r"\1.\2", value)
+    is_unmap = row.startswith("enqueueunmap") and _NUMBER.fullmatch(figure)
+    if not (name or is_unmap) or _NO_RESULT.match(value):
+        return
     if not _NUMBER.fullmatch(figure):
         raise InputError(f"{place}: {value[:40]!r} is not a number. Write it as clpeak does, as in 1234.56.")
     # clpeak writes GBPS for GB/s, and GIOPS or GOPS for integers.
@@ -216,6 +233,9 @@ def _record(device: LoggedDevice, test: str, row: str, value: str, unit: str, pl
         raise InputError(
             f"{place}: {unit[:40]!r} is not a unit of this test. Give the output as clpeak wrote it."
         )
+    if name is None:
+        device.unmap_rate = float(figure) * scale
+        return
     known = device.figures.get(name, 0.0)
     device.figures[name] = max(known, float(figure) * scale) if is_width else float(figure) * scale
 
@@ -238,9 +258,17 @@ def plausible(device: LoggedDevice) -> tuple[LoggedDevice, list[str]]:
     rate = kept.get("float32", 0)
     if "memory" in kept and rate > _MOST_OPERATIONS_A_BYTE * kept["memory"]:
         drop("memory", "it is far too low for a device that computes so fast")
+    if kept.keys() & {"to_device", "to_host"} and _copies_stay_on_the_host(device):
+        kept = {name: value for name, value in kept.items() if name not in ("to_device", "to_host")}
+        doubts.append(
+            "clpeak's copy bandwidths are not used. AMD's drivers keep its test buffer in the host's memory, "
+            "so it timed a memcpy on the host and not the link to the card."
+        )
     for way in ("to_device", "to_host"):
         if "memory" in kept and kept.get(way, 0) > kept["memory"]:
             drop(way, "it is more than the device's memory delivers")
+    if "to_host" in kept and kept.get("to_device", 0) > _MOST_WRITES_A_READ * kept["to_host"]:
+        drop("to_device", "it is far above the copy bandwidth to the host")
     if rate and kept.get("float64", 0) > 2 * rate:
         drop("float64", "it is far above the float32 rate")
     if "round_trip" in kept and kept["round_trip"] < kept.get("latency", 0):
@@ -252,3 +280,18 @@ def plausible(device: LoggedDevice) -> tuple[LoggedDevice, list[str]]:
         )
         units = 0
     return replace(device, figures=kept, compute_units=units), doubts
+
+
+def _copies_stay_on_the_host(device: LoggedDevice) -> bool:
+    """Whether it is an AMD card, with memory of its own, and the log does not show that the buffer was there.
+
+    clpeak asks for CL_MEM_ALLOC_HOST_PTR. In one published run on an MI300X, OpenCL's copies gave 14 GB/s, as
+    memcpy did, and HIP's 55.
+    """
+    figures = device.figures
+    return (
+        bool(_AMD.match(f"{device.platform} {device.name}"))
+        and not _AMD_ON_HOST_MEMORY.search(device.label)
+        and figures.get("memory", inf) >= _LEAST_MEMORY_OF_A_CARD
+        and not 0 < device.unmap_rate < _MOST_UNMAPS_A_WRITE * figures.get("to_device", 0)
+    )

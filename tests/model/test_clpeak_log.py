@@ -1,0 +1,137 @@
+"""What the reader makes of failed tests and odd rows, and which figures it doubts."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from perfmodel.calibration.clpeak_log import plausible, read_clpeak
+
+LOG = """Platform: {platform}
+  Device: {name}
+    Driver version  : {driver}
+    Compute units   : 16
+    Clock frequency : {clock} MHz
+
+    Global memory bandwidth (GBPS)
+      float   : {memory}
+      float2  : {wide}
+
+    Transfer bandwidth (GBPS)
+      enqueueWriteBuffer         : {write}
+      enqueueReadBuffer          : 12.00
+      enqueueUnmap(after write)  : {unmap}
+
+    Kernel launch latency : {latency}
+"""
+USUAL = {"platform": "Example", "name": "Example GPU", "driver": "1.0 (Linux x64)", "clock": "1500"}
+USUAL |= {"memory": "200.00", "wide": "30.00", "write": "11.00", "unmap": "inf", "latency": "9.00 us"}
+FIGURES = {"memory": 200e9, "to_device": 11e9, "to_host": 12e9, "latency": 9e-6}
+AMD = "AMD Accelerated Parallel Processing"
+
+
+@pytest.fixture
+def logged(tmp_path):
+    def read(**rows):
+        (tmp_path / "log").write_text(LOG.format(**USUAL | rows))
+        return read_clpeak(tmp_path / "log")[0]
+
+    return read
+
+
+def without(*names):
+    return pytest.approx({name: value for name, value in FIGURES.items() if name not in names})
+
+
+@pytest.mark.parametrize(
+    ("tag", "system"),
+    [
+        ("(HSA1.1,LC) (Linux x64)", "linux"),
+        ("(Win32)", "windows"),
+        ("(Android)", "android"),
+        ("(Macintosh)", "macos"),
+        ("(VM)", ""),
+    ],
+)
+def test_the_system_follows_the_drivers_version(tag, system, logged):
+    assert logged(driver=f"1.0 {tag}").system == system
+
+
+@pytest.mark.parametrize(
+    "device", ['<run device="G"/>', '<platform><device name="G" driver_version="1.2"/></platform>']
+)
+def test_xml_names_the_system_once_for_all_devices(device, tmp_path):
+    (tmp_path / "xml").write_text(f'<clpeak os="Win64">{device}</clpeak>')
+    assert read_clpeak(tmp_path / "xml")[0].system == "windows"
+
+
+@pytest.mark.parametrize(
+    ("rows", "missing"),
+    [
+        ({"wide": "clEnqueueNDRangeKernel(-5)\n Tests skipped"}, ()),
+        ({"memory": "clCreateBuffer (-61)", "wide": ""}, ("memory",)),
+        ({"latency": "clGetEventProfileInfo (-7)"}, ("latency",)),
+        ({"memory": "200.00  (was 300.00, -33.3%)", "latency": "9.00 us  (was 8.00, +12.5%)"}, ()),
+        ({"unmap": "inf (zero-copy)"}, ()),
+    ],
+)
+def test_a_failed_test_is_a_missing_figure_and_a_comparison_is_passed_over(rows, missing, logged):
+    assert logged(**rows).figures == without(*missing)
+
+
+def test_a_range_of_clocks_counts_as_its_top(logged):
+    assert logged(clock="3600-4400").clock_mhz == 4400
+
+
+@pytest.mark.parametrize(
+    ("rows", "name", "words"),
+    [({"latency": "6500.00 us"}, "latency", "6,500 µs"), ({"write": "35.00"}, "to_device", "35 GB/s")],
+)
+def test_a_drifting_latency_and_a_write_far_faster_than_a_read_are_doubted(rows, name, words, logged):
+    device, (doubt,) = plausible(logged(**rows))
+    assert device.figures == without(name)
+    assert words in doubt
+
+
+def test_a_slow_driver_and_a_somewhat_faster_write_are_believed(logged):
+    assert plausible(logged(latency="460.00 us", write="24.00"))[1] == []
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"platform": AMD, "name": "gfx1030", "unmap": "250000.00"},
+        {"platform": AMD, "name": "gfx942", "unmap": "0.00"},
+        {"platform": "Clover", "name": "AMD HAWAII (DRM 2.43.0)"},
+    ],
+)
+def test_an_amd_cards_copies_are_dropped_as_the_hosts_memcpy(rows, logged):
+    device, (doubt,) = plausible(logged(**rows))
+    assert device.figures == without("to_device", "to_host")
+    assert "memcpy on the host" in doubt
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"platform": AMD, "name": "Tonga", "unmap": "11.00"},
+        {"platform": AMD, "name": "gfx1035"},
+        {"platform": AMD, "name": "Spectre", "memory": "28.00"},
+        {"platform": AMD, "name": "Xeon", "driver": "1598.5 (sse2,avx) (Linux x64)"},
+        {"platform": "rusticl", "name": "AMD Radeon 780M (radeonsi, phoenix)"},
+        {"platform": "Portable Computing Language", "name": "pthread-AMD EPYC"},
+    ],
+)
+def test_copies_stay_where_they_crossed_the_link_or_there_is_none(rows, logged):
+    device, doubts = plausible(logged(**rows))
+    assert (device.figures["to_host"], doubts) == (12e9, [])
+
+
+@pytest.mark.skipif("PERFMODEL_SAMPLES" not in os.environ, reason="PERFMODEL_SAMPLES is not set")
+def test_every_published_result_gives_figures():
+    paths = [
+        path for path in Path(os.environ["PERFMODEL_SAMPLES"], "clpeak/all").rglob("*") if path.is_file()
+    ]
+    assert len(paths) == 116
+    for path in paths:
+        assert any(plausible(own)[0].figures for own in read_clpeak(path) if own.backend == "OpenCL"), path
