@@ -90,13 +90,12 @@ def spec_sensitivities(
     found = {}
     for name in ("host_speed", *SPECS, "clock", "cache"):
         changed, step, spec = slowed(costs.fresh(), name, 1 - _STEP), _STEP, SPECS.get(name)
-        if spec:
-            step = 1 - spec.time_s(changed) / spec.time_s(costs.fresh())
+        if spec and (before_s := spec.time_s(costs.fresh())):
+            step = 1 - spec.time_s(changed) / before_s
         share = saved(changed) / step if step and changed.values != costs.values else 0
         found[name] = share if spec and spec.unit == "s" else -share
     units = costs.compute_units + max(1, round(_UNITS_STEP * costs.compute_units))
     factor = costs.compute_units / units
-    found["compute_units"] = saved(slowed(costs.fresh(), "compute_units", factor), for_units(units)) / (
-        factor - 1
-    )
+    larger = slowed(costs.fresh(), "compute_units", factor)
+    found["compute_units"] = max(saved(larger), saved(larger, for_units(units))) / (factor - 1)
     return {name: round(own, 6) or 0.0 for name, own in found.items()}

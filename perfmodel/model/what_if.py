@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf, isclose, log
 
@@ -52,7 +52,6 @@ ALIASES = {
     **{name: name for name in ALL_NAMES},
 }
 """A spec also answers to its first word, and to its key in a datasheet."""
-KERNEL_SPECS = ("memory_bandwidth", "compute_rate")
 CHANGES = {"waits": "-s sync=end", "fuse": "-s fusion=auto"}
 """What-ifs about a traced program, with the schedule keys that do the same to a pipeline."""
 
@@ -137,7 +136,7 @@ def changed_costs(
         for name, spec in specs.items()
         if name in asked
     }
-    slower |= {name: time_s / before_s[name] for name, time_s in wanted_s.items()}
+    slower |= {name: time_s / (before_s[name] or inf) for name, time_s in wanted_s.items()}
     # Launches and waits share some costs, so setting one disturbs the other a little.
     for _ in range(3 if len(wanted_s) > 1 else 1):
         for name, time_s in wanted_s.items():
@@ -146,8 +145,7 @@ def changed_costs(
     faster = all(factor <= 1 + 1e-9 for factor in slower.values())
     values = {name: min(value, was[name]) if faster else value for name, value in costs.values.items()}
     # A trace does not tell what bounds a kernel. Given both specs, the one that helps less decides.
-    limits = "memory_bandwidth", "compute_rate" if "compute_rate" in asked else "clock"
-    values[KERNEL_SCALE] = max((slower[name] for name in limits if name in asked), default=1.0)
+    values[KERNEL_SCALE] = max((slower[name] for name in kernel_specs(asked)), default=1.0)
 
     for name, spec in specs.items():
         before, after = spec.flipped(before_s[name]), spec.of(costs.fresh(values))
@@ -161,6 +159,12 @@ def changed_costs(
         if name in asked or not isclose(after, before, rel_tol=_NOTABLE):
             changes.append(SpecChange(name, spec.unit, before, after, name in asked))
     return costs.fresh(values), tuple(changes)
+
+
+def kernel_specs(asked: Collection[str]) -> list[str]:
+    """Those that a traced kernel's length follows. A compute rate that is given holds at any clock."""
+    arithmetic = "compute_rate" if "compute_rate" in asked else "clock"
+    return [name for name in ("memory_bandwidth", arithmetic) if name in asked]
 
 
 def _read_change(name: str, given: str | float, now: float | None) -> SpecChange:

@@ -14,7 +14,7 @@ from perfmodel.model.what_if import ALIASES, ALL_NAMES, SpecChange, WhatIfs, by_
 from perfmodel.pipeline.config import KEYS, Overrides, load_pipeline, read_config
 from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.arguments import ModelLike, as_model
-from perfmodel.workflows.predict import breakdown_of, warnings_for, what_if_warnings
+from perfmodel.workflows.predict import breakdown_of, on_changed, warnings_for
 from perfmodel.workflows.settings import setting_text
 
 MAX_VALUES = 200
@@ -82,13 +82,13 @@ def predict_over(
     warned: dict[str, list[str]] = {}
     for value, pipeline, own in zip(values, pipelines, varied, strict=True):
         changed, specs = with_specs(measured, asked | own) if own else common
-        plain = changed if not asked else with_specs(measured, own)[0] if own else measured
-        plans = {
-            target: lower(pipeline, target) for target in {measured.target, plain.target, changed.target}
-        }
-        lowered, as_measured = plans[changed.target], estimate(plans[measured.target].plan, measured)
-        before = estimate(plans[plain.target].plan, plain) if own else as_measured
-        result = estimate(lowered.plan, changed) if asked else before
+        as_lowered = lower(pipeline, measured.target)
+        before = as_measured = estimate(as_lowered.plan, measured)
+        lowered, notes = on_changed(as_lowered, measured, changed, specs)
+        result = estimate(lowered.plan, changed) if specs else before
+        if own and asked:
+            plain, _ = with_specs(measured, own)
+            before = estimate(on_changed(as_lowered, measured, plain, ())[0].plan, plain)
         breakdown = breakdown_of(result)
         points.append(
             Point(
@@ -104,9 +104,7 @@ def predict_over(
                 next((spec for spec in specs if spec.spec in own), None),
             )
         )
-        for warning in dict.fromkeys(
-            (*warnings_for(lowered, as_measured, measured), *what_if_warnings(measured, specs))
-        ):
+        for warning in dict.fromkeys(warnings_for(as_lowered, as_measured, measured) + notes):
             warned.setdefault(warning, []).append(setting_text(value))
     warnings = [
         warning if len(at) == len(values) else f"At {key}={','.join(at)}: {warning}"

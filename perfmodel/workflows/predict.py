@@ -14,6 +14,7 @@ from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.caches import cache_bytes
 from perfmodel.model.estimate import Estimate, Known, baseline_seconds, estimate, known_of
 from perfmodel.model.model import Model
+from perfmodel.model.prices import simulate_plan
 from perfmodel.model.prices.launch import Bound, bound_of
 from perfmodel.model.sensitivity import spec_sensitivities
 from perfmodel.model.specs import SPECS
@@ -128,11 +129,10 @@ def predict(
     if what_if:
         changed, specs = with_specs(model, what_if)
         changes = WhatIf(specs, result.seconds, breakdown_of(result))
-        warnings += tuple(what_if_warnings(model, specs))
+        lowered, notes = on_changed(lowered, model, changed, specs)
+        warnings += notes
         hardware |= {spec.spec: spec.after for spec in specs if spec.spec in hardware}
-        if changed.target != model.target:
-            lowered = lower(pipeline, changed.target, kernels=lowered.kernels)
-            features = features_of(lowered.plan)
+        features = features_of(lowered.plan)
         model, result = changed, estimate(features, changed)
     if perfetto is not None:
         warnings += _export(lowered, model, perfetto)
@@ -160,6 +160,31 @@ def predict(
         {name: spec.of(model.table.fresh()) for name, spec in SPECS.items()} | hardware,
         _sensitivity(lowered, features, result, model) if advice else {},
     )
+
+
+def on_changed(
+    lowered: Lowered, model: Model, changed: Model, specs: Sequence[SpecChange]
+) -> tuple[Lowered, tuple[str, ...]]:
+    """What was lowered for `model`, for the `changed` machine; and the warnings about the change."""
+    warnings: tuple[str, ...] = ()
+    if any(spec.spec == "cache" for spec in specs) and not cache_bytes(model.table.fresh()):
+        warnings = ("The model's bandwidth is the same at every size, so the cache's size changes nothing.",)
+    if changed.target == model.target:
+        return lowered, warnings
+    again = lower(lowered.pipeline, changed.target, kernels=lowered.kernels)
+    if changed.target.compute_units < model.target.compute_units:
+        return again, warnings
+    # More units can still run the work as it was cut for fewer.
+    kept_s, again_s = (
+        simulate_plan(own.plan, changed.table.fresh(), breakdown=False).seconds for own in (lowered, again)
+    )
+    if again_s > (1 + LEAST_GAIN) * kept_s:
+        warnings += (
+            f"The work keeps the groups that it has on {model.target.compute_units:,} units. Cut for "
+            f"{changed.target.compute_units:,}, as `run` would cut it, it takes "
+            f"{again_s / kept_s - 1:.0%} longer.",
+        )
+    return lowered if kept_s < again_s else again, warnings
 
 
 def _sensitivity(
@@ -196,11 +221,6 @@ def _cannot_launch(lowered: Lowered, model: Model) -> Iterator[str]:
             stage.check_fits(model.fingerprint.device)
         except InputError as error:
             yield f"{error} It is priced as if it could be launched."
-
-
-def what_if_warnings(model: Model, specs: Sequence[SpecChange]) -> Iterator[str]:
-    if any(spec.spec == "cache" for spec in specs) and not cache_bytes(model.table.fresh()):
-        yield "The model's bandwidth is the same at every working set, so the cache's size changes nothing."
 
 
 def model_warnings(model: Model) -> Iterator[str]:
