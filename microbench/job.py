@@ -38,6 +38,8 @@ class Job:
     A `routine`, also pickled, is for what no Plan can say. It gets the session and returns the thing to time,
     and `plan` then only names its kernels.
 
+    `shrunk`, also pickled, makes the job again for a kernel that may have only so many work-items in a group.
+
     A visit's untimed calls end after `warming_s`; with 0, it is one timed call and no other. After
     `most_visits` a job is left alone. A `sentinel` is visited several times a second, whatever else is due.
     `weight` scales its share of the visits.
@@ -55,6 +57,7 @@ class Job:
     most_visits: int | None = None
     sentinel: bool = False
     weight: float = 1.0
+    shrunk: Callable[[int], Job] | None = None
 
     @property
     def label(self) -> str:
@@ -83,7 +86,11 @@ class DeviceSession(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    """Something to measure. `open` is pickled, and called once in each worker process."""
+    """Something to measure. `open` is pickled, and called once in each worker process.
+
+    `waking` is run between the timings of a device whose clocks fall when it idles.
+    """
 
     info: DeviceInfo
     open: Callable[[], DeviceSession]
+    waking: Plan | None = None

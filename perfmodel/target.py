@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from microbench.device import DeviceInfo
+from microbench.device import DeviceInfo, group_items, power_of_two_within
 
 GENERATOR_VERSION = 1
 """Raise this with any change that alters the speed of generated kernels or a count that a model prices."""
@@ -28,5 +28,4 @@ def target_for(device: DeviceInfo) -> Target:
     limits = (device.memory_bytes, device.max_buffer_bytes, device.float64)
     if device.kind == "cpu":
         return Target("cpu", device.compute_units, 16, 1, *limits)
-    group_size = 1 << (min(256, device.max_group_size).bit_length() - 1)
-    return Target("gpu", device.compute_units, 1, group_size, *limits)
+    return Target("gpu", device.compute_units, 1, power_of_two_within(group_items(device)), *limits)

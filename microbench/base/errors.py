@@ -13,6 +13,14 @@ class InputError(PerfmodelError):
     """A file, an option or an argument cannot be used."""
 
 
+class GroupLimitError(InputError):
+    """A kernel of our own may have only `limit` work-items in a group."""
+
+    def __init__(self, message: str, limit: int = 1) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
 class CheckError(PerfmodelError):
     """A result failed its check."""
 

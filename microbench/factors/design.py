@@ -104,7 +104,7 @@ def contrasts(device: DeviceInfo) -> dict[str, Batch]:
         "buffers": 8,
         "scalars": 8,
         "groups": 64,
-        "group_size": min(64, device.max_group_size),
+        "group_size": min(64, device.safe_group_size),
         "local_memory": min(16 << 10, device.local_memory_bytes // 2),
     }
     return {name: replace(PLAIN, **{name: level}) for name, level in levels.items()} | {

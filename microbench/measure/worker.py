@@ -9,9 +9,10 @@ import pickle
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
-from microbench.base.errors import DeviceError, PerfmodelError
+from microbench.base.errors import DeviceError, GroupLimitError, PerfmodelError
 from microbench.base.processes import die_with_parent
 from microbench.job import WARMING_S, DeviceSession, PreparedPlan
 from microbench.measure.orders import (
@@ -90,7 +91,12 @@ class _Worker:
         if job.routine:
             prepared = job.routine(self.session)
         else:
-            prepared = self.session.prepare(job.plan, job.data() if job.data else {}, share=order.share)
+            try:
+                prepared = self.session.prepare(job.plan, job.data() if job.data else {}, share=order.share)
+            except GroupLimitError as error:
+                if job.shrunk is None:
+                    raise
+                return self._prepare(replace(order, job=job.shrunk(error.limit)))
         self.prepared[order.key] = prepared
         self.warming_s[order.key] = job.warming_s
         if not order.check or job.check is None:

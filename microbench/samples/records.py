@@ -42,6 +42,8 @@ def check_fingerprint(fingerprint: Fingerprint) -> None:
     ):
         if not 1 <= getattr(fingerprint.device, key) <= most:
             raise Misfit(("fingerprint", "device", key), f"must be from 1 to {most:,}.")
+    if not 1 <= fingerprint.device.safe_group_size <= fingerprint.device.max_group_size:
+        raise Misfit(("fingerprint", "device", "kernel_group_size"), "must be from 1 to max_group_size.")
     version = fingerprint.context.get("generator_version", 0)
     if isinstance(version, str) or version != int(version):
         raise Misfit(("fingerprint", "context", "generator_version"), "must be a whole number.")

@@ -59,6 +59,12 @@ def lower(
     kernels = kernels or make_kernels(pipeline)
     _check_types(pipeline, kernels, target)
     warnings = [f"{name} does not affect any output, and is left out" for name in kernels.phases.unused]
+    if target.flavour == "gpu" and (crowded := kernels.crowded):
+        kernels = make_kernels(pipeline, gpu=True)
+        if not isinstance(schedule.fusion, str):
+            warnings += [
+                f"{one.name} is split, because some GPUs allow a kernel 31 buffers" for one in crowded
+            ]
     setup, setup_notes = make_sections(graph.nodes, kernels.setup, tuple(schedule.tile))
     body, body_notes = make_sections(graph.nodes, kernels.body, tuple(schedule.tile))
     warnings += setup_notes + body_notes

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from microbench.base.errors import CheckError, InputError
 from microbench.base.files import StrPath
-from microbench.device import DeviceInfo
+from microbench.device import DeviceInfo, power_of_two_within
 from microbench.job import Job
 from microbench.measure.single import run_once
 from microbench.opencl.checks import check_device_fits, check_host_fits
@@ -26,7 +27,7 @@ from perfmodel.pipeline.opencl import STEP_INPUT
 from perfmodel.pipeline.ops import Array, numpy_dtype
 from perfmodel.pipeline.ranges import Ranges, prove_ranges
 from perfmodel.pipeline.verify import check_bytes, verify
-from perfmodel.target import target_for
+from perfmodel.target import Target, target_for
 from perfmodel.workflows.arguments import (
     DeviceLike,
     OnWarning,
@@ -70,12 +71,16 @@ class RunResult:
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """What the check of a `case_job` returns. A wrong result raises CheckError instead."""
+    """What the check of a `case_job` returns. A wrong result raises CheckError instead.
+
+    `shrunk` is the target that was run, if a kernel was refused the groups of the first.
+    """
 
     verified: bool | None
     warnings: tuple[str, ...] = ()
     outputs: dict[str, Array] | None = None
     observed: Observed | None = None
+    shrunk: Target | None = None
 
 
 def run(
@@ -119,6 +124,8 @@ def run(
     checked = timed.checked
     assert isinstance(checked, Checked)
     warn(*checked.warnings)
+    if checked.shrunk:
+        target, lowered = checked.shrunk, lower(pipeline, checked.shrunk, given=given)
     if output is not None and checked.outputs is not None:
         save_arrays(output, checked.outputs)
 
@@ -161,20 +168,43 @@ def case_job(
     *,
     keep_outputs: bool = False,
     observe: bool = False,
+    wanted: Target | None = None,
 ) -> Job:
-    """A job whose data are the pipeline's inputs, and whose check compares its outputs with NumPy's."""
-    pipeline = lowered.pipeline
+    """A job whose data are the pipeline's inputs, and whose check compares its outputs with NumPy's.
+
+    `wanted` is the target whose groups were too large for one of the kernels.
+    """
+    pipeline, target = lowered.pipeline, lowered.program.target
     data = _data(lowered, seed, inputs)
     computes = pipeline.schedule.contract != "workspace"
     freed = pipeline.schedule.contract == "fresh" and pipeline.schedule.transfer == "none"
-    check = _Check(data, lowered.outputs if computes else {}, freed, keep_outputs, observe)
-    return Job(pipeline.name, lowered.plan, data=data if computes else None, check=check, probe=False)
+    check = _Check(data, lowered.outputs if computes else {}, freed, keep_outputs, observe, target, wanted)
+    again = partial(case_job, keep_outputs=keep_outputs, observe=observe, wanted=wanted or target)
+    shrunk = _shrinker(again, lowered, data)
+    return Job(
+        pipeline.name, lowered.plan, data=data if computes else None, check=check, probe=False, shrunk=shrunk
+    )
 
 
 def ranges_job(traced: Lowered, seed: int = 0, inputs: Mapping[str, Array] = {}) -> Job:
     """A job for a pipeline lowered with `trace=True`, whose check returns the Ranges that it held."""
     data = _data(traced, seed, inputs)
-    return Job(traced.pipeline.name, traced.plan, data=data, check=_read_ranges, probe=False)
+    shrunk = _shrinker(ranges_job, traced, data)
+    return Job(traced.pipeline.name, traced.plan, data=data, check=_read_ranges, probe=False, shrunk=shrunk)
+
+
+def _shrinker(make: Callable[..., Job], lowered: Lowered, data: _Data) -> Callable[[int], Job] | None:
+    program = lowered.program
+    if program.target.flavour == "cpu":
+        return None
+    return partial(_shrunk, make, lowered.pipeline, program.target, program.trace is not None, data)
+
+
+def _shrunk(
+    make: Callable[..., Job], pipeline: Pipeline, target: Target, trace: bool, data: _Data, limit: int
+) -> Job:
+    smaller = replace(target, group_size=power_of_two_within(limit))
+    return make(lower(pipeline, smaller, trace=trace, given=data.given), data.seed, data.given)
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,9 +232,17 @@ class _Check:
     freed: bool
     keep_outputs: bool
     observe: bool
+    target: Target
+    wanted: Target | None
 
     def __call__(self, prepared: Prepared) -> Checked:
         checked = self._verify(prepared) if self.outputs else Checked(None)
+        if self.wanted:
+            warning = (
+                f"It ran in groups of {self.target.group_size} work-items, since the driver allows one of "
+                f"its kernels no more. Plans and predictions are for groups of {self.wanted.group_size}."
+            )
+            checked = replace(checked, warnings=(*checked.warnings, warning), shrunk=self.target)
         return replace(checked, observed=prepared.observe()) if self.observe else checked
 
     def _verify(self, prepared: Prepared) -> Checked:

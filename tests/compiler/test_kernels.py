@@ -118,6 +118,36 @@ def test_an_expression_may_read_more_inputs_than_a_kernel_takes(session):
     assert_runs_as_planned(session, inline(inputs, {"y": " + ".join(inputs)}))
 
 
+CROWDS = {
+    "outputs": ({f"a{n}": f"x + {n}" for n in range(31)}, {}),
+    "totals": ({f"a{n}": f"sum(x * {n})" for n in range(20)}, {}),
+    "parts": ({f"a{n}": f"max(x * {n}, axis=0)" for n in range(30)}, {}),
+    "grouped": ({f"a{n}": f"x + {n}" for n in range(31)}, {"fusion": [[f"a{n}" for n in range(31)]]}),
+    "unfused": (
+        {f"b{n}": f"x + {n}" for n in range(40)} | {"a": "+".join(f"b{n}" for n in range(40))},
+        {"fusion": "none"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CROWDS)
+def test_no_gpu_kernel_has_more_than_31_buffers(name):
+    stages, schedule = CROWDS[name]
+    pipeline = inline({"x": [1 << 20, 2]}, stages, [own for own in stages if own[0] == "a"], **schedule)
+
+    def most_buffers(target):
+        return max(kernel.source.count("*restrict") for kernel in lower(pipeline, target).plan.kernels()) + 1
+
+    assert most_buffers(GPU) <= 31 < most_buffers(CPU)  # with the buffer of traced ranges
+    assert any("31 buffers" in warning for warning in lower(pipeline, GPU).warnings) == (name == "grouped")
+
+
+def test_a_sum_that_is_cut_for_a_gpus_buffers_is_right(session):
+    stages = {f"b{n}": f"exp(x / {n + 1})" for n in range(33)}
+    stages |= {"y": "+".join(stages), "z": "+".join(f"shift({name}, 1)" for name in stages)}
+    assert_runs_as_planned(session, inline({"x": [19]}, stages, ["y", "z"]), GPU)
+
+
 @pytest.mark.parametrize(
     ("target", "schedule"),
     [(CPU, {}), (CPU, {"scalars": "host", "tile": [64], "transfer": "tile", "pages": 2}), (GPU, {})],

@@ -73,6 +73,7 @@ def test_a_model_of_version_1_loses_nothing_even_when_it_is_saved_again(name, tm
     read = perfmodel.load_model(tmp_path / "again.json").model_dump(mode="json")
     assert read["version"] == 2
     assert read["fingerprint"]["device"].pop("images") is None
+    assert read["fingerprint"]["device"].pop("kernel_group_size") is None
     for quality in read["quality"].values():
         assert (quality.pop("held_out_error"), quality.pop("state")) == (None, None)
         assert quality.pop("drift_known") == ("one process" not in " ".join(written["warnings"]))
@@ -95,6 +96,7 @@ def test_files_of_version_2_open_whole():
     written = json.loads((FIXTURES / "model-v2.json").read_text())
     read = perfmodel.load_model(FIXTURES / "model-v2.json").model_dump(mode="json")
     assert read["fingerprint"]["device"].pop("images") is None
+    assert read["fingerprint"]["device"].pop("kernel_group_size") is None
     assert read.pop("baseline") == pytest.approx(written.pop("baseline"))
     assert {key: read[key] for key in written} == written
 

@@ -37,6 +37,8 @@ CROWDED = "one kernel would have too many buffers"
 
 
 MAX_BUFFERS = 32
+MAX_GPU_BUFFERS = 29
+"""Apple's GPUs take 31, and a kernel may add its parts and its traced ranges."""
 MAX_LEVELS = 4
 """Reductions in one kernel that each need the one before. Every further pass recomputes all earlier ones."""
 SIBLINGS_TRIED = 4
@@ -56,17 +58,24 @@ class Root:
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """Nodes fuse only under one label. Under a `forced` label they fuse whatever it costs."""
+    """Nodes fuse only under one label. Under a `forced` label they fuse whatever it costs.
+
+    For a `gpu`, no kernel has over MAX_GPU_BUFFERS.
+    """
 
     labels: Mapping[str, str] | None = None
     forced: Set[str] = frozenset()
+    gpu: bool = False
 
     def label(self, node: Node) -> str:
         return "" if self.labels is None else self.labels.get(node.stage, node.stage)
 
 
-def _find_roots(nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules) -> list[Root]:
+def _find_roots(
+    nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules, cuts: Set[int] = frozenset()
+) -> list[Root]:
     cones, stored = _cones(nodes, phase, kept, rules)
+    stored |= dict.fromkeys(cuts, CROWDED)
     roots: dict[int, Root] = {}
     uses: dict[int, dict[int, set[Position]]] = defaultdict(lambda: defaultdict(set))
     inherited: dict[int, int] = defaultdict(lambda: 1)
@@ -105,7 +114,21 @@ def _find_roots(nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rul
     for outside, users in uses.items():
         for user, positions in users.items():
             roots[user].reads[outside] = positions
+    if rules.gpu and (more := {cut for root in roots.values() for cut in _cuts(nodes, root)}):
+        return _find_roots(nodes, phase, kept, rules, {*cuts, *more})
     return sorted(roots.values(), key=lambda root: root.node)
+
+
+def _cuts(nodes: Sequence[Node], root: Root) -> Iterator[int]:
+    """The members to store, if the root reads too many tensors. `_cones` cannot know all that are stored."""
+    reads = {tensor: {tensor} for tensor in root.reads}
+    for member in sorted(root.members) if len(reads) > MAX_LOADS + 2 else ():
+        operands = nodes[member].inputs
+        if len(set().union(*(reads[operand] for operand in operands))) > MAX_LOADS:
+            crowded = [operand for operand in operands if len(reads[operand]) > 1]
+            reads |= {operand: {operand} for operand in crowded}
+            yield from crowded
+        reads[member] = set().union(*(reads[operand] for operand in operands))
 
 
 def _cones(
@@ -306,7 +329,8 @@ class _Merger:
         if max(levels.values(), default=0) > MAX_LEVELS and big.label not in self.rules.forced:
             return f"one kernel would recompute its values for over {MAX_LEVELS} reductions in a row"
         buffers = {tensor for tensor in big.buffers | small.buffers if self._in_memory(tensor, (big, small))}
-        if len(buffers) > MAX_BUFFERS:
+        totals = (root for root in big.roots + small.roots if is_total(self.nodes[root.node]))
+        if len(buffers) > MAX_BUFFERS or (self.rules.gpu and crowds_a_gpu(len(buffers), len([*totals]))):
             return CROWDED
         if _reaches_indirectly(big, small) or _reaches_indirectly(small, big):
             return "fusing them would make a cycle through another kernel"
@@ -362,6 +386,11 @@ class _Merger:
         if self.roots[reader].reads[tensor] != {home(self.nodes[tensor].shape)}:
             return self.roots[tensor].reason or "it is needed at other positions than where it is computed"
         return ""
+
+
+def crowds_a_gpu(buffers: int, totals: int) -> bool:
+    """The kernel that finishes totals has two buffers for each."""
+    return max(buffers, 2 * totals) > MAX_GPU_BUFFERS
 
 
 def _mismatch(first: Group, second: Group) -> str:

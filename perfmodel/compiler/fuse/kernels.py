@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from microbench.base.errors import InputError
 from perfmodel.compiler.fuse.body import Body, build_body
-from perfmodel.compiler.fuse.fusion import Boundary, Group, Rules, fuse
+from perfmodel.compiler.fuse.fusion import Boundary, Group, Rules, crowds_a_gpu, fuse
 from perfmodel.pipeline.graph import Graph, Pipeline
 
 MAX_NAME_LENGTH = 48
@@ -88,27 +88,34 @@ class Fused:
 
 @dataclass(frozen=True, slots=True)
 class Kernels:
-    """A graph's kernels in order of creation. They do not depend on the device or on the tiles."""
+    """A graph's kernels in order of creation. They hold for any tiles and, unless `crowded`, any device."""
 
     phases: Phases
     setup: tuple[Fused, ...]
     body: tuple[Fused, ...]
     boundaries: tuple[Boundary, ...]
 
+    @property
+    def crowded(self) -> list[Fused]:
+        """The generated kernels that have too many buffers for a GPU."""
+        generated = (kernel for kernel in self.setup + self.body if kernel.body.form != "opencl")
+        return [one for one in generated if crowds_a_gpu(len(one.body.dtypes), len(one.body.totals))]
 
-def make_kernels(pipeline: Pipeline) -> Kernels:
+
+def make_kernels(pipeline: Pipeline, *, gpu: bool = False) -> Kernels:
+    """For a `gpu`, kernels that would be crowded are split, even where the schedule groups them."""
     graph, fusion = pipeline.graph, pipeline.schedule.fusion
     phases = split_phases(graph)
     explicit = () if isinstance(fusion, str) else fusion
     # A space is in no stage's name, so these labels cannot meet those of stages left on their own.
     labels = {stage: f"group {number}" for number, stages in enumerate(explicit) for stage in stages}
     forced = {labels[stages[0]] for stages in explicit if len(stages) > 1}
-    rules = Rules() if fusion == "auto" else Rules(labels, forced)
+    rules = Rules(gpu=gpu) if fusion == "auto" else Rules(labels, forced, gpu)
 
     setup, setup_boundaries = fuse(graph.nodes, phases.setup, phases.kept, rules)
     body, boundaries = fuse(graph.nodes, phases.body, phases.kept, rules)
     boundaries = setup_boundaries + boundaries
-    for stages in explicit:
+    for stages in () if gpu else explicit:
         if reason := _obstacle(graph, stages, setup + body, boundaries):
             raise InputError(
                 f"{pipeline.origin or pipeline.name}: schedule.fusion: the group {list(stages)} cannot be "

@@ -73,7 +73,7 @@ def variants(
             attempt(Variant(changed))
         except InputError as error:
             warn(left_out(changed, error))
-    for name, sizes in _local_sizes(tried[best()][1], model.fingerprint.device.max_group_size, warn):
+    for name, sizes in _local_sizes(tried[best()][1], model.fingerprint.device.safe_group_size, warn):
         base = best()
         for size in sizes:
             attempt(base._replace(local=(*base.local, (name, size))))
