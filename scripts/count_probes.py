@@ -6,7 +6,7 @@ import numpy as np
 
 from microbench.plan import Buffer, program_source
 from microbench.work import Work
-from perfmodel.calibration.probes.written import COUNTS, SCALES, WORKS, Probe, probes
+from perfmodel.calibration.probes.written import COUNTS, GPU_SCALES, SCALES, WORKS, Probe, gpu_probes, probes
 from perfmodel.kernels.counter import count
 from perfmodel.kernels.request import Call, Request, Source, Tensor
 
@@ -23,8 +23,13 @@ def counted(probe: Probe) -> Work:
     return count(Request(Call(source, arguments, launch.global_size, launch.local_size)))
 
 
+def every_probe() -> list[Probe]:
+    sets = (*map(probes, SCALES), *map(gpu_probes, GPU_SCALES))
+    return list({probe.label: probe for own in sets for probe in own}.values())
+
+
 def lines() -> Iterator[str]:
-    for probe in (probe for scale in SCALES for probe in probes(scale)):
+    for probe in every_probe():
         yield WORKS.dump_json({probe.label: counted(probe)}, exclude_defaults=True).decode()[1:-1]
 
 

@@ -95,6 +95,9 @@ def precompile(
             while not stop.is_set():
                 program = waiting.popleft()
                 worker.ask(program.build, timeout_s)
+                if device.info.kind != "cpu":  # its driver is done, and launching would only fill buffers
+                    undone.difference_update(program.build.kernels)
+                    continue
                 for kernel, job in zip(program.build.kernels, program.launchers, strict=True):
                     if stop.is_set():
                         return

@@ -15,6 +15,7 @@ from microbench.measure.orders import Prepare, Ready, VisitOnce
 from microbench.measure.residency import Residency
 from microbench.measure.supervisor import Journal
 from microbench.measure.sweep import check_jobs, openable
+from microbench.measure.waking import Waker
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
 from microbench.opencl.devices import Listed
 
@@ -95,6 +96,8 @@ def _in_new_process(job: Job, device: Device, repeat: int | None, timeout_s: flo
 
         try:
             ready: Ready = worker.ask(Prepare(0, job, share=False, check=run is None), timeout_s)
+            if repeat != 0:
+                Waker(device.waking, lambda order: worker.ask(order, timeout_s)).wake()
             call_s = median(run.seconds) if run else ready.first_call_s
             if repeat is not None:
                 seconds = timed(repeat)

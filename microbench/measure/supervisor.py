@@ -20,6 +20,7 @@ from microbench.measure.compiling import precompile, programs_for, worth_precomp
 from microbench.measure.orders import BATCH_S, BATCH_VISITS, Order, Prepare, Ready, Release, VisitEach
 from microbench.measure.residency import Residency
 from microbench.measure.timetable import Demand
+from microbench.measure.waking import Waker
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
 from microbench.samples.fingerprint import scrub
 from microbench.samples.records import Failure, FailureKind, ProbeSamples, Visit
@@ -121,6 +122,7 @@ class Bench:
         self._timeout_s = timeout_s
         self._journal = to
         self._worker: WorkerHandle | None = None
+        self._waker: Waker
         self._failed_in_a_row: set[str] = set()
         self._sentinels_s = -math.inf
         self._jobs = [entry.job for entry in entries]
@@ -248,6 +250,7 @@ class Bench:
                 self.stop_worker()
                 return self._start_worker()
         self.process += 1
+        self._waker = Waker(self._device.waking, lambda order: self._ask(worker, order, self._timeout_s))
         # A cold build says nothing about later ones.
         self.start_s = (self.elapsed_s if self._warm else opened_s) - start_s
         self._warm = True
@@ -280,7 +283,9 @@ class Bench:
         longest_s = max(self.entries[key].demand.visit_s for key in keys)
         failure = None
         try:
+            self._waker.wake()
             self._ask(worker, VisitEach(keys), BATCH_S + self._timeout_s + _PATIENCE * longest_s)
+            self._waker.was_busy()
         except OrderFailed as error:
             failure = error
         finally:  # on Ctrl-C too

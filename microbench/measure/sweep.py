@@ -24,6 +24,7 @@ from microbench.measure.worker_handle import IDLE_S, pickled
 from microbench.opencl.devices import Listed
 from microbench.opencl.environment import prepare_environment
 from microbench.plan import Plan
+from microbench.probes.pace import waking
 from microbench.samples.fingerprint import kernels_hash, take_fingerprint
 from microbench.samples.records import CaseSamples, Fingerprint, Measurements, ProbeSamples, Sweep
 from microbench.samples.writing import SampleWriter
@@ -86,8 +87,10 @@ def measure(
 
     The budget covers set-up and compiling, but not a wait for another measurement of the device. Every
     job is visited `min_rounds` times, even past the budget; with 0 the budget is kept whatever is left out.
-    A job that is too big for the device or for `memory_bytes`, fails, or is silent for `timeout_s` is dropped
-    with a warning. `review` gets the samples so far, in a thread, while each later process is getting ready.
+    A job that is too big for the device or for `memory_bytes` of the host's, fails, or is silent for
+    `timeout_s` is dropped with a warning.
+
+    `review` gets the samples so far, in a thread, while each later process is getting ready.
     The other callbacks run in this thread while the worker is idle: draw from them, never from your own.
     """
     _check_limits(budget_s, processes, min_rounds, max_rounds)
@@ -196,7 +199,8 @@ def openable(device: Listed | Device) -> Device:
         return device
     # Here too, so that with a read-only home the workers inherit one kernel cache, which we remove.
     prepare_environment()
-    return Device(device.info, partial(_open_opencl, device.index))
+    info = device.info
+    return Device(info, partial(_open_opencl, device.index), None if info.kind == "cpu" else waking(info))
 
 
 def _open_opencl(index: int) -> DeviceSession:

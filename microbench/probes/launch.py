@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from microbench.device import DeviceInfo, group_items
 from microbench.job import Axes
@@ -73,6 +74,15 @@ def turn_shapes(device: DeviceInfo) -> Iterator[Axes]:
         yield {**shape, "items": group_items(device)}
 
 
+def _occupancies(device: DeviceInfo) -> Iterator[Axes]:
+    """Many empty groups of several sizes, and from one to many small groups on each compute unit."""
+    small, *_ = sizes = sorted({min(items, group_items(device)) for items in (32, 128, 256)})
+    for items, groups in product(sizes, (1 << 13, 1 << 18)):
+        yield {"count": 4, "groups": groups, "items": items}
+    for each in (1, 4, 16, 64):
+        yield {"count": 2, "spins": 16_000, "groups": each * device.compute_units, "items": small}
+
+
 def points(device: DeviceInfo, counts: Sequence[int] = COUNTS) -> Iterator[tuple[str, Axes]]:
     items, units = group_items(device), device.compute_units
     for count in counts:
@@ -90,7 +100,10 @@ def points(device: DeviceInfo, counts: Sequence[int] = COUNTS) -> Iterator[tuple
             yield "launch.turns", {"count": count, "every": launches // int(shape["kernels"]), **shape}
     for groups in (4 * units, 16 * units):
         yield "launch.burst", {"count": 4, "spins": 16_000, "groups": groups, "items": items}
-    for groups in (256 * units, 4096 * units):
-        yield "launch.burst", {"count": 8, "groups": groups, "items": items}
+    if device.kind == "cpu":
+        for groups in (256 * units, 4096 * units):
+            yield "launch.burst", {"count": 8, "groups": groups, "items": items}
+    else:
+        yield from (("launch.burst", shape) for shape in _occupancies(device))
     for name in ("launch.burst", "launch.enqueue"):
         yield name, {**DEEP_QUEUE, "items": items}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count as counter
 from random import Random
 from typing import Any
@@ -12,14 +12,14 @@ from typing import Any
 from microbench.base.errors import InputError
 from perfmodel.cases.draft import Sketch, log_uniform
 from perfmodel.cases.recipes import RECIPES
-from perfmodel.cases.rough import REGIMES, rough_check_s, rough_times_s
+from perfmodel.cases.resizing import Gpu, Size, resized
+from perfmodel.cases.rough import MAX_BYTES, REGIMES, held_bytes, rough_check_s, rough_times_s
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.target import Target
 
 SHORTEST_S, USUAL_LONGEST_S, LONGEST_S = 1e-4, 0.1, 1.0
-MAX_BYTES = 300e6
 MAX_KERNELS = 10
 
 _LONG_SHARE = 0.1
@@ -28,6 +28,7 @@ _USUAL_KERNELS = 4
 _CHECK_S = 0.7
 _LEAD = 1.5  # of the regime aimed at over the next
 _MEMORY_LEAD = 3.0  # since some CPUs' caches are far quicker than the rough costs allow
+_SLOWER_ON_GPU = 4
 _TRIES_AT_A_TIME = 25
 _SIZING_STEPS = 4
 _GUESSED_ELEMENTS_PER_S = 1e8
@@ -63,9 +64,17 @@ class Case:
 
 
 def random_cases(
-    count: int, seed: int = 0, *, float64: bool = True, accept: Callable[[Pipeline], bool] = lambda _: True
+    count: int,
+    seed: int = 0,
+    *,
+    float64: bool = True,
+    accept: Callable[[Pipeline], bool] = lambda _: True,
+    gpu: Gpu | None = None,
 ) -> list[Case]:
-    """A larger `count` adds cases, and changes none. One that `accept` refuses is drawn again."""
+    """A larger `count` adds cases, and changes none. One that `accept` refuses is drawn again.
+
+    For a `gpu`, the same draws get sizes that suit it.
+    """
     start = Random(seed).random()
     cases = []
     for index in range(count):
@@ -73,7 +82,7 @@ def random_cases(
         time_s = _time_s((start + index * (math.sqrt(5) - 1) / 2) % 1)
         aim = REGIMES[index % len(REGIMES)]
         for attempt in counter(1):
-            case = _attempt(Random(f"{seed}/{index}/{attempt}"), index, aim, time_s, float64)
+            case = _attempt(Random(f"{seed}/{index}/{attempt}"), index, aim, time_s, float64, gpu)
             if case and accept(case.pipeline):
                 cases.append(case)
                 break
@@ -89,7 +98,9 @@ def _time_s(quantile: float) -> float:
     return SHORTEST_S * math.pow(USUAL_LONGEST_S / SHORTEST_S, (quantile - _LONG_SHARE) / (1 - _LONG_SHARE))
 
 
-def _attempt(random: Random, index: int, aim: str, time_s: float, float64: bool) -> Case | None:
+def _attempt(
+    random: Random, index: int, aim: str, time_s: float, float64: bool, gpu: Gpu | None
+) -> Case | None:
     dtype = "float64" if random.random() < 0.12 and float64 else "float32"
     costly = {"compute": 0.6, "memory": 0.05, "transfer": 0.15}.get(aim, 0.3)
     draft = Sketch(random, dtype, costly, odd=random.random() < 0.35)
@@ -97,47 +108,50 @@ def _attempt(random: Random, index: int, aim: str, time_s: float, float64: bool)
     recipe(draft)
     schedule, tiling = draw_schedule(draft, aim), _draw_tiling(random, aim, bool(draft.carry))
 
-    def config_for(elements: float, steps: int) -> dict[str, Any]:
-        config = draft.config(elements, steps)
+    def config_for(size: Size) -> dict[str, Any]:
+        config = draft.config(size.elements, round(size.steps))
         shape = [config["params"].get(length, length) for length in draft.shape]
-        tile = tiling.extents(shape) if tiling else []
+        tile = replace(tiling, elements=tiling.elements * size.tiles).extents(shape) if tiling else []
         return {"name": f"{index:02}-{recipe.__name__}", **config, "schedule": {**schedule, "tile": tile}}
 
     try:
-        config, lowered = _sized(draft, config_for, time_s, aim)
+        size, lowered = _sized(draft, config_for, time_s, aim)
     except InputError:  # the fusion groups that were drawn are impossible
         if isinstance(schedule["fusion"], str):
             raise
         return None
-    return Case(lowered.pipeline, config, aim) if _suits(lowered, aim, time_s, random) else None
+    if not _suits(lowered, aim, time_s, random):
+        return None
+    longest_s = min(LONGEST_S, _SLOWER_ON_GPU * max(time_s, 0.01))
+    own = resized(size, config_for, gpu, longest_s, grow=aim in ("memory", "compute")) if gpu else size
+    return own and Case(pipeline_from_dict(config := config_for(own)), config, aim)
 
 
 def _suits(lowered: Lowered, aim: str, time_s: float, random: Random) -> bool:
     plan = lowered.plan
     times_s = rough_times_s(plan)
-    nbytes = sum(buffer.nbytes for buffer in plan.buffers()) + sum(host.nbytes for host in plan.host_arrays())
     shortest_s, lead = 0.7 * time_s, _MEMORY_LEAD if aim == "memory" else _LEAD
     if lowered.pipeline.schedule.contract == "workspace" and time_s < 20 * SHORTEST_S:
         shortest_s = 0.2 * SHORTEST_S  # its time follows the number of buffers, which no size changes
     return (
         shortest_s <= sum(times_s.values()) <= 1.4 * time_s
         and all(times_s[aim] > lead * other_s for regime, other_s in times_s.items() if regime != aim)
-        and nbytes <= (MAX_BYTES if random.random() < 0.4 else _USUAL_BYTES)
+        and held_bytes(plan) <= (MAX_BYTES if random.random() < 0.4 else _USUAL_BYTES)
         and len(plan.kernels()) <= (MAX_KERNELS if random.random() < 0.6 else _USUAL_KERNELS)
         and rough_check_s(lowered.pipeline.graph) <= _CHECK_S
     )
 
 
 def _sized(
-    draft: Sketch, config_for: Callable[[float, int], dict[str, Any]], time_s: float, aim: str
-) -> tuple[dict[str, Any], Lowered]:
+    draft: Sketch, config_for: Callable[[Size], dict[str, Any]], time_s: float, aim: str
+) -> tuple[Size, Lowered]:
     """Adjusts the loop count, or else the tensors, until the rough time is near `time_s`."""
     random, by_steps = draft.random, bool(draft.carry) and aim in OVERHEADS
     steps = log_uniform(random, 2, 60) if draft.carry else 1
     elements = log_uniform(random, 256, 2**17) if by_steps else time_s * _GUESSED_ELEMENTS_PER_S / steps
     for _ in range(_SIZING_STEPS):
-        config = config_for(elements, round(steps))
-        lowered = lower(pipeline_from_dict(config), _SIZED_FOR)
+        size = Size(elements, steps)
+        lowered = lower(pipeline_from_dict(config_for(size)), _SIZED_FOR)
         if lowered.pipeline.schedule.contract == "workspace":
             break
         times_s = rough_times_s(lowered.plan)
@@ -149,7 +163,7 @@ def _sized(
             steps = max(2, steps * ratio)
         else:
             elements = min(max(256, elements * ratio**0.85), MAX_BYTES)
-    return config, lowered
+    return size, lowered
 
 
 @dataclass(frozen=True, slots=True)

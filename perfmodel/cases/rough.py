@@ -1,4 +1,4 @@
-"""Fixed, rough costs of a small CPU. They size the random cases, which no model or timing may steer."""
+"""Fixed, rough costs of a small CPU. They draw the random cases, which no model or case's time may steer."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from perfmodel.pipeline.ops import OPS
 from perfmodel.target import Target
 
 REGIMES = ("launch", "sync", "transfer", "memory", "compute", "allocation")
+
+MAX_BYTES = 300e6
 
 _COMMAND_S = 5e-6
 _WAIT_S = 20e-6
@@ -63,6 +65,10 @@ def rough_times_s(plan: Plan) -> dict[str, float]:
                 touched = launches and nbytes >= _RECYCLED_BELOW_BYTES
                 times_s["allocation"] += times * (_COMMAND_S + touched * nbytes * _FIRST_TOUCH_S_PER_BYTE)
     return times_s
+
+
+def held_bytes(plan: Plan) -> int:
+    return sum(buffer.nbytes for buffer in plan.buffers()) + sum(host.nbytes for host in plan.host_arrays())
 
 
 def _traffic_s(part: Traffic) -> float:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from microbench.base.errors import DeviceError, InputError
 from microbench.base.files import StrPath
+from microbench.measure.pacing import measure_pace
 from microbench.measure.sweep import PROCESSES, Guidance, check_budget, measure
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import Failure, Measurements, Sweep
@@ -135,12 +136,14 @@ def calibrate_into(
     with ThreadPoolExecutor(1) as beside:
         beside.map(import_module, ["perfmodel.calibration.fit", "perfmodel.calibration.factors"])
         chosen = as_device(device)
+        pace, waited_s = measure_pace(chosen, warn)
     from perfmodel.calibration.fit import Fitter
 
     designing_s = monotonic()
-    jobs = probe_jobs(chosen.info, families=ALL_FAMILIES)
+    jobs = probe_jobs(chosen.info, families=ALL_FAMILIES, pace=pace)
     now_s = monotonic()
-    fit_s, left_s = _FIT_PER_DESIGN * (now_s - designing_s), start_s + budget_s - _AROUND_S - now_s
+    fit_s = _FIT_PER_DESIGN * (now_s - designing_s)
+    left_s = start_s + waited_s + budget_s - _AROUND_S - now_s
     steering = _Steering(Fitter(), left_s, fit_s)
     measured = measure(
         jobs,

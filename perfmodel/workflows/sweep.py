@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from microbench.base.errors import CheckError, DeviceError, InputError, PerfmodelError
 from microbench.base.files import StrPath, did_you_mean
 from microbench.factors import design as factors
+from microbench.job import Job
+from microbench.measure.pacing import measure_pace
 from microbench.measure.sweep import PROCESSES, measure
+from microbench.probes.pace import Pace
 from microbench.samples.records import Failure, FailureKind
 from perfmodel.calibration.probes import ALL_FAMILIES, CONTEXT, FAMILIES, probe_jobs
-from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning, as_device
+from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning, Warnings, as_device
 
 DEFAULT_BUDGET_S = 80.0
 """With starting up and building the probes, the command then ends within 90 s."""
 DEFAULT_MEMORY_BYTES = 1450 << 20
-"""With the driver and both processes, the default probes then stay within 2 GiB."""
+"""Of the host's. With the driver and both processes, the default probes then stay within 2 GiB."""
 
+_RESET_S = 0.5
 _AXES = {"counts": ("launch", "sync"), "sizes": ("memory",), "volumes": ("transfer",)}
 _ERRORS: dict[FailureKind, type[PerfmodelError]] = {"wrong": CheckError, "skipped": InputError}
 
@@ -62,14 +66,19 @@ def sweep(
     if budget_s is None:
         budget_s = _default_budget_s(families)
     chosen = as_device(device)
+    warn = Warnings(on_warning)
+    pace = measure_pace(chosen, warn).pace
+    jobs = probe_jobs(
+        chosen.info,
+        families=families,
+        counts=sorted(set(counts)),
+        sizes=sorted(set(sizes)),
+        volumes=sorted(set(volumes)),
+        pace=pace,
+    )
+    warn(*long_launches(jobs, pace))
     measured = measure(
-        probe_jobs(
-            chosen.info,
-            families=families,
-            counts=sorted(set(counts)),
-            sizes=sorted(set(sizes)),
-            volumes=sorted(set(volumes)),
-        ),
+        jobs,
         chosen,
         budget_s=budget_s,
         seed=seed,
@@ -80,7 +89,7 @@ def sweep(
         overwrite=overwrite,
         context=CONTEXT,
         on_progress=on_progress,
-        on_warning=on_warning,
+        on_warning=warn,
     )
     probes, failures = measured.sweep.probes, measured.sweep.failures
     if not probes:
@@ -96,8 +105,18 @@ def sweep(
         measured.processes,
         measured.elapsed_s,
         failures,
-        measured.warnings,
+        warn.messages,
     )
+
+
+def long_launches(jobs: Iterable[Job], pace: Pace | None) -> Iterator[str]:
+    """Warnings of work whose sizes are the user's, and so were not cut down to a GPU's pace."""
+    for job in jobs:
+        if pace and (seconds := pace.longest_launch_s(job.plan)) > _RESET_S:
+            yield (
+                f"{job.label}: one launch may take up to {seconds:.1f} s, and some drivers reset a GPU after "
+                f"{_RESET_S:g} s. If it fails, use smaller sizes."
+            )
 
 
 def error_for(failures: Sequence[Failure]) -> type[PerfmodelError]:

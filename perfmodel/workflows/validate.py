@@ -15,13 +15,15 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
 from microbench.job import Job
+from microbench.measure.pacing import measure_pace
 from microbench.measure.sweep import PROCESSES, measure
 from microbench.plan import Plan
+from microbench.probes.pace import Pace
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import CaseSamples, Failure, Sweep
 from perfmodel.calibration.probes import CONTEXT, kept_jobs, probe_jobs
 from perfmodel.calibration.refresh import drift
-from perfmodel.cases import Case, random_cases
+from perfmodel.cases import Case, Gpu, random_cases
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.model import Model
 from perfmodel.pipeline.graph import Pipeline
@@ -42,7 +44,7 @@ from perfmodel.workflows.fit import fit_and_save
 from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.predict import Prediction, model_warnings, predict
 from perfmodel.workflows.run import Checked, case_job, check_fits
-from perfmodel.workflows.sweep import error_for
+from perfmodel.workflows.sweep import error_for, long_launches
 
 DEFAULT_CASES = 40
 MAX_CASES = 2000
@@ -190,14 +192,17 @@ def validate(
             )
         warn(*model_warnings(saved))
 
-    probes = probe_jobs(chosen.info) if count or not saved else []
     chosen_cases = _given_cases(given, chosen.info, saved, warn)
-    drawn = unseen_cases(count, seed, chosen.info, probes) if count else []
+    pace = measure_pace(chosen, warn).pace
+    probes = probe_jobs(chosen.info, pace=pace) if count or not saved else []
+    drawn = unseen_cases(count, seed, chosen.info, probes, pace) if count else []
     chosen_cases += (_Case(lower(case.pipeline, target_for(chosen.info)), case.config) for case in drawn)
     if budget_s is None:
         budget_s = (SENTINEL_BUDGET_S if saved else CALIBRATION_BUDGET_S) + CASE_BUDGET_S * len(chosen_cases)
+    case_jobs = [case_job(case.lowered, seed) for case in chosen_cases]
+    warn(*long_launches(case_jobs, pace))
     measured = measure(
-        [*(kept_jobs(saved) if saved else probes), *(case_job(c.lowered, seed) for c in chosen_cases)],
+        [*(kept_jobs(saved) if saved else probes), *case_jobs],
         chosen,
         budget_s=budget_s,
         seed=seed,
@@ -269,15 +274,19 @@ def _given_cases(
     return cases
 
 
-def unseen_cases(count: int, seed: int, device: DeviceInfo, probes: Sequence[Job] = ()) -> list[Case]:
-    """Random pipelines that share no kernel with a probe."""
+def unseen_cases(
+    count: int, seed: int, device: DeviceInfo, probes: Sequence[Job] = (), pace: Pace | None = None
+) -> list[Case]:
+    """Random pipelines that share no kernel with a probe. With a `pace`, they are resized for that GPU."""
     target = target_for(device)
     probed = {body for probe in probes or probe_jobs(device) for body in kernel_bodies(probe.plan)}
 
     def unseen(pipeline: Pipeline) -> bool:
         return probed.isdisjoint(kernel_bodies(lower(pipeline, target).plan))
 
-    return random_cases(count, seed, float64=device.float64, accept=unseen)
+    return random_cases(
+        count, seed, float64=device.float64, accept=unseen, gpu=Gpu(target, pace) if pace else None
+    )
 
 
 def _drift(model: Model, sentinels: Sweep, warn: Warnings) -> dict[str, float]:

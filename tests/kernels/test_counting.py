@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import perfmodel
-from perfmodel.calibration.probes.written import COUNTS, WORKS, probes
+from perfmodel.calibration.probes.written import COUNTS, WORKS
 from perfmodel.kernels import counter
 from perfmodel.pipeline.config import pipeline_from_dict
-from scripts.count_probes import counted
+from scripts.count_probes import counted, every_probe
 from tests.kernels.stages import ROOT, config, launches, ops, pipeline, work
 
 STUDIED = ROOT / "data" / "kernels" / "studied"
@@ -190,8 +190,8 @@ def test_a_damaged_cache_is_counted_again(tmp_path, monkeypatch):
 def test_the_probes_counts_are_the_counters():
     """If not, run scripts/count_probes.py."""
     stored = WORKS.validate_json(COUNTS.read_bytes())
-    assert {probe.label for scale in (1, 16) for probe in probes(scale)} == stored.keys()
-    for probe in {probe.kernel: probe for probe in reversed(list(probes(1)))}.values():
+    assert {probe.label for probe in every_probe()} == stored.keys()
+    for probe in {probe.kernel: probe for probe in reversed(every_probe())}.values():
         assert counted(probe) == stored[probe.label], probe.label
 
 

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -17,8 +18,8 @@ from tests.microbench.scripted_device import INFO, job, logged, reject, report_s
 MIB = 2**20
 
 
-def rounds_of(jobs, folder, rounds, processes=1, **options):
-    device = scripted_device(folder)
+def rounds_of(jobs, folder, rounds, processes=1, unified_memory=True, **options):
+    device = scripted_device(folder, unified_memory=unified_memory)
     return measure(jobs, device, budget_s=1000, max_rounds=rounds, processes=processes, **options)
 
 
@@ -171,6 +172,26 @@ def test_jobs_that_do_not_fit_together_take_turns_in_memory(tmp_path):
     assert max(entry["held_bytes"] for entry in prepares) == 9 * MIB
     assert len(prepares) <= 5 + 5 * 3  # two of the five stay in place
     assert len(logged(tmp_path, "check")) == 5
+
+
+def test_a_cards_own_memory_is_not_the_hosts(tmp_path):
+    jobs = [job(f"c{n}", buffers=[("x", 40 * MIB)], probe=False) for n in range(4)]
+    result = rounds_of(jobs, tmp_path, 3, unified_memory=False, memory_bytes=10 * MIB)
+    assert [len(case.visits) for case in result.cases] == [3] * 4
+    assert max(entry["held_bytes"] for entry in logged(tmp_path, "prepare")) == 120 * MIB  # of half of 256
+
+
+def test_a_gpu_is_woken_before_each_process_times_anything(tmp_path):
+    device = replace(scripted_device(tmp_path), waking=job("waking", seconds=0.01).plan)
+    result = measure([job("a.a")], device, budget_s=1000, max_rounds=2, processes=2)
+    assert [probe.name for probe in result.sweep.probes] == ["a.a"]
+    run_once(job("a.a"), device, 1)
+    calls = logged(tmp_path, "call")
+    pids = {call["pid"] for call in calls}
+    assert len(pids) == 3
+    for pid in pids:
+        # 0.25 s in calls of 10 ms.
+        assert [call["name"] for call in calls if call["pid"] == pid].index("a.a") >= 25
 
 
 def test_probes_that_share_a_buffer_count_it_once(tmp_path):

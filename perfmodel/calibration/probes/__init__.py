@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
@@ -14,10 +14,11 @@ from microbench.factors.design import factor_jobs
 from microbench.features import Features, features_of
 from microbench.job import Axes, Job
 from microbench.probes import PLANS, allocation, jobs_for, launch, sync, transfer
+from microbench.probes.pace import LONGEST_CALL_S, LONGEST_LAUNCH_S, Pace
 from microbench.samples.records import ProbeSamples
-from perfmodel.calibration.probes import kernels
+from perfmodel.calibration.probes import gpu, kernels
 from perfmodel.calibration.probes.calls import KIND, call_jobs, call_plan
-from perfmodel.calibration.probes.written import written_jobs
+from perfmodel.calibration.probes.written import gpu_written_jobs, written_jobs
 from perfmodel.model.model import Model
 from perfmodel.target import GENERATOR_VERSION, Target, target_for
 
@@ -36,31 +37,54 @@ def probe_jobs(
     counts: Sequence[int] | None = None,
     sizes: Sequence[int] | None = None,
     volumes: Sequence[int] | None = None,
+    pace: Pace | None = None,
 ) -> list[Job]:
-    """`counts` are launches, `sizes` the bytes of a kernel's buffers, and `volumes` the bytes of copies."""
+    """`counts` are launches, `sizes` the bytes of a kernel's buffers, and `volumes` the bytes of copies.
+
+    A GPU's probes are sized for its `pace`. Without one they suit a usual card, and are not for running.
+    """
     target = target_for(info)
+    pace = None if info.kind == "cpu" else pace or Pace.assumed(info)
     own_axes = {"launch": counts, "sync": counts, "memory": sizes, "transfer": volumes}
     usual = [family for family in families or FAMILIES if not own_axes.get(family)]
     beyond = [_LARGEST] * (not info.unified_memory or info.cache_bytes > transfer.VOLUMES[-1])
-    volumes, sizes = volumes or [*transfer.VOLUMES, *beyond], sizes or [*kernels.SIZES, *beyond]
+    if pace and (info.unified_memory or min(gpu.room_bytes(info) // 4, info.max_buffer_bytes) < _LARGEST):
+        beyond = []
+    volumes = volumes or [*transfer.VOLUMES, *beyond]
+
+    def brief(jobs: Iterable[Job]) -> Iterator[Job]:
+        for job in jobs:
+            if not pace or (
+                pace.longest_launch_s(job.plan) <= LONGEST_LAUNCH_S
+                and pace.call_s(job.plan) <= LONGEST_CALL_S
+            ):
+                yield job
+
     makers: dict[str, Callable[[], Iterable[Job]]] = {
         "launch": lambda: [
-            *jobs_for(launch.points(info, counts or launch.COUNTS), sparing=not counts),
-            *call_jobs("launch", target),
+            *jobs_for(launch.points(info, counts or launch.COUNTS), sparing=not counts, pace=pace),
+            *brief(call_jobs("launch", target)),
         ],
         "sync": lambda: [
-            *jobs_for(sync.points(info, counts or sync.COUNTS), sparing=not counts),
-            *call_jobs("sync", target),
+            *jobs_for(sync.points(info, counts or sync.COUNTS), sparing=not counts, pace=pace),
+            *brief(call_jobs("sync", target)),
         ],
         "transfer": lambda: [
-            *jobs_for(transfer.points(info, volumes)),
-            *kernels.handover_jobs(target, max(volumes)),
-            *call_jobs("transfer", target, max(volumes)),
+            *jobs_for(transfer.points(info, volumes), pace=pace),
+            *brief(kernels.handover_jobs(target, max(volumes))),
+            *brief(call_jobs("transfer", target, max(volumes))),
         ],
-        "memory": lambda: kernels.memory_jobs(target, sizes),
-        "compute": lambda: kernels.compute_jobs(target),
-        "allocation": lambda: [*jobs_for(allocation.points(info)), *call_jobs("allocation", target)],
-        "written": lambda: written_jobs(info),
+        "memory": lambda: (
+            gpu.memory_jobs(info, pace, sizes or ())
+            if pace
+            else kernels.memory_jobs(target, sizes or [*kernels.SIZES, *beyond])
+        ),
+        "compute": lambda: gpu.compute_jobs(info, pace) if pace else kernels.compute_jobs(target),
+        "allocation": lambda: [
+            *jobs_for(allocation.points(info), pace=pace),
+            *brief(call_jobs("allocation", target)),
+        ],
+        "written": lambda: gpu_written_jobs(info, pace) if pace else written_jobs(info),
         "factors": lambda: factor_jobs(info),
     }
     for family in families or ():
@@ -97,16 +121,21 @@ def drift_jobs(info: DeviceInfo) -> tuple[Job, ...]:
             for size, count in ((128 << 10, 4), (512 << 10, 4), (2 << 20, 2))
         ),
     ]
-    jobs = (*jobs_for(points), *kernels.drift_jobs(target_for(info)))
+    generated = kernels.drift_jobs(target_for(info)) if info.kind == "cpu" else gpu.drift_jobs(info)
+    jobs = (*jobs_for(points), *generated)
     return tuple(replace(job, sentinel=job.name.endswith(".sentinel")) for job in jobs)
 
 
 def kept_jobs(model: Model) -> list[Job]:
     """Those of a model's kept probes that can still be built. An older model chose its own."""
     device = model.fingerprint.device
-    usual = {job.label: job for job in drift_jobs(device)}
-    jobs = usual.values() if model.sentinels.keys() <= usual.keys() else probe_jobs(device)
-    return [replace(job, sentinel=False) for job in jobs if job.label in model.sentinels]
+    jobs = {job.label: job for job in drift_jobs(device)}
+    if not model.sentinels.keys() <= jobs.keys():
+        older = probe_jobs(device)
+        if device.kind != "cpu":
+            older += (*kernels.memory_jobs(model.target), *kernels.compute_jobs(model.target))
+        jobs = {job.label: job for job in older}
+    return [replace(job, sentinel=False) for label, job in jobs.items() if label in model.sentinels]
 
 
 def recorded_features(probe: ProbeSamples, target: Target) -> tuple[Features, ...] | None:

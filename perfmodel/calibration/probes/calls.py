@@ -32,6 +32,7 @@ _KEPT = {
     "allocation": ("one", "pair", "three"),
 }
 """Each graph brings kernels to compile, so a family has only those that tell it something."""
+_ON_GPUS = ("one", "pair")
 _MOST_TILES = 400
 _CACHED = 1 << 17
 _MOST_ELEMENTS = 1 << 21
@@ -39,11 +40,12 @@ _MOST_ELEMENTS = 1 << 21
 
 def call_jobs(family: str, target: Target, most_bytes: int = 4 * _MOST_ELEMENTS) -> Iterator[Job]:
     """Calls whose time goes mostly to this family's costs. The longest tell no more than the others."""
+    graphs = _KEPT[family] if target.flavour == "cpu" else _ON_GPUS
     for number in range(_EACH[family]):
         axes = _draw(Random(f"{family} {number}"), family)
         elements = int(axes["rows"]) * int(axes["columns"])
         tiles = elements // (int(axes["tile_rows"]) * int(axes["tile_columns"]))
-        if 4 * elements <= most_bytes and tiles <= _MOST_TILES and axes["graph"] in _KEPT[family]:
+        if 4 * elements <= most_bytes and tiles <= _MOST_TILES and axes["graph"] in graphs:
             plan = call_plan(axes, target)
             if any(plan.steps()):
                 yield Job(

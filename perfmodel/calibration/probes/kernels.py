@@ -1,4 +1,7 @@
-"""Probes of memory and of each kind of operation, built by the generator that builds pipelines' kernels."""
+"""Probes of memory and of each kind of operation, built by the generator that builds pipelines' kernels.
+
+The sets here are a CPU's. Older models of GPUs keep times from them too, but `gpu.py` has a GPU's own.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,7 @@ from microbench.plan import (
     Wait,
 )
 from microbench.probes.kernels import repeats
+from microbench.probes.pace import Pace
 from perfmodel.compiler.lower import lower
 from perfmodel.compiler.weights import lane_counts, weight
 from perfmodel.model.terms import KIB, MIB
@@ -36,7 +40,7 @@ _INPUTS = ("x", "u", "v", "x_row", "x_column")
 _INPUT = re.compile(r"\b(?:[xuv]\d*|x_row|x_column|right)\b")
 
 # Each step maps the inputs' range into a range that the next step takes, clear of denormals.
-_FLOAT_STEPS = {
+FLOAT_STEPS = {
     "add": "{} + x",
     "mul": "{} * x",
     "select": "maximum({} - x, x)",
@@ -54,11 +58,11 @@ _FLOAT_STEPS = {
     "round": "floor({} + x)",
     "convert": 'cast(cast({} + x, "int32"), "DTYPE")',
 }
-_NARROW_STEPS = {
+NARROW_STEPS = {
     "float16": 'cast(cast({} + x, "float16"), "float32")',
     "bfloat16": 'cast(cast({} + x, "bfloat16"), "float32")',
 }
-_INTEGER_STEPS = {
+INTEGER_STEPS = {
     "simple": "({} + x) >> 1",
     "mul": "({} + 3) * x",
     "select": "minimum({} - x, x)",
@@ -66,7 +70,7 @@ _INTEGER_STEPS = {
     "const_div": "({} + x) // 7",
 }
 _CHEAP = ("add", "mul", "select", "where", "mask", "simple")
-_CHAINED = ("div", "const_div", "sqrt", "exp", "log", "trig", "tanh", "pow", "mod", *_NARROW_STEPS)
+CHAINED = ("div", "const_div", "sqrt", "exp", "log", "trig", "tanh", "pow", "mod", *NARROW_STEPS)
 """Costly enough for three in a chain to outweigh the loop around them."""
 _IN_SERIES = {"add_float32": "{} + x", "mul_int32": "({} + 3) * x"}
 _SIDE_BY_SIDE = {
@@ -82,13 +86,13 @@ _SIDE_BY_SIDE = {
 }
 """A step, and how many of it make each of several chains, which keep the units busy."""
 
-_STREAMS = {
+STREAMS = {
     "copy": "x * 0.75",
     "read": "sum(x)",
     "three": "x * u + v",
     "write": "x_column + x_row",
 }
-_SHAPES = {
+SHAPES = {
     "rows": "x * x_column + x_row",
     "stencil": "shift(x, 0, 1) + shift(x, 0, -1) + shift(x, 1, 0) + shift(x, -1, 0) - x",
     "curve": "gelu(x * 0.5 + x_row) * tanh(x) / (x + 1)",
@@ -118,7 +122,7 @@ def _pairwise(terms: Sequence[str], joins: Sequence[str]) -> str:
 
 _EXTREMES = ("minimum({}, {})", "maximum({}, {})")
 _WIDENED = 'cast({value}, "int32") * {weight}'
-_BODIES = {
+BODIES = {
     "many_in": ("float32", " + ".join(f"x{n} * x{n + 1}" for n in range(0, 12, 2))),
     "many_both": ("float32", "; ".join(f"shift(x{n}, {n % 2}, 1) * 0.5 + x{(n + 1) % 6}" for n in range(6))),
     "many_out": ("float32", "; ".join(_window(3, 5, "{value} * {weight} - x")[:12])),
@@ -158,7 +162,7 @@ def memory_jobs(target: Target, sizes: Sequence[int] = SIZES) -> Iterator[Job]:
     most_bytes, chosen = max(sizes), not set(SIZES) <= set(sizes)
     for nbytes in sizes:
         elements = max(1, nbytes // 4)
-        for kernel, expression in _STREAMS.items():
+        for kernel, expression in STREAMS.items():
             if not chosen and nbytes > {"three": 16 * MIB, "write": 32 * MIB}.get(kernel, nbytes):
                 continue
             shape = [elements] if kernel != "write" else [max(1, elements // 2048), min(elements, 2048)]
@@ -166,8 +170,8 @@ def memory_jobs(target: Target, sizes: Sequence[int] = SIZES) -> Iterator[Job]:
             if kernel in ("copy", "read") and 256 * KIB <= nbytes <= 16 * MIB * (1 + (kernel == "read")):
                 yield kernel_job("memory.tiles", kernel, expression, shape, target, tile=[16384])
     for kernel, each in product(("copy", "read"), (256, 2048)):
-        yield kernel_job("memory.small", kernel, _STREAMS[kernel], [64 * each], target, tile=[each])
-    for number, (kernel, expression) in enumerate(_SHAPES.items()):
+        yield kernel_job("memory.small", kernel, STREAMS[kernel], [64 * each], target, tile=[each])
+    for number, (kernel, expression) in enumerate(SHAPES.items()):
         for rows in (512, 2048)[number % 2 : 2 if kernel.startswith(("row", "col")) else number % 2 + 1]:
             if rows * 2048 * 4 <= most_bytes:
                 yield kernel_job("memory.shape", kernel, expression, [rows, 2048], target)
@@ -180,20 +184,20 @@ def memory_jobs(target: Target, sizes: Sequence[int] = SIZES) -> Iterator[Job]:
     ):
         if 4 * side * side <= most_bytes:
             for kernel in ("rows", "stencil"):
-                yield kernel_job("memory.blocks", kernel, _SHAPES[kernel], [side, side], target, tile=tile)
+                yield kernel_job("memory.blocks", kernel, SHAPES[kernel], [side, side], target, tile=tile)
     for nbytes in sizes[-8:-1:3]:
         yield kernel_job("memory.mixed", "gelu", "gelu(x)", [max(1, nbytes // 4)], target)
-    for kernel, (dtype, expression) in _BODIES.items():
+    for kernel, (dtype, expression) in BODIES.items():
         rows = 256 if kernel.startswith("many") else 1024
         for shape in ([250, 500], [rows, 2048]):
             if 4 * prod(shape) <= most_bytes and (target.float64 or dtype != "float64"):
                 yield kernel_job("memory.body", kernel, expression, shape, target, dtype)
     for side in (128, 256, 400, 1024):
         if 4 * side * side <= most_bytes:
-            yield _carried_job(side, target)
+            yield carried_job(side, target)
 
 
-def _carried_job(side: int, target: Target) -> Job:
+def carried_job(side: int, target: Target) -> Job:
     """Each launch reads what the last one wrote, perhaps on another core."""
     config: dict[str, Any] = {
         "name": "probe",
@@ -210,8 +214,8 @@ def _carried_job(side: int, target: Target) -> Job:
 
 def drift_jobs(target: Target) -> Iterator[Job]:
     for name, elements in (("sentinel", MIB), ("stream", MIB // 4), ("stream", 4 * MIB), ("stream", 8 * MIB)):
-        yield kernel_job(f"memory.{name}", "copy", _STREAMS["copy"], [elements], target)
-    elements = target.compute_units << (16 if target.flavour == "cpu" else 17)
+        yield kernel_job(f"memory.{name}", "copy", STREAMS["copy"], [elements], target)
+    elements = target.compute_units << 16
     yield kernel_job("compute.sentinel", "gelu", "gelu(x)", [elements], target)
     for kernel in ("add_float32", "div_float32"):
         yield _parallel_job(kernel, 2 * elements, target)
@@ -220,23 +224,23 @@ def drift_jobs(target: Target) -> Iterator[Job]:
 def handover_jobs(target: Target, most_bytes: int) -> Iterator[Job]:
     """A buffer goes up, through a kernel and down again, which copies alone and kernels alone do not show."""
     for step in (step for step in range(10) if 32 * KIB << step <= most_bytes):
-        kernel, expression = ("gelu", "gelu(x)") if step % 2 else ("copy", _STREAMS["copy"])
+        kernel, expression = ("gelu", "gelu(x)") if step % 2 else ("copy", STREAMS["copy"])
         yield through_job(kernel, expression, 32 * KIB << step, target)
 
 
 def compute_jobs(target: Target) -> Iterator[Job]:
     """Each class of operation in a chain, and the common ones side by side too; then shapes of loop."""
     elements = target.compute_units << (15 if target.flavour == "cpu" else 16)
-    tables = [("float32", _FLOAT_STEPS | _NARROW_STEPS), ("int32", _INTEGER_STEPS)]
-    for dtype, steps in tables + [("float64", _FLOAT_STEPS)] * target.float64:
-        for op in (op for op in steps if op in _CHAINED):
+    tables = [("float32", FLOAT_STEPS | NARROW_STEPS), ("int32", INTEGER_STEPS)]
+    for dtype, steps in tables + [("float64", FLOAT_STEPS)] * target.float64:
+        for op in (op for op in steps if op in CHAINED):
             size = elements // (8 if op in ("pow", "mod") else 1)
             # The cheapest are half hidden by the loop around them, so they take a second size.
-            for own in (size, size // 4)[: 1 + (op in ("sqrt", *_NARROW_STEPS))]:
-                yield kernel_job("compute.chain", f"{op}_{dtype}", _chain(steps[op], 3), [own], target, dtype)
+            for own in (size, size // 4)[: 1 + (op in ("sqrt", *NARROW_STEPS))]:
+                yield kernel_job("compute.chain", f"{op}_{dtype}", chain(steps[op], 3), [own], target, dtype)
     for kernel, step in _IN_SERIES.items():
         yield kernel_job(
-            "compute.serial", kernel, _chain(step, 16), [elements], target, kernel.partition("_")[2]
+            "compute.serial", kernel, chain(step, 16), [elements], target, kernel.partition("_")[2]
         )
     for kernel in (kernel for kernel in _SIDE_BY_SIDE if target.float64 or "float64" not in kernel):
         for size in (4 * elements, 16384):
@@ -244,16 +248,16 @@ def compute_jobs(target: Target) -> Iterator[Job]:
 
     for dtype in [dtype for dtype in _MIXES if target.float64 or dtype != "float64"]:
         for number in range(_MIXES[dtype]):
-            expression = _mix(Random(f"{dtype} {number}"), dtype)
+            expression = mix(Random(f"{dtype} {number}"), dtype)
             for size in (4 * elements, 4096):
                 yield kernel_job("compute.mix", f"{dtype}_{number}", expression, [size], target, dtype)
 
     for kernel, columns in product(("rows", "row_sum", "row_softmax"), (2, 16, 32)):
-        yield kernel_job("compute.shape", kernel, _SHAPES[kernel], [elements // 8, columns], target)
+        yield kernel_job("compute.shape", kernel, SHAPES[kernel], [elements // 8, columns], target)
     for kernel in ("column_sum", "column_max"):
         for rows in (3, 16):
-            yield kernel_job("compute.shape", kernel, _SHAPES[kernel], [rows, 4 * elements // rows], target)
-    for kernel, expression in _SHAPES.items():
+            yield kernel_job("compute.shape", kernel, SHAPES[kernel], [rows, 4 * elements // rows], target)
+    for kernel, expression in SHAPES.items():
         for columns, size in (
             (3, elements // 4),
             (12, 8192),
@@ -262,7 +266,7 @@ def compute_jobs(target: Target) -> Iterator[Job]:
             (1024, 4 * elements),
         ):
             yield kernel_job("compute.shape", kernel, expression, [size // columns, columns], target)
-    for kernel, (dtype, expression) in _BODIES.items():
+    for kernel, (dtype, expression) in BODIES.items():
         if target.float64 or dtype != "float64":
             for shape in ([16, 256], [elements // 1024, 1024], [elements // 256, 72]):
                 yield kernel_job("compute.body", kernel, expression, shape, target, dtype)
@@ -277,22 +281,25 @@ def compute_jobs(target: Target) -> Iterator[Job]:
 
     scale = 1 if target.flavour == "cpu" else 4
     for dtype in ("float32", "int8", *["float64"] * target.float64):
-        expression = 'cast(x, "int32") @ cast(right, "int32")' if dtype == "int8" else "x @ right"
         for rows, inner, columns in _PRODUCTS if dtype == "float32" else _PRODUCTS[:3]:
             shape, right = [rows * scale, inner * scale], {"right": [inner * scale, columns * scale]}
-            yield kernel_job("compute.product", dtype, expression, shape, target, dtype, others=right)
+            yield kernel_job("compute.product", dtype, product_of(dtype), shape, target, dtype, others=right)
 
 
-def _chain(step: str, length: int) -> str:
+def product_of(dtype: str) -> str:
+    return 'cast(x, "int32") @ cast(right, "int32")' if dtype == "int8" else "x @ right"
+
+
+def chain(step: str, length: int) -> str:
     expression = "x"
     for _ in range(length):
         expression = step.format(f"({expression})")
     return expression
 
 
-def _mix(random: Random, dtype: str) -> str:
+def mix(random: Random, dtype: str) -> str:
     """Two or three branches of a few steps each, mostly cheap ones, joined by cheap operations."""
-    table = _INTEGER_STEPS if dtype == "int32" else _FLOAT_STEPS
+    table = INTEGER_STEPS if dtype == "int32" else FLOAT_STEPS
     steps = [
         step
         for op, step in table.items()
@@ -310,7 +317,7 @@ def _mix(random: Random, dtype: str) -> str:
 
 
 def _parallel_job(kernel: str, size: int, target: Target) -> Job:
-    chains = [_chain(*_SIDE_BY_SIDE[kernel]).replace("(x)", f"(x + {number + 1})") for number in range(5)]
+    chains = [chain(*_SIDE_BY_SIDE[kernel]).replace("(x)", f"(x + {number + 1})") for number in range(5)]
     expression = _pairwise(chains, ["({}) + ({})"])
     return kernel_job("compute.parallel", kernel, expression, [size], target, kernel.partition("_")[2])
 
@@ -325,8 +332,9 @@ def kernel_job(
     tile: Sequence[int] = (),
     others: Mapping[str, Sequence[int]] = {},
     count: int = 0,
+    pace: Pace | None = None,
 ) -> Job:
-    """One kernel over its tensors `count` times, or else for about half a millisecond."""
+    """One kernel over its tensors `count` times, or else for the aim of `pace`, or half a millisecond."""
     once = _lowered(expression, shape, target, dtype, tile, others)
     launches = [(step, times) for step, times in once.steps() if isinstance(step, Launch)]
     # A total's finishing kernel is left out: it would be a second kind of launch in the probe.
@@ -335,6 +343,8 @@ def kernel_job(
     operations = weight(lane_counts(typical.work, target.vector_width))
     nbytes = sum(a.rows * a.row_bytes * a.passes for a in typical.work.accesses if a.space == "global")
     rough_s = 5e-6 + (nbytes + operations / 2) / (2e10 if target.flavour == "cpu" else 5e11)
+    if pace:
+        count = max(1, min(64, round(pace.aim_s / each / (pace.launch_s + pace.kernel_s(typical.work)))))
     count = count or repeats(rough_s * each, most=64)
     plan = Plan((Repeat(count, _only(once.commands, typical.kernel)), Wait()))
     axes: Axes = {

@@ -233,6 +233,72 @@ PROBE(w_long_divisions) {
     y[i] = sum;
 }
 
+PROBE(w_serial) {
+    ITEM;
+    float v = x[i], a = v;
+    for (int k = 0; k < m; k++) { FOUR(FOUR(a = a + v;)) }
+    y[i] = a;
+}
+
+PROBE(w_chase) {
+    ITEM;
+    int at = 16 * get_group_id(0);
+    for (int k = 0; k < m; k++) at += 16 * get_num_groups(0) + (x[at] < 0);
+    y[i] = at;
+}
+
+PROBE(w_crowded_chase) {
+    __local int held[4096];
+    ITEM, own = get_local_id(0);
+    int at = 16 * get_group_id(0);
+    for (int k = 0; k < m; k++) at += 16 * get_num_groups(0) + (x[at] < 0);
+    held[own * m & 4095] = at;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    y[i] = held[(own ^ 1) * m & 4095];
+}
+
+PROBE(w_banks) {
+    __local float held[2176];
+    ITEM, own = get_local_id(0);
+    for (int k = own; k < 2176; k += get_local_size(0)) held[k] = k;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    float sum = x[i];
+    for (int k = own * m; k < own * m + 128; k += 4) sum += held[k] + held[k + 1] + held[k + 2] + held[k + 3];
+    y[i] = sum;
+}
+
+PROBE(w_barriers) {
+    __local float held[256];
+    ITEM, own = get_local_id(0);
+    float v = x[i];
+    for (int k = 0; k < m; k++) {
+        held[own] = v;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        v = held[get_local_size(0) - 1 - own];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    y[i] = v;
+}
+
+PROBE(w_local_contended) {
+    __local int total[1];
+    ITEM;
+    if (get_local_id(0) == 0) total[0] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int k = 0; k < m; k++) atomic_xchg(total, i + k);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    y[i] = total[0];
+}
+
+PROBE(w_wide_reads) {
+    ITEM;
+    __global const float4 *wide = (__global const float4 *)x + i;
+    const int step = get_global_size(0);
+    float4 sum = 0;
+    for (int k = 0; k < m; k++, wide += 4 * step) sum += wide[0] + wide[step] + wide[2 * step] + wide[3 * step];
+    y[i] = sum.x + sum.y + sum.z + sum.w;
+}
+
 __kernel void w_image(__read_only image2d_t x, __global float4 *y, int n, int m) {
     PLANE;
     y[i * n + j] = read_imagef(x, CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST, (int2)(j + m, i));

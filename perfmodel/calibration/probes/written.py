@@ -8,7 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from math import isqrt
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,14 +17,29 @@ from pydantic import TypeAdapter
 
 from microbench.device import DeviceInfo
 from microbench.job import BRIEF_WARMING_S, WARMING_S, Axes, Job
-from microbench.plan import Argument, Buffer, Fill, Image, Kernel, Launch, Plan, Repeat, Scalar, Wait
+from microbench.plan import (
+    Argument,
+    Buffer,
+    Fill,
+    Image,
+    Kernel,
+    Launch,
+    Plan,
+    Repeat,
+    Scalar,
+    Wait,
+    rewritten,
+)
+from microbench.probes.pace import Pace
 from microbench.work import Work
+from perfmodel.calibration.probes.gpu import fits
 from perfmodel.model.terms import KIB, MIB
 
 COUNTS = Path(__file__).with_name("written.json")
 WORKS = TypeAdapter(dict[str, Work])
 SCALES = (1, 16)
-"""Times the work: for a few cores, and for a GPU or very many."""
+"""Times the work: for a few cores, and for very many."""
+GPU_SCALES = (1, 16, 256)
 
 
 class Probe(NamedTuple):
@@ -61,16 +77,17 @@ def _kernels() -> dict[str, Kernel]:
     return {name: Kernel(name, part, (shared,)) for name, part in zip(names, parts, strict=True)}
 
 
+def _line(scale: int, kernel: str, n: int, m: int = 1, local: int = 128, x: int = 0, y: int = 0) -> Probe:
+    n *= scale
+    return Probe(kernel, n, m, (local,), (x or n, y or n))
+
+
+def _plane(scale: int, kernel: str, n: int, m: int = 1, local: tuple[int, int] = (16, 16)) -> Probe:
+    return Probe(kernel, n * isqrt(scale), m, local, (n * n * scale,) * 2)
+
+
 def probes(scale: int) -> Iterator[Probe]:
-    side = int(scale**0.5)
-
-    def line(kernel: str, n: int, m: int = 1, local: int = 128, x: int = 0, y: int = 0) -> Probe:
-        n *= scale
-        return Probe(kernel, n, m, (local,), (x or n, y or n))
-
-    def plane(kernel: str, n: int, m: int = 1, local: tuple[int, int] = (16, 16)) -> Probe:
-        return Probe(kernel, n * side, m, local, (n * n * scale,) * 2)
-
+    line, plane = partial(_line, scale), partial(_plane, scale)
     for kernel in ("plain", "guarded"):
         yield from (
             line(kernel, 128 * KIB),
@@ -111,23 +128,94 @@ def probes(scale: int) -> Iterator[Probe]:
     yield line("long_divisions", 2 * KIB, 64)
 
 
+def gpu_probes(scale: int) -> Iterator[Probe]:
+    """The scale adds work-groups, or else turns to a few. Functions are left to the generated probes."""
+    line, plane, few = partial(_line, scale), partial(_plane, scale), partial(_line, 1)
+
+    # Dispatching, idle lanes and arithmetic.
+    yield from (line("plain", 128 * KIB, local=local) for local in (8, 32, 64, 256))
+    yield from (line(kernel, 128 * KIB) for kernel in ("arithmetic", "integers"))
+    yield line("branches", 64 * KIB, y=128 * KIB * scale)
+    yield from (line("busy_loop", 2 * KIB, 200, local) for local in (8, 128))
+    yield line("uneven_loop", 8 * KIB, 128)
+    yield from (few("serial", groups * 32, 32 * scale, 32) for groups in (1, 256))
+    # Waiting for memory: in one group, and in as many as a unit holds.
+    for groups, turns in ((1, 32 * scale), (16, 16 * scale), (128, 24 * scale)):
+        yield few("chase", groups * 32, turns, 32, x=16 * groups * turns)
+    for kernel, local in (("chase", 32), ("chase", 128), ("chase", 256), ("crowded_chase", 64)):
+        yield line(kernel, 128 * local, 49, local, x=16 * 128 * 49 * scale)
+    # A stream at several occupancies, and what one unit can take in.
+    for n, items in ((4 * KIB, 256), (32 * KIB, 2 * KIB), (128 * KIB, 16 * KIB), (128 * KIB, 128 * KIB)):
+        yield line("grid_stride", n, local=256)._replace(items=items)
+    yield from (few("wide_reads", n, 4 * scale, 256, x=64 * n * scale) for n in (256, 2 * KIB))
+    # Sectors.
+    yield line("vectors", 32 * KIB, x=128 * KIB * scale, y=128 * KIB * scale)
+    yield from (line("strided", 128 * KIB // m, m, x=128 * KIB * scale) for m in (2, 8, 32))
+    yield line("records", 32 * KIB, x=128 * KIB * scale, y=96 * KIB * scale)
+    yield from (plane(kernel, 320) for kernel in ("stencil", "transposed"))
+    yield plane("window", 256, 5)
+    for m in (4 * KIB, 256 * KIB, 128 * KIB * scale):
+        yield from (line("gather", 64 * KIB, m, x=m), line("scatter", 64 * KIB, m, y=m))
+    yield from (line(kernel, KIB, 128, 64, x=128 * KIB * scale) for kernel in ("columns", "rows"))
+    yield plane("image", 160)._replace(floats=(4 * 160 * 160 * scale,) * 2)
+    # Local memory, its banks, and barriers.
+    yield from (line("banks", 8 * KIB, m, 64) for m in (1, 4, 32))
+    yield from (line("barriers", 4 * KIB, 64, local) for local in (64, 256))
+    yield few("barriers", 64, 16 * scale, 64)
+    yield from (
+        line("tree", 64 * KIB, local=256),
+        line("tiles", 2 * KIB, 512),
+        plane("blocks", 128, 64, (8, 8)),
+    )
+    # Atomics, from all on one word to nearly none.
+    yield from (line("atomic", n, m, y=m) for n, m in ((KIB, 1), (32 * KIB, 4 * KIB), (32 * KIB, 256 * KIB)))
+    yield from (line("local_atomic", 4 * KIB, 32), line("local_contended", 2 * KIB, 16))
+
+
 def written_jobs(device: DeviceInfo) -> Iterator[Job]:
     works = WORKS.validate_json(COUNTS.read_bytes())
-    for probe in probes(SCALES[device.kind != "cpu" or device.compute_units >= SCALES[1]]):
-        launch = replace(probe.launch(), work=works[probe.label])
-        if launch.work.group_items <= device.max_group_size and (device.images or probe.kernel != "image"):
-            axes: Axes = {
-                "kernel": probe.kernel,
-                "n": probe.n,
-                "m": probe.m,
-                "local": "x".join(map(str, probe.local)),
-            }
-            small = launch.work.nbytes <= 2 * MIB
-            plan = Plan((Repeat(1 + small, (launch,)), Wait()))
-            yield Job(
-                "written.kernel",
-                plan,
-                axes,
-                generated=True,
-                warming_s=BRIEF_WARMING_S if small else WARMING_S,
-            )
+    for probe in probes(SCALES[device.compute_units >= SCALES[1]]):
+        if _can_run(probe, works[probe.label], device):
+            yield _job(probe, works[probe.label])
+
+
+def gpu_written_jobs(device: DeviceInfo, pace: Pace) -> Iterator[Job]:
+    """Each at the largest scale that fits, since the scales lie far apart."""
+    works = WORKS.validate_json(COUNTS.read_bytes())
+
+    def pooled(part: object) -> Buffer | None:
+        """Under one name at any size, so that all the probes share two buffers."""
+        if isinstance(part, Buffer) and not part.image:
+            return replace(part, name=f"written {part.name[0]}")
+        return None
+
+    for scaled in zip(*map(gpu_probes, reversed(GPU_SCALES)), strict=True):
+        for probe in (probe for probe in scaled if _can_run(probe, works[probe.label], device)):
+            job = _job(probe, works[probe.label])
+            if fits(job, device, pace):
+                axes = {**job.axes, "items": probe.items} if probe.items else job.axes
+                yield replace(job, plan=rewritten(job.plan, pooled), axes=axes)
+                break
+
+
+def _can_run(probe: Probe, work: Work, device: DeviceInfo) -> bool:
+    local_bytes = sum(own.row_bytes for own in work.accesses if own.space == "local" and own.writes)
+    return (
+        work.group_items <= device.safe_group_size
+        and local_bytes < device.local_memory_bytes
+        and (bool(device.images) or probe.kernel != "image")
+    )
+
+
+def _job(probe: Probe, work: Work) -> Job:
+    axes: Axes = {
+        "kernel": probe.kernel,
+        "n": probe.n,
+        "m": probe.m,
+        "local": "x".join(map(str, probe.local)),
+    }
+    small = work.nbytes <= 2 * MIB
+    plan = Plan((Repeat(1 + small, (replace(probe.launch(), work=work),)), Wait()))
+    return Job(
+        "written.kernel", plan, axes, generated=True, warming_s=BRIEF_WARMING_S if small else WARMING_S
+    )
