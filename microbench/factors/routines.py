@@ -8,7 +8,6 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable
-from functools import cache
 from statistics import median
 from time import perf_counter, perf_counter_ns
 from typing import Any
@@ -18,7 +17,7 @@ import numpy as np
 from microbench.base.errors import DeviceError, InputError
 from microbench.factors.design import COLD_VISITS, NO_TIME_S, PLAIN, Batch, kernel
 from microbench.factors.stamps import Stamped, audit, check_scale, span_s
-from microbench.opencl.binding import cl, driver_errors
+from microbench.opencl.binding import cl, driver_errors, loader
 from microbench.opencl.executor import Session
 from microbench.plan import program_source
 
@@ -162,33 +161,27 @@ def _queue(context: cl.Context, batch: Batch) -> cl.CommandQueue:
     return cl.CommandQueue(context, properties=wanted)
 
 
-@cache
-def _loader() -> ctypes.CDLL:
-    """A symbol is looked for in a library's dependencies too, so this is the very loader that pyopencl calls.
-
-    The wheel brings its own, and another would not know its handles.
-    """
-    try:
-        library = ctypes.CDLL(cl._cl.__file__)
-        library.clEnqueueNDRangeKernel  # noqa: B018 (raises if it is not there)
-    except (OSError, AttributeError):
-        raise InputError("ctypes cannot reach the OpenCL loader that pyopencl uses") from None
-    return library
-
-
 class EnqueueCalls(Routine):
-    """The seconds of one call. A user event holds the queue, so that no kernel runs beside the host."""
+    """The seconds of one call. On a CPU a user event holds the queue, so that no kernel runs beside the host.
+
+    Not on a GPU, whose driver may put a held queue's commands aside by another, slower path, as Intel's does.
+    """
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._holding = session.info.kind == "cpu"
 
     def _time_s(self) -> float:
-        return median(self.held_s("pyopencl") for _ in range(3))
+        return median(self.call_s("pyopencl") for _ in range(3))
 
-    def held_s(self, caller: str) -> float:
-        gate = cl.UserEvent(self.context)
+    def call_s(self, caller: str) -> float:
+        gates = [cl.UserEvent(self.context)] if self._holding else []
         try:
-            cl.enqueue_nd_range_kernel(self.queue, self.kernels[0], *self.sizes, None, [gate])
+            cl.enqueue_nd_range_kernel(self.queue, self.kernels[0], *self.sizes, None, gates)
             return self._pyopencl_s() if caller == "pyopencl" else self._ctypes_s(caller == "refused")
         finally:
-            gate.set_status(cl.command_execution_status.COMPLETE)
+            for gate in gates:
+                gate.set_status(cl.command_execution_status.COMPLETE)
             self.queue.finish()
 
     def _pyopencl_s(self) -> float:
@@ -197,14 +190,15 @@ class EnqueueCalls(Routine):
 
     def _ctypes_s(self, refused: bool) -> float:
         """Each call asks for an event, as pyopencl's does. Without a queue, the loader returns at once."""
-        loader = _loader()
         queue = ctypes.c_void_p(None if refused else self.queue.int_ptr)
         sizes = [(ctypes.c_size_t * 1)(*size) for size in self.sizes]
         shared = queue, ctypes.c_void_p(self.kernels[0].int_ptr), 1, None, *sizes, 0, None
         events = [ctypes.c_void_p() for _ in range(_CALLS)]
-        seconds, codes = _each_s(loader.clEnqueueNDRangeKernel, [(*shared, ctypes.byref(e)) for e in events])
+        seconds, codes = _each_s(
+            loader().clEnqueueNDRangeKernel, [(*shared, ctypes.byref(e)) for e in events]
+        )
         for event in filter(None, events):
-            loader.clReleaseEvent(event)
+            loader().clReleaseEvent(event)
         if any(codes) and not refused:
             raise DeviceError(f"clEnqueueNDRangeKernel returned {min(codes)} through ctypes")
         return seconds
@@ -215,7 +209,7 @@ class DriverShare(EnqueueCalls):
 
     def _time_s(self) -> float:
         shares = (
-            (self.held_s("ctypes") - self.held_s("refused")) / self.held_s("pyopencl") for _ in range(3)
+            (self.call_s("ctypes") - self.call_s("refused")) / self.call_s("pyopencl") for _ in range(3)
         )
         return max(1e-3, median(shares))
 

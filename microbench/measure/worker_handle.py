@@ -66,6 +66,7 @@ class WorkerHandle:
     ) -> None:
         pickled(device.open, f"The opener of {device.info.name}")
         self._on_cpu = device.info.kind == "cpu"
+        self._compiles_elsewhere = device.info.platform == "Apple"  # in a service of the system's
         self._idle_s = idle_s
         self._stop = stop
         try:
@@ -155,10 +156,11 @@ class WorkerHandle:
                 self._give_up(f"no answer within {now_s - start_s:.0f} s, and no sign of work")
 
     def _activity_s(self, order: Order) -> float | None:
-        """The CPU time of the worker and its linkers, or None if it may be waiting for a GPU."""
+        """The CPU time of the worker and its linkers, or None if it may be waiting for others."""
+        computes = (self._on_cpu or isinstance(order, Build)) and not self._compiles_elsewhere
         with suppress(psutil.Error):
             worker = psutil.Process(self._process.pid)
-            if self._on_cpu or isinstance(order, Build) or worker.status() == psutil.STATUS_STOPPED:
+            if computes or worker.status() == psutil.STATUS_STOPPED:
                 return sum(sum(each.cpu_times()[:4]) for each in (worker, *worker.children(recursive=True)))
         return None
 

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from math import ceil
 
-from microbench.base.errors import DeviceError
+from microbench.base.errors import DeviceError, InputError
 from microbench.device import DeviceInfo, DeviceKind
 from microbench.opencl.cpu_name import name_unknown_cpu
+from microbench.opencl.drivers import nvidia_registered
 from microbench.opencl.environment import prepare_environment
 
 prepare_environment()
 
 import pyopencl as cl  # noqa: E402
 
-__all__ = ["all_devices", "cl", "describe", "driver_errors"]
+__all__ = ["all_devices", "cl", "describe", "driver_errors", "identity", "loader"]
 
 _SHORT_OF_MEMORY = ("OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "ALLOCATION_FAILURE")
+_WHOLE = slice(None)
+_IDENTITY_QUERIES = (  # extension, query, and the bytes of its answer that are defined
+    ("cl_khr_device_uuid", 0x106A, _WHOLE),
+    ("cl_khr_pci_bus_info", 0x410F, _WHOLE),
+    *(("cl_nv_device_attribute_query", query, _WHOLE) for query in (0x4008, 0x4009, 0x400A)),
+    ("cl_amd_device_attribute_query", 0x4037, slice(21, 24)),
+)
+_EUS_PER_SUB_SLICE = 0x4254
 
 
 @contextmanager
@@ -36,7 +49,7 @@ def all_devices() -> list[cl.Device]:
     """Every platform's devices, in the order that gives them their indices."""
     devices: list[cl.Device] = []
     # OpenCL reports "no platforms" and "no devices" as errors.
-    with suppress(cl.Error):
+    with nvidia_registered(), suppress(cl.Error):
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 devices += platform.get_devices()
@@ -55,7 +68,7 @@ def describe(device: cl.Device) -> DeviceInfo:
         platform_version=device.platform.version.strip(),
         driver_version=device.driver_version.strip(),
         kind=kind,
-        compute_units=device.max_compute_units,
+        compute_units=_compute_units(device),
         clock_mhz=device.max_clock_frequency,
         vector_width=device.native_vector_width_float,
         max_group_size=device.max_work_group_size,
@@ -67,6 +80,48 @@ def describe(device: cl.Device) -> DeviceInfo:
         float64="cl_khr_fp64" in device.extensions.split(),
         images=bool(device.image_support),
     )
+
+
+def identity(device: cl.Device) -> str | None:
+    """Its UUID and PCI address, where the driver gives them. They name a machine: no file may hold them."""
+    parts = [_extra(device, extension, query)[defined] for extension, query, defined in _IDENTITY_QUERIES]
+    return "-".join(part.hex() for part in parts if part) if any(map(any, parts)) else None
+
+
+@cache
+def loader() -> ctypes.CDLL:
+    """A symbol is looked for in a library's dependencies too, so this is the very loader that pyopencl calls.
+
+    The wheel brings its own, and another would not know its handles.
+    """
+    try:
+        library = ctypes.CDLL(cl._cl.__file__)
+        library.clEnqueueNDRangeKernel  # noqa: B018 (raises if it is not there)
+    except (OSError, AttributeError):
+        raise InputError("ctypes cannot reach the OpenCL loader that pyopencl uses") from None
+    return library
+
+
+def _extra(device: cl.Device, extension: str, query: int) -> bytes:
+    """The answer to a query that pyopencl does not know, or nothing."""
+    answer, size = ctypes.create_string_buffer(64), ctypes.c_size_t()
+    with suppress(InputError):
+        if extension in device.extensions.split():
+            handle, ask = ctypes.c_void_p(device.int_ptr), loader().clGetDeviceInfo
+            # Some drivers refuse more room than the answer takes.
+            sized = not ask(handle, query, ctypes.c_size_t(), None, ctypes.byref(size))
+            if sized and size.value <= len(answer) and not ask(handle, query, size, answer, None):
+                return answer.raw[: size.value]
+    return b""
+
+
+def _compute_units(device: cl.Device) -> int:
+    """Intel's GPUs report EUs, but a work-group runs on a subslice, or Xe-core. Some EUs may be fused off."""
+    units: int = device.max_compute_units
+    if _kind(device) != "gpu":
+        return units
+    eus = _extra(device, "cl_intel_device_attribute_query", _EUS_PER_SUB_SLICE)
+    return ceil(units / (int.from_bytes(eus, sys.byteorder) or 1))
 
 
 def _kind(device: cl.Device) -> DeviceKind:

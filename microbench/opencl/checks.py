@@ -164,6 +164,22 @@ def check_device_fits(
         )
 
 
+def gets_pinned(array: HostArray, info: DeviceInfo) -> bool:
+    """A pinned array is a mapped buffer, so a larger one than the device allows is pageable instead."""
+    return array.pinned and array.nbytes <= info.max_buffer_bytes
+
+
+def left_pageable(plan: Plan, info: DeviceInfo) -> list[str]:
+    """A warning for each array that is not pinned although the plan asks for that."""
+    return [
+        f"Host array {array.name!r} has {_size(array.nbytes)}, but {info.name} pins at most "
+        f"{_size(info.max_buffer_bytes)} in one piece. It is pageable, so its copies may be slower than "
+        "predicted."
+        for array in plan.host_arrays()
+        if array.pinned and not gets_pinned(array, info)
+    ]
+
+
 def check_host_fits(needed_bytes: int) -> None:
     room_bytes, limit = host_room()
     if needed_bytes and needed_bytes + HEADROOM_BYTES > room_bytes:

@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,11 +15,13 @@ from microbench.base.errors import DeviceError, InputError
 from microbench.base.files import did_you_mean
 from microbench.base.processes import kill_child, log_tail, new_log, start_child
 from microbench.device import DeviceInfo
+from microbench.opencl.drivers import gpu_makers, unlisted
 from microbench.opencl.environment import cache_is_full, use_writable_cache
 
 ANSWER = "self-test answer: "
 DEVICE_VARIABLE = "PERFMODEL_DEVICE"
 TIMEOUT_S = 60.0
+IN_USE = "Another process may be using it: in exclusive compute mode, a GPU takes one at a time."
 
 _LOG_BYTES = 1 << 20
 _INSTALL = (
@@ -37,12 +39,16 @@ _LINKER_FAULT = re.compile(r"\blink|\bld\b|-lgcc|wrong data", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Listed:
-    """`problem` says why the device cannot be used, and what to do. `embedded` marks the wheel's PoCL."""
+    """`problem` says why the device cannot be used, and what to do. `embedded` marks the wheel's PoCL.
+
+    `identity` tells it from another of its kind on the same machine, where the driver can.
+    """
 
     index: int
     info: DeviceInfo
     problem: str | None = None
     embedded: bool = False
+    identity: str | None = None
 
     @property
     def label(self) -> str:
@@ -56,23 +62,47 @@ def list_devices() -> tuple[Listed, ...]:
     return tuple(_tested(device) for device in _untested())
 
 
-def choose_device(selector: str | int | None = None) -> Listed:
-    """The device named by `selector` or by PERFMODEL_DEVICE, or else the best one that works."""
+def identities() -> tuple[str | None, ...]:
+    """Of each device, without testing it."""
+    return tuple(device.identity for device in _untested())
+
+
+def choose_device(selector: str | int | None = None, warn: Callable[[str], None] | None = None) -> Listed:
+    """The device named by `selector` or by PERFMODEL_DEVICE, or else the best one that works.
+
+    In that last case, `warn` hears of each GPU that might have been better.
+    """
     devices = _untested()
+    missing = unlisted(gpu_makers(), [device.info for device in devices])
     if not devices:
-        raise DeviceError(f"No OpenCL device was found. {_INSTALL}")
-    if selector is not None:
-        candidates = [select(devices, str(selector))]
-    elif default := os.environ.get(DEVICE_VARIABLE):
-        candidates = [select(devices, default, DEVICE_VARIABLE)]
-    else:
-        candidates = by_preference(devices)
-    problems = []
+        raise DeviceError(" ".join(["No OpenCL device was found.", *(missing or [_INSTALL])]))
+    origin = "--device"
+    if selector is None:
+        selector, origin = os.environ.get(DEVICE_VARIABLE) or None, DEVICE_VARIABLE
+    try:
+        candidates = by_preference(devices) if selector is None else [select(devices, str(selector), origin)]
+    except InputError as error:
+        raise InputError("\n".join([str(error), *missing])) from None
+    failed: list[Listed] = []
     for device in map(_tested, candidates):
         if device.problem is None:
+            if warn and selector is None:
+                for warning in _passed_over(device, failed, missing):
+                    warn(warning)
             return device
-        problems.append(f"Device {device.index}, {device.label}, cannot be used: {device.problem}")
-    raise DeviceError("\n".join(problems))
+        failed.append(device)
+    raise DeviceError("\n".join([*map(_cannot_be_used, failed), *missing]))
+
+
+def _passed_over(chosen: Listed, failed: Sequence[Listed], missing: Sequence[str]) -> list[str]:
+    causes = [_cannot_be_used(device) for device in failed if device.info.kind != "cpu"]
+    if chosen.info.kind != "gpu" or chosen.info.unified_memory:
+        causes += missing
+    return [f"{cause} The default is device {chosen.index}, {chosen.label}." for cause in causes]
+
+
+def _cannot_be_used(device: Listed) -> str:
+    return f"Device {device.index}, {device.label}, cannot be used: {device.problem}"
 
 
 def by_preference(devices: Sequence[Listed]) -> list[Listed]:
@@ -106,9 +136,9 @@ def _untested() -> list[Listed]:
     except ChildProcessError as error:
         raise DeviceError(
             f"OpenCL failed while listing devices: {error}. Repair the faulty driver, or set OCL_ICD_VENDORS "
-            "to a folder that holds only the .icd files of good ones."
+            "to the .icd file of a good one, or to a folder of such files."
         ) from None
-    return [Listed(index, DeviceInfo(**info), None, embedded) for index, (info, embedded) in enumerate(found)]
+    return [Listed(index, DeviceInfo(**info), None, *rest) for index, (info, *rest) in enumerate(found)]
 
 
 def _tested(device: Listed) -> Listed:
@@ -118,10 +148,14 @@ def _tested(device: Listed) -> Listed:
         reason = str(error)
     if reason is None:
         return device
+    if isinstance(reason, int):
+        return replace(device, info=replace(device.info, kernel_group_size=reason))
     if _DISK_FAULT.search(reason) or cache_is_full():
         remedy = _FREE_SPACE
     elif "portable computing" in device.info.platform.casefold() and _LINKER_FAULT.search(reason):
         remedy = _INSTALL_LINKER
+    elif IN_USE in reason:
+        remedy = "Wait for that to end, or else update its driver."
     else:
         remedy = _INSTALL if device.embedded else "Update its driver, or choose another device."
     return replace(device, problem=f"{_brief(reason)}. {remedy}")

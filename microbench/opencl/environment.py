@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from platformdirs import user_cache_path
 
 THREAD_STACK_BYTES = 64 << 20
 _CACHE_BYTES = 32 << 20  # what a sweep adds to the kernel cache, with some to spare
+_STALE_LOCK_S = 2.0  # pyopencl holds its lock while it reads or writes one binary, and not while it builds
 
 
 def prepare_environment() -> None:
@@ -47,6 +49,22 @@ def use_writable_cache() -> None:
         private = tempfile.mkdtemp(prefix="perfmodel-cache-")
         atexit.register(shutil.rmtree, private, ignore_errors=True)
         os.environ["XDG_CACHE_HOME"] = private
+
+
+def program_cache() -> str:
+    """A folder for pyopencl's binaries, which it keeps for all drivers but NVIDIA's and PoCL.
+
+    A worker that is killed may leave the lock there, and each later build would wait a minute for it. So a
+    stale one is removed, and the user's other programs do not share the folder.
+    """
+    lock = user_cache_path("pyopencl") / "perfmodel" / "lock"
+    stale_s = time.monotonic() + _STALE_LOCK_S
+    with suppress(OSError):
+        while lock.exists():
+            if time.monotonic() > stale_s:
+                lock.unlink()
+            time.sleep(0.01)
+    return str(lock.parent)
 
 
 def cache_is_full() -> bool:

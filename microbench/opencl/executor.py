@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from time import perf_counter, perf_counter_ns
 from typing import Any
@@ -14,10 +14,14 @@ from weakref import WeakSet
 from numpy.typing import NDArray
 
 from microbench.base.errors import DeviceError, InputError
+from microbench.device import DeviceInfo
 from microbench.opencl import heap
 from microbench.opencl.binding import all_devices, cl, describe, driver_errors
 from microbench.opencl.checks import check_device_fits, check_host_fits, check_plan
-from microbench.opencl.memory import Bytes, Memory, MemoryStore
+from microbench.opencl.devices import IN_USE
+from microbench.opencl.environment import program_cache
+from microbench.opencl.group_limits import within_group_limits
+from microbench.opencl.memory import Bytes, Memory, MemoryStore, keeps_host_pitch
 from microbench.opencl.observed import (
     Action,
     Copied,
@@ -31,7 +35,7 @@ from microbench.opencl.observed import (
 )
 from microbench.opencl.programs import Programs
 from microbench.opencl.script import Functions, Loaded, Script, driver_functions
-from microbench.plan import Allocate, Bind, Buffer, Free, HostArray, Kernel, Launch, Plan, Step, Wait
+from microbench.plan import Allocate, Bind, Buffer, Copy, Free, HostArray, Kernel, Launch, Plan, Step, Wait
 
 # PoCL compiles a kernel again for a grid at least this wide.
 _WIDE_GRID = 65535
@@ -52,9 +56,9 @@ class Session(AbstractContextManager["Session"]):
         self._queues: dict[tuple[int, bool], cl.CommandQueue] = {}
         with driver_errors(f"opening device {index}"):
             self.info = describe(devices[index])
-            self.context = cl.Context([devices[index]])
+            self.context = _context(devices[index], self.info)
             self.programs = Programs(self.context, devices[index])
-            self._pool = MemoryStore(self.context, self._queue(0))
+            self._pool = self._store()
         self._launched: set[Hashable] = set()
         self._prepared: WeakSet[Prepared] = WeakSet()
         self._leftovers: list[Memory] = []
@@ -73,10 +77,11 @@ class Session(AbstractContextManager["Session"]):
         holds whatever the last plan left there.
         """
         check_plan(plan)
-        memory = Memory(plan, data, MemoryStore(self.context, self._queue(0)), self._pool if share else None)
+        memory = Memory(plan, data, self._store(), self._pool if share else None)
         self._check_fits(memory)
+        self._check_rectangles(plan)
         compile_s = self.programs.build(plan.kernels())
-        with driver_errors("preparing a plan"):
+        with within_group_limits(plan, self.programs, self.info), driver_errors("preparing a plan"):
             heap.use_fresh_pages()
             memory.create(data)
             if first_launches := self._first_launches(plan):
@@ -113,6 +118,22 @@ class Session(AbstractContextManager["Session"]):
             self._queues[number, profiling] = cl.CommandQueue(self.context, properties=properties)
         return self._queues[number, profiling]
 
+    def _store(self) -> MemoryStore:
+        return MemoryStore(self.context, self._queue(0), self.info)
+
+    @cached_property
+    def _keeps_host_pitch(self) -> bool:
+        with driver_errors("testing rectangular copies"):
+            return keeps_host_pitch(self._queue(0))
+
+    def _check_rectangles(self, plan: Plan) -> None:
+        copies = (step for step, _ in plan.steps() if isinstance(step, Copy) and step.rows > 1)
+        if any(copy.in_host.pitch > copy.row_bytes for copy in copies) and not self._keeps_host_pitch:
+            raise InputError(
+                f"The driver of {self.info.name} gives wrong data in rectangular copies, as a test of one "
+                "has just shown. Copy whole rows or whole tensors, or use another device."
+            )
+
     def _check_fits(self, memory: Memory) -> None:
         missing = memory.missing()
         if not missing and not memory.in_call_bytes:
@@ -144,6 +165,17 @@ class Session(AbstractContextManager["Session"]):
         memory.release_leftovers()
         self._launched.update(_shape(step) for step in launches.commands if isinstance(step, Launch))
         return max(0.0, first_s - second_s)
+
+
+def _context(device: cl.Device, info: DeviceInfo) -> cl.Context:
+    try:
+        context = cl.Context([device])
+    except cl.Error as error:
+        if "nvidia" not in info.vendor.casefold():
+            raise
+        raise DeviceError(f"{error}. {IN_USE}") from None
+    vars(context)["cache_dir"] = program_cache()  # where `Program.build` looks
+    return context
 
 
 def _shape(launch: Launch) -> Hashable:

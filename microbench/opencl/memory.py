@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from microbench.base.errors import InputError
+from microbench.device import DeviceInfo
 from microbench.opencl.binding import cl
-from microbench.opencl.checks import allocated_in_call
+from microbench.opencl.checks import allocated_in_call, gets_pinned
 from microbench.plan import Buffer, HostArray, Plan
 
 Bytes = NDArray[np.uint8]
@@ -28,7 +29,8 @@ _CHANNEL_TYPES = {
 class MemoryStore:
     """Memory that outlives a call. Each plan has a store of its own, and a session has a shared one."""
 
-    def __init__(self, context: cl.Context, queue: cl.CommandQueue) -> None:
+    def __init__(self, context: cl.Context, queue: cl.CommandQueue, info: DeviceInfo) -> None:
+        self._info = info
         self.context = context
         self.queue = queue
         self.buffers: dict[Buffer, cl.Buffer] = {}
@@ -42,7 +44,7 @@ class MemoryStore:
             self.buffers[item] = _created(self.context, item)
             self.fill(item, data)
         else:
-            self.hosts[item] = self._pinned(item.nbytes) if item.pinned else _page_aligned(item.nbytes)
+            self.hosts[item] = (self._pinned if gets_pinned(item, self._info) else _page_aligned)(item.nbytes)
             self.hosts[item][:] = 0 if data is None else data
 
     def fill(self, buffer: Buffer, data: Bytes | None) -> None:
@@ -147,6 +149,16 @@ class Memory:
         self.table[:] = [None] * len(self.buffers)
         self.hosts.clear()
         self.own.close()
+
+
+def keeps_host_pitch(queue: cl.CommandQueue) -> bool:
+    """PoCL's remote device takes the rows of a rectangle in host memory to have no gaps between them."""
+    sent = np.arange(1, 33, dtype=np.uint8).reshape(4, 8)
+    back, buffer = np.zeros_like(sent), cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 16)
+    left_half: dict[str, Any] = {"region": (4, 4), "buffer_pitches": (4,), "host_pitches": (8,)}
+    cl.enqueue_copy(queue, buffer, sent, buffer_origin=(0, 0), host_origin=(0, 0), **left_half)
+    cl.enqueue_copy(queue, back, buffer, buffer_origin=(0, 0), host_origin=(0, 0), **left_half)
+    return np.array_equal(back, sent * (np.arange(8) < 4))
 
 
 def _created(context: cl.Context, buffer: Buffer) -> Any:

@@ -235,15 +235,16 @@ class Script:
     def _copy(self, copy: Copy, loops: Loops) -> Iterator[str]:
         queue = integer(copy.queue)
         function = {"to_device": "to_device", "to_host": "to_host"}[copy.direction]
+        host = self._host_run(copy, loops)
         if copy.rows == 1:
-            where = f"{self._host_run(copy, loops)}, {_affine(copy.in_buffer.offset, loops)}"
+            where = f"{host}, {_affine(copy.in_buffer.offset, loops)}"
         else:
             function += "_rect"
-            host = self._pick(copy.host, lambda host: self._memory.hosts[host].data, loops)
-            in_buffer, buffer_pitches = _rectangle(copy, copy.in_buffer, loops)
-            in_host, host_pitches = _rectangle(copy, copy.in_host, loops)
+            pitch, host_pitch = _pitch(copy, copy.in_buffer), _pitch(copy, copy.in_host)
+            # The offset is split into column and row, as drivers expect.
+            origin = f"((o := {_affine(copy.in_buffer.offset, loops)}) % {pitch}, o // {pitch}, 0)"
             region = f"({integer(copy.row_bytes)}, {integer(copy.rows)}, 1)"
-            where = f"{host}, {in_buffer}, {in_host}, {region}, {buffer_pitches}, {host_pitches}"
+            where = f"{host}, {origin}, (0, 0, 0), {region}, ({pitch}, 0), ({host_pitch}, 0)"
         when = f"{self._after(copy, loops)}, {bool(copy.blocking)}"
         if copy.blocking:
             yield from self._flush_all_but(queue)
@@ -254,7 +255,9 @@ class Script:
             yield f"{self._slot(copy.signal, loops)} = (e,)"
 
     def _host_run(self, copy: Copy, loops: Loops) -> str:
-        offset, nbytes = copy.in_host.offset, integer(copy.nbytes)
+        """From the copy's first byte to its last. ROCm and Intel pin all that lies before a host origin."""
+        offset = copy.in_host.offset
+        nbytes = integer((copy.rows - 1) * _pitch(copy, copy.in_host) + copy.row_bytes)
         if not _varies(offset, loops):
             run = slice(offset.base, offset.base + nbytes)
             return self._pick(copy.host, lambda host: self._memory.hosts[host].data[run], loops)
@@ -341,10 +344,8 @@ def _dials(rings: Sequence[Ring[Buffer]], loops: Loops) -> list[Ring[int]]:
     return dials
 
 
-def _rectangle(copy: Copy, side: Side, loops: Loops) -> tuple[str, str]:
-    """Origin and pitches. The offset is split into column and row, as drivers expect."""
-    pitch = integer(side.pitch or copy.row_bytes)
-    return f"((o := {_affine(side.offset, loops)}) % {pitch}, o // {pitch}, 0)", f"({pitch}, 0)"
+def _pitch(copy: Copy, side: Side) -> int:
+    return integer(side.pitch or copy.row_bytes)
 
 
 def _declared_type(arg: Argument) -> np.dtype[Any] | None:

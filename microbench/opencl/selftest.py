@@ -17,32 +17,57 @@ import numpy as np
 from microbench.base.errors import PerfmodelError
 from microbench.base.processes import die_with_parent
 from microbench.opencl.devices import ANSWER
-from microbench.plan import Buffer, Kernel, Launch, Plan, Wait
+from microbench.plan import Affine, Buffer, Kernel, Launch, Plan, Scalar, Wait
 
 if __name__ == "__main__":
     die_with_parent()  # before the imports below, in which a driver may already hang
 
-from microbench.opencl.binding import all_devices, cl, describe
+from microbench.opencl.binding import all_devices, cl, describe, identity
 from microbench.opencl.executor import Session
+from microbench.opencl.group_limits import kernel_group_size
 
-_SOURCE = """
-kernel void self_test(global const float *x, global float *y) {
-    size_t i = get_global_id(0);
-    y[i] = 2.0f * exp(x[i]) + i;
-}
-"""
+_GROUP = 64
+_KERNEL = Kernel(
+    "self_test",
+    f"""
+kernel void self_test(global const float *x, global float *y, float4 c) {{
+    local float mirrored[{_GROUP}];
+    size_t i = get_global_id(0), own = get_local_id(0);
+    mirrored[get_local_size(0) - 1 - own] = exp(x[i]);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    y[i] = c.x * mirrored[own] + c.y * i + c.z * x[i] + c.w;
+}}
+""",
+)
 
 
-def find_problem(index: int) -> str | None:
-    x = np.linspace(-1, 1, 64, dtype=np.float32)
-    launch = Launch(Kernel("self_test", _SOURCE), (Buffer("x", x.nbytes), Buffer("y", x.nbytes)), (x.size,))
+def find_problem(index: int) -> str | int | None:
+    """Two work-groups, after an offset of one, each pass their values through local memory.
+
+    A number is no problem, but the device's `kernel_group_size`.
+    """
     try:
-        prepared = Session(index).prepare(Plan((launch, Wait())), {"x": x})
+        session = Session(index)
+        group = _group_size(session)
+        x = np.linspace(-1, 1, 3 * group, dtype=np.float32)
+        args = Buffer("x", x.nbytes), Buffer("y", x.nbytes), Scalar("float32", (2, 3, 5, 7))
+        launch = Launch(_KERNEL, args, (2 * group,), (group,), offset=(Affine(group),))
+        prepared = session.prepare(Plan((launch, Wait())), {"x": x})
         prepared.call()
         y = prepared.read("y").view(np.float32)
     except PerfmodelError as error:
         return str(error.__cause__ or error)
-    return None if np.allclose(y, 2 * np.exp(x) + np.arange(x.size), 1e-4) else "it returned wrong data"
+    expected = 2 * np.exp(x).reshape(3, group)[:, ::-1].ravel() + 3 * np.arange(x.size) + 5 * x + 7
+    expected[:group] = 0
+    right = np.allclose(y, expected, 1e-4)
+    return kernel_group_size(session.programs, session.info) if right else "it returned wrong data"
+
+
+def _group_size(session: Session) -> int:
+    """A kernel's own limit may be below the device's."""
+    session.programs.build([_KERNEL])
+    (device,) = session.context.devices
+    return min(_GROUP, session.programs.group_limit(_KERNEL), device.max_work_item_sizes[0])
 
 
 def _is_embedded(device: cl.Device) -> bool:
@@ -58,7 +83,7 @@ def _is_embedded(device: cl.Device) -> bool:
 if __name__ == "__main__":
     answer: object
     if sys.argv[1] == "list":
-        answer = [[asdict(describe(device)), _is_embedded(device)] for device in all_devices()]
+        answer = [[asdict(describe(one)), _is_embedded(one), identity(one)] for one in all_devices()]
     else:
         answer = find_problem(int(sys.argv[1]))
     sys.stdout.write(f"\n{ANSWER}{json.dumps(answer)}\n")

@@ -34,8 +34,9 @@ from perfmodel.report.page import Status
 
 def devices(as_json: Json = False) -> None:
     """List the OpenCL devices, and test each one."""
-    found = perfmodel.devices()
-    emit({"devices": found}, as_json, lambda: show_devices(found))
+    warnings: list[str] = []
+    found = perfmodel.devices(on_warning=warnings.append)
+    emit({"devices": found, "warnings": warnings}, as_json, lambda: show_devices(found), warnings)
     if not any(device.usable for device in found):
         raise DeviceError(f"No device can be used. Device {found[0].index}: {found[0].problem}")
 

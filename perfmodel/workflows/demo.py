@@ -65,7 +65,7 @@ def demo(
     samples, factors, model, figure, page = unused_paths(folder)
     whole_s, warn = DEFAULT_BUDGET_S if budget_s is None else budget_s, Warnings(on_warning)
     check_budget(whole_s)
-    chosen, calibrating_s = as_device(device), _CALIBRATING_SHARE * whole_s
+    chosen, calibrating_s = as_device(device, warn=warn), _CALIBRATING_SHARE * whole_s
     calibration = calibrate_into(
         model,
         samples,

@@ -15,6 +15,8 @@ from microbench.opencl.devices import (
     list_devices,
     select,
 )
+from microbench.opencl.drivers import gpu_makers, unlisted
+from perfmodel.workflows.arguments import OnWarning, Warnings
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +30,13 @@ class DeviceReport(DeviceInfo):
     problem: str | None
 
 
-def devices() -> tuple[DeviceReport, ...]:
-    """Each device builds and runs a kernel in a process of its own. Finding none raises DeviceError."""
+def devices(*, on_warning: OnWarning = None) -> tuple[DeviceReport, ...]:
+    """Each device builds and runs a kernel in a process of its own. Finding none raises DeviceError.
+
+    `on_warning` hears of any GPU that the system has and OpenCL does not list.
+    """
     listed = list_devices() or (choose_device(),)
+    Warnings(on_warning)(*unlisted(gpu_makers(), [device.info for device in listed]))
     default = _default(listed)
     return tuple(
         DeviceReport(

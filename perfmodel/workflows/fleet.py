@@ -20,14 +20,15 @@ from typing import Any, TypeVar, cast
 from microbench.base.errors import DeviceError, InputError, PerfmodelError
 from microbench.base.files import StrPath
 from microbench.measure.sweep import check_budget
-from microbench.opencl.devices import Listed, choose_device, list_devices
+from microbench.opencl.devices import Listed, choose_device, identities, list_devices
+from microbench.opencl.drivers import gpu_makers, unlisted
 from microbench.samples.records import Failure
 from perfmodel.workflows.arguments import OnWarning, Warnings
 from perfmodel.workflows.fit import fit
 from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.sweep import DEFAULT_BUDGET_S, SweepResult, sweep
 
-VIEW_S = 60.0
+VIEW_S = 120.0
 GRACE_S = 600.0
 """What a worker may take, beyond twice the budget, to test its devices or to compile a sweep's kernels."""
 _MOST_THREADS = 256
@@ -38,6 +39,8 @@ _GPU_VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
     "ZE_AFFINITY_MASK",
+    "SLURM_JOB_GPUS",
+    "SLURM_STEP_GPUS",
 )
 _DRIVER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
 T = TypeVar("T")
@@ -77,11 +80,16 @@ class FleetResult:
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """A worker's machine, and the settings that decide which of its devices the worker sees."""
+    """A worker's machine, and the settings that decide which of its devices the worker sees.
+
+    Under Slurm every job has GPU "0", so the settings count only for a device that has no identity.
+    """
 
     host: str
     gpus: tuple[str, ...]
     drivers: tuple[str, ...]
+    identities: tuple[str | None, ...] = ()
+    makers: tuple[str, ...] = ()
 
 
 def sweep_cluster(
@@ -168,11 +176,15 @@ class _Fleet:
         """Each of a host's devices once, with the workers that see it."""
         seen = set()
         for view, workers in views.items():
-            twins: Counter[str] = Counter()
-            for device in self._listed(workers):
-                twins[device.label] += 1
-                key = device.label, twins[device.label], () if device.info.kind == "cpu" else view.gpus
-                if key not in seen:
+            twins: Counter[object] = Counter()
+            if listed := self._listed(workers):
+                with self.lock:
+                    missing = unlisted(view.makers, [device.info for device in listed])
+                    self.warn(*(f"{workers[0]}: {warning}" for warning in missing))
+            for device in listed:
+                known_by = device.label, () if device.info.kind == "cpu" else device.identity or view.gpus
+                twins[known_by] += 1
+                if (key := (known_by, twins[known_by])) not in seen:
                     seen.add(key)
                     yield device, workers
 
@@ -229,12 +241,17 @@ def worker_view() -> View:
     # Containers on one machine have names and addresses of their own, but share its kernel.
     with suppress(OSError):
         host = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    seen: tuple[str | None, ...] = ()
+    with suppress(DeviceError):  # `worker_devices` reports it
+        seen = identities()
     masks = (os.environ.get(name, "all") for name in _GPU_VARIABLES)
     return View(
         os.environ.get(HOST_VARIABLE) or host,
         # Dask-CUDA shows each worker every GPU, in an order of its own.
         tuple(",".join(sorted(mask.split(","))) for mask in masks),
         tuple(os.environ.get(name, "") for name in _DRIVER_VARIABLES),
+        seen,
+        gpu_makers(),
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
+from microbench.opencl.drivers import hidden_from_programs
 from perfmodel.timeline.recorder.session import recorder
 from perfmodel.timeline.recording import write_recording
 from perfmodel.workflows.outputs import check_output
@@ -42,10 +43,11 @@ def record(
         write_recording(output, header, assembly.lines())
     if not assembly.launches:
         kept = f"Its copies are in {output}." if assembly.commands else "Nothing was written."
-        error = InputError(f"{words[0]} launched no kernel: {assembly.why_no_launches()} {kept}")
+        why = " ".join([assembly.why_no_launches(), *hidden_from_programs()])
+        error = InputError(f"{words[0]} launched no kernel: {why} {kept}")
         error.exit_status = ended.exit_status or error.exit_status
         raise error
-    warnings = list(header.notes)
+    warnings = [*header.notes, *hidden_from_programs()]
     if assembly.unmatched:
         warnings.append(
             f"{assembly.unmatched:,} of {assembly.commands:,} commands have no device times: they failed, or "

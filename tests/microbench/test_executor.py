@@ -188,6 +188,22 @@ def test_rectangular_copies_move_the_right_block(session):
     assert prepared.observe().counts == Counts(0, 8, 192, 192, 4, 0)
 
 
+def test_the_driver_is_shown_no_host_memory_before_or_after_a_rectangle(session, monkeypatch):
+    from microbench.opencl.binding import cl
+
+    tile = Copy("to_device", X, HostArray("in", 400), 8, 3, Side(), Side(Affine(4, (120,)), 40))
+    session.prepare(Plan((tile,))).close()  # which tests such copies once
+    shown, write = [], cl._cl._enqueue_write_buffer_rect
+
+    def spy(queue, buffer, host, origin, host_origin, *rest):
+        shown.append((np.frombuffer(host, np.int32)[[0, -1]].tolist(), host_origin))
+        return write(queue, buffer, host, origin, host_origin, *rest)
+
+    monkeypatch.setattr(cl._cl, "_enqueue_write_buffer_rect", spy)
+    run(session, [Repeat(2, (tile,)), Wait()], {"in": np.arange(100, dtype=np.int32)})
+    assert shown == [([1, 22], (0, 0, 0)), ([31, 52], (0, 0, 0))]
+
+
 def test_a_value_read_by_the_host_becomes_the_next_argument(session):
     host = HostArray("k", 4)
     body = (

@@ -110,6 +110,17 @@ def test_the_call_through_ctypes_reaches_the_same_driver(session, caller, launch
     total = np.zeros(1, "int32")
     buffer = cl.Buffer(session.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=total)
     routine.kernels[0].set_args(buffer)
-    routine.held_s(caller)
+    routine.call_s(caller)
     cl.enqueue_copy(routine.queue, total, buffer)
     assert total[0] == 1 + 64 * launches
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("cpu", 3), ("gpu", 0)])
+def test_only_a_cpus_queue_is_held_while_its_calls_are_timed(session, kind, gates, monkeypatch):
+    from microbench.factors import routines
+
+    made, new = [], routines.cl.UserEvent
+    monkeypatch.setattr(routines.cl, "UserEvent", lambda context: made.append(new(context)) or made[-1])
+    monkeypatch.setattr(session, "info", replace(session.info, kind=kind))
+    assert routines.EnqueueCalls(session).call() > 0
+    assert len(made) == gates

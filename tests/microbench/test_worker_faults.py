@@ -41,6 +41,12 @@ def test_a_worker_may_sleep_while_a_gpu_runs_but_not_while_it_builds(tmp_path):
             worker.ask(Build((Kernel("k", '{"fault": "hang in build"}'),)), 600)
 
 
+def test_a_worker_may_sleep_while_apple_compiles_for_it(tmp_path):
+    worker = WorkerHandle(scripted_device(tmp_path, platform="Apple"), idle_s=0.1)
+    with closing(worker), pytest.raises(OrderFailed, match=r"no answer within 0\.6 s$"):
+        worker.ask(Build((Kernel("k", '{"fault": "hang in build"}'),)), 0.6)
+
+
 def test_a_worker_that_crashes_as_it_starts_costs_nothing(tmp_path):
     result = measure([job("a.b")], faulty_at_first(tmp_path), budget_s=0, processes=1)
     assert (result.sweep.sample_count, result.sweep.failures) == (1, ())

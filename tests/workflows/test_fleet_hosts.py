@@ -32,7 +32,8 @@ class ScriptedCluster:
         if function is fleet.worker_view:
             return view
         if function is fleet.worker_devices:
-            return self.devices
+            known = dict(enumerate(view.identities))
+            return [replace(device, identity=known.get(device.index)) for device in self.devices]
         if self.faults:
             if isinstance(self.faults[0], WorkerLost):
                 del self.views[worker]
@@ -75,6 +76,19 @@ def test_hosts_work_at_once_and_each_on_one_device_at_a_time(devices, swept):
 def test_workers_with_a_gpu_each_share_only_the_cpu(devices, swept):
     sweeps, _ = swept(ScriptedCluster({"a1": on("a", "0"), "a2": on("a", "1")}, devices[:2]))
     assert sweeps == [("a1", "cpu"), ("a1", "gpu"), ("a2", "gpu")]
+
+
+@pytest.mark.parametrize(("masks", "cards", "count"), [("00", "AB", 2), ("01", "AA", 1)])
+def test_a_gpu_is_known_by_its_identity_whatever_its_number(devices, swept, masks, cards, count):
+    views = {f"a{n}": replace(on("a", masks[n]), identities=(None, cards[n])) for n in range(2)}
+    sweeps, _ = swept(ScriptedCluster(views, devices[:2]))
+    assert Counter(name for _, name in sweeps) == {"cpu": 1, "gpu": count}
+
+
+def test_a_workers_unlisted_gpu_is_reported(devices, monkeypatch, tmp_path):
+    cluster = ScriptedCluster({"a1": replace(on("a"), makers=("NVIDIA",))}, devices[:1])
+    monkeypatch.setattr(fleet, "Cluster", lambda address: cluster)
+    assert "a1: The system has a kernel driver" in fleet.sweep_cluster("scripted", tmp_path).warnings[0]
 
 
 def test_another_worker_takes_over_the_rest_of_a_host(devices, swept):
