@@ -14,7 +14,7 @@ DEVICE = DeviceInfo(
 
 def planted(factor=1.0, of=("",), *, drift=0.02, families=FAMILIES, values=None):
     """Each time whose name starts with one of `of` is `factor` times the typical one."""
-    knots = dict.fromkeys(CURVES, (4, 1 << 20, 1 << 28))
+    knots = {name: (4, 1 << 20, 1 << 28) for name, term in CURVES.items() if term.on_cpu}
     typical = assumed_costs(DEVICE, knots).values | (values or {})
 
     def coefficient(name):
