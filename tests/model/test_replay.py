@@ -133,6 +133,8 @@ def test_fused_launches_keep_their_kernels_time_and_lose_their_calls(replayed):
         ({"wait": "2x"}, {"LATENCY": 2 * LATENCY, "WAKE": 2 * WAKE}, (8, 20)),
         ({"host_speed": "0.5x"}, {"ENQUEUE": 2 * ENQUEUE, "WAKE": 2 * WAKE, "HOST": 2 * HOST}, (8, 20)),
         ({"memory_bandwidth": "4x"}, {}, (2, 5)),
+        ({"clock": "4x"}, {}, (2, 5)),
+        ({"clock": "2x", "memory_bandwidth": "4x"}, {}, (4, 10)),
         ({"memory_bandwidth": "4x", "compute_rate": "2x"}, {}, (4, 10)),
     ],
 )
