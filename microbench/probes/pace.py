@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import log
+from math import gcd, log
 from typing import NamedTuple
 
 from microbench.device import DeviceInfo, group_items
 from microbench.plan import Buffer, Copy, Fill, Kernel, Launch, Plan, Repeat, Scalar, Wait
 from microbench.probes.kernels import spin
-from microbench.work import Access, OpCount, OpKind, OpType, Work
+from microbench.work import Access, OpCount, OpKind, OpType, Walk, Work
 
 LONGEST_LAUNCH_S = 0.016
 """By `Pace.kernel_s`. That leaves a factor of six to the 100 ms that no launch should take."""
@@ -28,7 +28,7 @@ _WEIGHTS: dict[OpKind, int] = {
 }  # fmt: skip
 """In multiply-adds, at the dear end. Any other operation is one."""
 _ITEM_OPS, _EVENT_OPS, _BARRIER_OPS = 48, 8, 32
-_WARP, _LINE_BYTES, _LOCAL_BYTES = 64, 64, 32 << 10
+_WARP, _BANKS, _LINE_BYTES, _LOCAL_BYTES = 64, 32, 64, 32 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,14 +104,20 @@ def _all_ops(work: Work) -> Iterator[OpCount]:
     events = sum(count for _, count in work.detail)
     around = items * (_ITEM_OPS * bool(work.detail) + _BARRIER_OPS * work.barriers) + _EVENT_OPS * events
     yield OpCount("simple", "int32", around)
+    for walk in _walks(work):
+        if walk.argument is None and walk.across:  # the turns that its bank takes
+            yield OpCount("store", "int32", walk.count * (gcd(walk.across // 4, _BANKS) - 1))
+
+
+def _walks(work: Work) -> Iterator[Walk]:
+    return (walk for own in (work.written.stretches if work.written else ()) for walk in own.walks)
 
 
 def _moved_bytes(work: Work) -> float:
     """An access that is apart from its neighbour's brings a whole line."""
-    walks = [walk for own in (work.written.stretches if work.written else ()) for walk in own.walks]
     walked = sum(
         walk.count * min(_LINE_BYTES, _LINE_BYTES if walk.across is None else abs(walk.across))
-        for walk in walks
+        for walk in _walks(work)
         if walk.argument is not None
     )
     distinct = sum(

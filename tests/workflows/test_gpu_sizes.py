@@ -95,8 +95,8 @@ def test_streams_go_far_beyond_the_largest_cache_whatever_the_driver_reports():
 @CARDS
 def test_lone_groups_are_lone_and_occupancy_varies(card):
     assert {work.groups for name in ("memory.small", "memory.tiles") for work in works(card, name)} == {1}
-    chases = works(card, "written.kernel", kernel="chase")
-    assert min(work.groups for work in chases) == 1
+    assert min(work.groups for work in works(card, "written.kernel", kernel="chase")) == 1
+    chases = works(card, "written.kernel", kernel="cached_chase")
     assert {work.group_items for work in chases if work.groups > 100} == {32, 128, 256}
     empty = [work for work in works(card, "launch.burst") if work.groups > 4096 and not work.chain]
     assert {work.group_items for work in empty} == {32, 128, 256}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from math import ceil, floor, log2
+from math import ceil, floor, log2, prod
 from random import Random
 
 from microbench.device import DeviceInfo
@@ -28,7 +28,7 @@ _UNIT_ELEMENTS = 1 << 14
 
 _STEPS = {
     "float32": {"fused": "{} * 0.4 + x"} | kernels.FLOAT_STEPS | kernels.NARROW_STEPS,
-    "int32": kernels.INTEGER_STEPS,
+    "int32": kernels.INTEGER_STEPS | {"mul": "({} * x) >> 6"},  # a compiler would sum the polynomials
     "float64": kernels.FLOAT_STEPS,
 }
 _PRICED_AS_OTHERS = ("mul_float32", "mul_float64", "where", "mask", "convert", "gelu")
@@ -75,10 +75,10 @@ def _rows(
     device: DeviceInfo,
     pace: Pace,
     dtype: str = "float32",
-    columns: int = _COLUMNS,
+    inner: Sequence[int] = (_COLUMNS,),
 ) -> Iterator[Job]:
     def make(elements: int) -> Job:
-        shape = [max(2, elements // columns), columns]
+        shape = [max(2, elements // prod(inner)), *inner]
         return kernel_job(name, kernel, expression, shape, _unlimited(device), dtype, pace=pace)
 
     return _sized(make, device, pace) if device.float64 or dtype != "float64" else iter(())
@@ -112,6 +112,7 @@ def memory_jobs(device: DeviceInfo, pace: Pace, sizes: Sequence[int] = ()) -> It
                 "memory.blocks", "stencil", SHAPES["stencil"], [1024] * 2, target, tile=tile_shape, pace=pace
             )
         )
+    fixed.append(kernel_job("memory.shape", "gather", "x + diag(x)", [1024] * 2, target, pace=pace))
     for kernel, expression in SHAPES.items():
         fixed.append(kernel_job("memory.shape", kernel, expression, [100, _COLUMNS], target, pace=pace))
         yield from _rows("memory.shape", kernel, expression, device, pace)
@@ -133,7 +134,9 @@ def compute_jobs(device: DeviceInfo, pace: Pace) -> Iterator[Job]:
         expression = kernels.mix(Random(f"{dtype} {number}"), dtype)
         yield from _rows("compute.mix", f"{dtype}_{number}", expression, device, pace, dtype)
     for kernel, columns in product(("rows", "row_sum", "row_softmax", "column_sum"), (3, 16, 200)):
-        yield from _rows("compute.shape", kernel, SHAPES[kernel], device, pace, columns=columns)
+        yield from _rows("compute.shape", kernel, SHAPES[kernel], device, pace, inner=[columns])
+    for inner in ((32, 3), (64, 64)):
+        yield from _rows("compute.deep", "scale", "x * x_row + shift(x, 0, 1, 0)", device, pace, inner=inner)
 
     for dtype, inner in (
         ("float32", 24),

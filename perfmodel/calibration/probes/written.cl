@@ -242,16 +242,23 @@ PROBE(w_serial) {
 
 PROBE(w_chase) {
     ITEM;
-    int at = 16 * get_group_id(0);
-    for (int k = 0; k < m; k++) at += 16 * get_num_groups(0) + (x[at] < 0);
+    int at = i;
+    for (int k = 0; k < m; k++) at += n + (x[at] < 0);
+    y[i] = at;
+}
+
+PROBE(w_cached_chase) {
+    ITEM;
+    int at = 16 * get_group_id(0) + get_local_id(0) % 16;
+    for (int k = 0; k < m; k++) at += 16 * 1031 + (x[at & 0x3FFFF] < 0);
     y[i] = at;
 }
 
 PROBE(w_crowded_chase) {
     __local int held[4096];
     ITEM, own = get_local_id(0);
-    int at = 16 * get_group_id(0);
-    for (int k = 0; k < m; k++) at += 16 * get_num_groups(0) + (x[at] < 0);
+    int at = 16 * get_group_id(0) + own % 16;
+    for (int k = 0; k < m; k++) at += 16 * 1031 + (x[at & 0x3FFFF] < 0);
     held[own * m & 4095] = at;
     barrier(CLK_LOCAL_MEM_FENCE);
     y[i] = held[(own ^ 1) * m & 4095];

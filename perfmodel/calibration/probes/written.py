@@ -137,13 +137,14 @@ def gpu_probes(scale: int) -> Iterator[Probe]:
     yield from (line(kernel, 128 * KIB) for kernel in ("arithmetic", "integers"))
     yield line("branches", 64 * KIB, y=128 * KIB * scale)
     yield from (line("busy_loop", 2 * KIB, 200, local) for local in (8, 128))
+    yield from (few("busy_loop", n, 64 * scale, n, x=128 * scale) for n in (32, 128))
     yield line("uneven_loop", 8 * KIB, 128)
     yield from (few("serial", groups * 32, 32 * scale, 32) for groups in (1, 256))
     # Waiting for memory: in one group, and in as many as a unit holds.
-    for groups, turns in ((1, 32 * scale), (16, 16 * scale), (128, 24 * scale)):
-        yield few("chase", groups * 32, turns, 32, x=16 * groups * turns)
-    for kernel, local in (("chase", 32), ("chase", 128), ("chase", 256), ("crowded_chase", 64)):
-        yield line(kernel, 128 * local, 49, local, x=16 * 128 * 49 * scale)
+    for groups, turns in ((1, 16 * scale), (8, 16 * scale), (128, 32 * scale)):
+        yield few("chase", groups * 32, turns, 32, x=32 * groups * turns)
+    yield from (line("cached_chase", 128 * local, 49, local, x=256 * KIB) for local in (32, 128, 256))
+    yield line("crowded_chase", 128 * 64, 49, 64, x=256 * KIB)
     # A stream at several occupancies, and what one unit can take in.
     for n, items in ((4 * KIB, 256), (32 * KIB, 2 * KIB), (128 * KIB, 16 * KIB), (128 * KIB, 128 * KIB)):
         yield line("grid_stride", n, local=256)._replace(items=items)
