@@ -55,6 +55,7 @@ CONSTANTS: dict[str, Term] = {
     "compute.pipes_add": Term("1", 0.6, 0.6),
     "compute.scalar_penalty": Term("1", 12, None),
     "memory.compute_adds": Term("1", 0.5, 0.25),
+    "memory.line": Term("s", None, 0.7 * NS),
     "memory.unit": Term("s/B", None, 0.018 * NS),
     "memory.streams_add": Term("1", 1, 1),
     "latency.add": Term("s", 1 * NS, 3 * NS),
@@ -94,7 +95,7 @@ ITEM_NS = {
 """In a hand-written kernel, on one CPU core."""
 WRITTEN = (
     "item.", "memory.stride", "memory.random", "memory.scatter", "memory.written",
-    "op.atomic", "op.image", "op.local", "latency.atomic",
+    "op.atomic", "op.image", "op.local", "memory.line", "latency.atomic",
 )  # fmt: skip
 """The starts of the names of the costs that only hand-written kernels have."""
 CONSTANTS |= {f"item.{name}": Term("s", ns * NS, None) for name, ns in ITEM_NS.items()}
@@ -159,7 +160,7 @@ GPU_FLOAT_OPERATIONS: dict[OpKind, tuple[float, float]] = {
 }
 """In cycles of a lane: for an element of float32, and for one of float64."""
 GPU_OTHER_OPERATIONS = {
-    "op.load": 2,
+    "op.load": 4,
     "op.gather": 16,
     "op.simple.int32": 1,
     "op.select.int32": 1,
@@ -169,13 +170,14 @@ GPU_OTHER_OPERATIONS = {
     "op.product.int32": 3,
     "op.convert.float16": 4,
     "op.convert.bfloat16": 4,
-    "op.local": 2,
+    "op.local": 3,
     "op.local_atomic": 6,
     "op.atomic": 128,
     "op.image": 16,
     "op.barrier": 6,
     "loop.item": 30,
     "loop.row_start": 12,
+    "loop.divided_row": 40,
     "loop.scalar_step": 8,
     "loop.spin": 4,
 }

@@ -9,9 +9,9 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import Sweep
-from perfmodel.calibration.clpeak import coarse_model, is_clpeak
 from perfmodel.calibration.probes.recorded import check_recorded
 from perfmodel.calibration.published.cards import looked_up
+from perfmodel.calibration.published.clpeak import coarse_model, is_clpeak
 from perfmodel.calibration.published.datasheet import is_datasheet, read_datasheet
 from perfmodel.model.file import save_model
 from perfmodel.model.model import Model

@@ -11,8 +11,8 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath, write_atomic
 from microbench.samples.reading import read_sweeps
 from microbench.samples.records import ProbeSamples, Sweep
-from perfmodel.calibration.clpeak import is_clpeak
 from perfmodel.calibration.probes.recorded import check_recorded
+from perfmodel.calibration.published.clpeak import is_clpeak
 from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import perfmodel
 from microbench.base.errors import InputError
 from microbench.base.json_text import line_of
 from microbench.samples.reading import read_sweeps
-from perfmodel.calibration.clpeak_log import is_clpeak
+from perfmodel.calibration.published.clpeak_log import is_clpeak
 from perfmodel.cli.options import sizes_of
 from perfmodel.pipeline.config import load_pipeline, parse_override
 from perfmodel.timeline.readers import read_trace

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from microbench.base.errors import InputError
-from perfmodel.calibration.clpeak import coarse_model, is_clpeak
-from perfmodel.calibration.clpeak_log import read_clpeak
+from perfmodel.calibration.published.clpeak import coarse_model, is_clpeak
+from perfmodel.calibration.published.clpeak_log import read_clpeak
 from perfmodel.model.file import load_model, save_model
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths

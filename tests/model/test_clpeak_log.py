@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from perfmodel.calibration.clpeak_log import plausible, read_clpeak
+from perfmodel.calibration.published.clpeak_log import plausible, read_clpeak
 
 LOG = """Platform: {platform}
   Device: {name}

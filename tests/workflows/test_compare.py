@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from microbench.base.errors import InputError
-from perfmodel.calibration.clpeak import coarse_model
+from perfmodel.calibration.published.clpeak import coarse_model
 from perfmodel.model.file import save_model
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.workflows.compare import compare

@@ -13,6 +13,7 @@ from microbench.work import OpType
 from perfmodel.calibration.published.drivers import DRIVERS, UNKNOWN, Driver
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.model import Coefficient, Model, Quality, costs_and_curves
+from perfmodel.model.specs import STREAMS, launch_s
 from perfmodel.model.terms import GPU_CLOCK_MHZ, KIB, MIB, US, assumed_costs, operation_cost, unit_of
 from perfmodel.target import GENERATOR_VERSION, target_for
 
@@ -28,8 +29,11 @@ _CACHE_S = 8 * US
 """A GPU's cache of unknown size holds what its memory delivers in this time."""
 _CACHE_BYTES_A_CYCLE, _CACHE_GAINS = 24, (1.5, 4)
 """What the last cache hands each unit, and the least and the most that it is faster than memory."""
+_OLDER_WAITS = 2.75
+"""Kepler and GCN take so many times the cycles of later cards over a dependent step. OpenDwarfs' crc, which
+is one work-item, takes about 18 and 13 cycles an instruction on them, and 5 on Pascal."""
 _LEAST_ENQUEUE_S, _LEAST_GAP_S = 2 * US, 1 * US
-_STREAMS = ("memory.read", "memory.write")
+_OF_AN_EMPTY_LAUNCH = ("latency.group", "launch.per_group", "launch.per_buffer", "launch.per_scalar")
 _WAYS = ("to_device", "to_host")
 _COPIES = tuple(f"transfer.{way}.{memory}" for way in _WAYS for memory in ("pageable", "pinned"))
 _OWN_PIPES = ("op.load", "op.gather", "op.local", "op.atomic", "op.image", "op.barrier", "loop.")
@@ -101,8 +105,8 @@ def model_of(published: Published, assumptions: Sequence[str], warnings: Sequenc
     typical = assumed_costs(info, _knots(info))
     values = typical.values | dict(_scaled(figures, typical))
     if driver:
-        values |= _of_the_card(info, figures, typical.fresh(values))
-        values |= _of_the_driver(driver, figures, values)
+        values |= _of_the_card(published, info, typical.fresh(values))
+        values |= _of_the_driver(driver, figures, typical.fresh(values))
     given = dict(_given(figures, typical.fresh(values)))
     coefficients = {
         name: _coefficient(name, value, name in given) for name, value in (values | given).items()
@@ -154,7 +158,7 @@ def _knots(info: DeviceInfo) -> dict[str, Sequence[int]]:
     sizes: Sequence[int] = (MIB // 16, MIB, 16 * MIB, 64 * MIB, LARGE)
     if info.kind == "gpu":
         sizes = cache // 2, 3 * cache // 2, max(LARGE, 8 * cache)
-    return dict.fromkeys(_COPIES, (4, LARGE)) | dict.fromkeys((*_STREAMS, "latency.memory"), sizes)
+    return dict.fromkeys(_COPIES, (4, LARGE)) | dict.fromkeys((*STREAMS, "latency.memory"), sizes)
 
 
 def _given(figures: Mapping[str, float], costs: Costs) -> Iterator[tuple[str, float]]:
@@ -162,10 +166,12 @@ def _given(figures: Mapping[str, float], costs: Costs) -> Iterator[tuple[str, fl
     latency_s = figures.get("latency", costs["launch.latency"])
     if "latency" in figures:
         yield "launch.latency", latency_s
+    if "launch" in figures or ("latency" in figures and not costs.on_cpu):
+        yield from ((name, costs[name]) for name in ("launch.enqueue", "launch.gap"))
     if round_trip_s := figures.get("round_trip"):
         rest_s = round_trip_s - latency_s - costs["launch.enqueue"]
         yield "sync.wake", max(rest_s, round_trip_s / 20)
-    for curve in _STREAMS if "memory" in figures else ():
+    for curve in STREAMS if "memory" in figures else ():
         for size in costs.knots[curve][-2:]:
             yield knot_name(curve, size), 1 / figures["memory"]
     for way in figures.keys() & _WAYS:
@@ -186,7 +192,7 @@ def _scaled(figures: Mapping[str, float], typical: Costs) -> Iterator[tuple[str,
         rates = {"float64": figures.get("float32", 0) * FLOAT64_SHARE} | rates | {"int32": 0}
     for name, value in typical.values.items():
         curve = name.partition("@")[0]
-        if curve in _STREAMS and "memory" in figures:
+        if curve in STREAMS and "memory" in figures:
             yield name, value / typical.rate(curve, 64 * MIB) / figures["memory"]
         elif name.startswith(("op.", "loop.", "latency.")[: 2 + typical.on_cpu]) and name != "latency.spin":
             dtype = name.rpartition(".")[2]
@@ -199,21 +205,27 @@ def _scaled(figures: Mapping[str, float], typical: Costs) -> Iterator[tuple[str,
                 yield knot_name(f"transfer.{way}.{memory}", LARGE), LARGE / bytes_per_s
 
 
-def _of_the_card(info: DeviceInfo, figures: Mapping[str, float], costs: Costs) -> dict[str, float]:
+def _of_the_card(published: Published, info: DeviceInfo, costs: Costs) -> dict[str, float]:
     """What follows from a GPU's clock, units and cache."""
+    figures = published.figures
     hertz, typical = (info.clock_mhz or GPU_CLOCK_MHZ) * 1e6, assumed_costs(info)
     slower = GPU_CLOCK_MHZ * 1e6 / hertz
     values = {}
     for name, value in costs.values.items():
         if name.startswith(_OWN_PIPES):
             values[name] = max(value, typical[name] * slower)
-        elif name.startswith(("latency.", "launch.per_group")):
+        elif name.startswith(("latency.", "launch.per_group", "memory.line")):
             values[name] = value * slower
+    lanes = figures.get("float32", 0) / (2 * hertz * info.compute_units)
+    is_kepler = (published.driver or "").startswith("nvidia") and round(lanes / 64) == 3
+    if is_kepler or published.driver == "amd-legacy":
+        for name in ("latency.add", "latency.spin", "latency.barrier"):
+            values[name] *= _OLDER_WAITS
     memory_rate = figures.get("memory", 1 / typical.rate("memory.read", LARGE))
     least, most = (gain * memory_rate for gain in _CACHE_GAINS)
     cache_rate = min(most, max(least, _CACHE_BYTES_A_CYCLE * info.compute_units * hertz))
     values["memory.unit"] = min(typical["memory.unit"] * slower, info.compute_units / cache_rate)
-    values |= {knot_name(curve, costs.knots[curve][0]): 1 / cache_rate for curve in _STREAMS}
+    values |= {knot_name(curve, costs.knots[curve][0]): 1 / cache_rate for curve in STREAMS}
     near_s, far_s = (typical.rate("latency.memory", size) * slower for size in (1, LARGE))
     for size in costs.knots["latency.memory"]:
         values[knot_name("latency.memory", size)] = near_s if size < info.cache_bytes else far_s
@@ -224,30 +236,23 @@ def _of_the_card(info: DeviceInfo, figures: Mapping[str, float], costs: Costs) -
     return values
 
 
-def _of_the_driver(
-    driver: Driver, figures: Mapping[str, float], values: Mapping[str, float]
-) -> dict[str, float]:
+def _of_the_driver(driver: Driver, figures: Mapping[str, float], costs: Costs) -> dict[str, float]:
     latency_s = figures.get("latency", driver.latency_us * US)
-    enqueue_s, gap_s = (
-        max(_LEAST_ENQUEUE_S, driver.enqueue * latency_s),
-        max(_LEAST_GAP_S, driver.gap * latency_s),
-    )
-    launches = {name: values[name] for name in ("latency.group", "launch.per_buffer", "launch.per_scalar")}
+    values = {
+        "launch.enqueue": max(_LEAST_ENQUEUE_S, driver.enqueue * latency_s),
+        "launch.gap": max(_LEAST_GAP_S, driver.gap * latency_s),
+    }
     if "launch" in figures:
-        # An empty kernel has two buffers and a scalar.
-        device_s = gap_s + sum(launches.values()) + launches["launch.per_buffer"]
-        factor = figures["launch"] / max(enqueue_s, device_s)
-        launches = {name: own * min(1, factor) for name, own in launches.items()}
-        enqueue_s, gap_s = (
-            factor * enqueue_s,
-            factor * device_s - sum(launches.values()) - launches["launch.per_buffer"],
-        )
+        factor = figures["launch"] / launch_s(costs.fresh(costs.values | values))
+        # What the card adds to an empty launch may shrink, but is no driver's to raise.
+        values |= {name: costs[name] for name in _OF_AN_EMPTY_LAUNCH if factor < 1}
+        values = {name: factor * own for name, own in values.items()}
+        values["launch.gap"] += figures["launch"] - launch_s(costs.fresh(costs.values | values))
     return (
-        launches
-        | dict.fromkeys(("launch.enqueue", "transfer.enqueue"), enqueue_s)
+        values
         | dict.fromkeys(("launch.latency", "transfer.latency"), latency_s)
-        | {"launch.gap": gap_s, "sync.wake": driver.wake_us * US}
-        | {name: max(gap_s, values[name]) for name in (knot_name(curve, 4) for curve in _COPIES)}
+        | {"transfer.enqueue": values["launch.enqueue"], "sync.wake": driver.wake_us * US}
+        | {name: max(values["launch.gap"], costs[name]) for name in (knot_name(own, 4) for own in _COPIES)}
     )
 
 
@@ -258,7 +263,7 @@ def _factors(figures: Mapping[str, float], driver: Driver | None) -> dict[str, f
     of_the_class = 0 if "latency" in figures else log(driver.high_us / driver.low_us) / 2
     return {family: _GPU_FACTORS[family] for family in known if family in _GPU_FACTORS} | {
         "launch": GIVEN if "launch" in figures else exp(hypot(of_the_class, log(driver.doubt))),
-        "sync": exp(hypot(of_the_class, log(GIVEN))) if of_the_class == 0 else exp(of_the_class),
+        "sync": max(GIVEN, exp(of_the_class)),
     }
 
 

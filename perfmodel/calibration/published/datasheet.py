@@ -17,7 +17,14 @@ from perfmodel.model.model import Model
 from perfmodel.pipeline.document import Source, as_choice, as_count, as_text, parse_document
 
 MAX_BYTES = 64 << 10
-BANDWIDTH_SHARE = 0.86
+BANDWIDTH_SHARES = {"nvidia": 0.92, "other": 0.77}
+"""What streams reach of the published bandwidth: the medians of three and of eight cards, in BabelStream
+(UoB-HPC/performance-portability) and NeuSight (sitar-lab/NeuSight)."""
+_SLOWER_NVIDIA = re.compile(
+    r"\b([KMP]\d{1,3}[a-z]?|T4|L4|L[24]0S?|A(2|10G?|16|40)|GTX? ?\d{3}|GTX? ?10\d\d)\b|TITAN X|TITAN$",
+    re.IGNORECASE,
+)
+"""Cards from before Volta, and those for servers that keep their error checks in GDDR memory."""
 _USUAL_LANES = (8, 600)
 
 
@@ -81,7 +88,7 @@ def sheet_model(sheet: Mapping[str, Any], source: Source, warnings: tuple[str, .
         memory_bytes,
     )
     figures = {
-        "memory": BANDWIDTH_SHARE * read["memory_bandwidth"],
+        "memory": BANDWIDTH_SHARES[memory_class(read)] * read["memory_bandwidth"],
         "float32": read["float32"],
         "float64": read.get("float64"),
         "to_device": read.get("transfer_bandwidth"),
@@ -91,6 +98,11 @@ def sheet_model(sheet: Mapping[str, Any], source: Source, warnings: tuple[str, .
     figures = {name: value for name, value in figures.items() if value}
     published = Published(info, figures, read["driver"], "a datasheet", {"source": TABLE, **sheet})
     return model_of(published, list(_assumptions(read)), [*warnings, *_doubts(read)])
+
+
+def memory_class(sheet: Mapping[str, Any]) -> str:
+    is_nvidia = sheet["driver"].startswith("nvidia")
+    return "nvidia" if is_nvidia and not _SLOWER_NVIDIA.search(sheet["name"]) else "other"
 
 
 def _read(key: str, value: object) -> Any:
@@ -129,7 +141,8 @@ def _doubts(read: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _assumptions(read: Mapping[str, Any]) -> Iterator[str]:
-    yield f"Kernels reach {BANDWIDTH_SHARE:.0%} of the memory's bandwidth, as the typical card does."
+    share = BANDWIDTH_SHARES[memory_class(read)]
+    yield f"Kernels reach {share:.0%} of the memory's bandwidth, going by the card's driver and name."
     yield (
         f"Multiply-adds run at the full rate, matrix products at {PRODUCT_SHARE:.0%} of it, and other "
         "operations in typical proportion."

@@ -22,17 +22,18 @@ class Driver(NamedTuple):
 
 # Latencies and their intervals are from the results that clpeak publishes (krrishnarraj/clpeak), as
 # `benchmarks/gpu_accuracy.py` prints them. NVIDIA's shares and wake-up are from CUDA traces of an H100 and an
-# RTX 3090 (calls of 3 to 4 µs, gaps of 1 µs) and from OpenDwarfs' round trips. ROCm's are from TAU traces of
-# a gfx1035, and Apple's wake-up from clpeak's round trip on an M1 Pro. The rest are judgements.
+# RTX 3090 (calls of 3 to 4 µs, gaps of 1 µs) and from OpenDwarfs' round trips. ROCm's enqueue is from TAU
+# traces of a gfx1035, and Apple's wake-up from clpeak's round trip on an M1 Pro. The rest are
+# judgements.
 DRIVERS = {
-    "nvidia": Driver(5.76, 2.6, 12.6, 0.6, 0.25, 4, 1.7),
-    "nvidia-windows": Driver(25.5, 10.6, 146, 0.2, 0.2, 20),
-    "rocm": Driver(12.2, 5.86, 28.2, 0.25, 0.25, 8, 2),
-    "amd-legacy": Driver(63.5, 20.2, 263, 0.15, 0.65, 8),
-    "intel": Driver(34.9, 14.5, 138, 0.25, 0.15, 15),
-    "mesa": Driver(188, 55.8, 422, 0.1, 0.25, 30),
-    "apple": Driver(18.8, 2.06, 96.2, 0.3, 0.2, 150),
-    "mobile": Driver(233, 103, 545, 0.1, 0.2, 100),
+    "nvidia": Driver(5.72, 2.54, 12.9, 0.6, 0.25, 4, 1.7),
+    "nvidia-windows": Driver(25.5, 8.47, 183, 0.2, 0.2, 20),
+    "rocm": Driver(12.2, 5.33, 30.3, 0.25, 0.25, 8, 2),
+    "amd-legacy": Driver(63.5, 18.8, 284, 0.15, 0.65, 8),
+    "intel": Driver(34.9, 12.8, 156, 0.25, 0.15, 15),
+    "mesa": Driver(188, 48.4, 487, 0.1, 0.25, 30),
+    "apple": Driver(19.1, 1.56, 129, 0.3, 0.2, 150),
+    "mobile": Driver(192, 86.3, 456, 0.1, 0.2, 100),
 }
 UNKNOWN = Driver(24, 2.5, 250, 0.25, 0.25, 15)
 """All drivers together."""

@@ -24,6 +24,10 @@ _BANK = 4
 _RANDOM_CONFLICT = 3.5
 """The expected load of the fullest of 32 banks, when 32 work-items draw one each."""
 _FIRST_CACHE = 32 * KIB
+_UNIFORM = 0.25
+"""Of a load's cost, if all work-items read one address."""
+_LOOP_CONTROL, _INDEXING = 3, 2
+"""Instructions, for each turn and for each access."""
 _IN_FLIGHT = 4
 """Turns of a loop whose loads wait side by side, unless each needs the one before."""
 
@@ -32,13 +36,14 @@ class _Demand(NamedTuple):
     """What a whole launch asks for.
 
     `issue_s` is on a full device with no lane idle. `trips` are one work-item's waits for the last cache or
-    for memory, and `fetched` the bytes that units take from there. `scattered_s` adds to the streams' time,
-    and `contended_s` is that of the atomics on one sector.
+    for memory. Units take the bytes `fetched` from there, and look up `lines` in their own caches.
+    `scattered_s` adds to the streams' time, and `contended_s` is that of the atomics on one address.
     """
 
     issue_s: float = 0
     trips: float = 0
     fetched: float = 0
+    lines: float = 0
     scattered_s: float = 0
     contended_s: float = 0
 
@@ -67,8 +72,8 @@ def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
     waiting_s = costs.larger(group_s * rounds, demand.contended_s)
 
     memory_s = streaming_s(launch, costs) + demand.scattered_s
-    if demand.fetched:
-        memory_s = costs.larger(memory_s, demand.fetched * waves / work.groups * costs["memory.unit"])
+    for count, name in ((demand.fetched, "memory.unit"), (demand.lines, "memory.line")):
+        memory_s = costs.larger(memory_s, count * waves / work.groups * costs[name]) if count else memory_s
     dispatch_s = work.groups * costs["launch.per_group"]
 
     seconds = dispatch_s
@@ -102,9 +107,9 @@ def _generated(launch: LaunchFeatures, costs: Costs) -> _Demand:
     )
     pipes_s = pipe_times_s(work.ops if detail else _fused(work), costs)
     spins = sum(op.count for op in work.chain if op.kind == "spin")
-    for name, count in (("scalar_step", steps), ("row_start", rows), ("item", items * bool(steps))):
+    events = {"scalar_step": steps, "row_start": rows, "divided_row": detail.get("divided_row", 0)}
+    for name, count in (events | {"item": items * bool(steps), "spin": items * spins}).items():
         pipes_s[0] += count * costs[f"loop.{name}"] if count else 0
-    pipes_s[0] += items * spins * costs["loop.spin"] if spins else 0
     trips = work.barriers / 2 if "pack_right" in detail else max(1, steps / items)
     packed = _BANK * (detail.get("pack_left", 0) + detail.get("pack_right", 0))
     fetched = sum(part.nbytes * part.passes * min(part.stride, SECTOR / _BANK) for part in launch.traffic)
@@ -129,37 +134,54 @@ def _written(launch: LaunchFeatures, costs: Costs) -> _Demand:
 
 def _stretch(stretch: Stretch, work: Work, costs: Costs) -> _Demand:
     assert work.written
-    is_atomic = any(op.kind == "atomic" for op in stretch.ops)
-    # Accesses are priced by their walks, and a multiply-add is one plain instruction.
-    ops = (op for op in stretch.ops if op.kind not in ("load", "store", "atomic"))
-    pipes_s = pipe_times_s((op._replace(kind="add") if op.kind == "product" else op for op in ops), costs)
-    fetched = scattered_s = contended_s = misses = 0.0
+    has_atomics = any(op.kind == "atomic" for op in stretch.ops)
+    pipes_s = pipe_times_s(_arithmetic(stretch), costs)
+    fetched = lines = scattered_s = contended_s = misses = 0.0
     for walk in stretch.walks:
+        is_atomic = has_atomics and walk.writes
         if walk.argument is None:
-            name = "op.local_atomic" if is_atomic and walk.writes else "op.local"
-            pipes_s[1] += walk.count * _conflicts(walk, is_atomic and walk.writes) * costs[name]
+            turns = walk.count * _conflicts(walk, is_atomic)
+            pipes_s[1] += turns * costs["op.local_atomic" if is_atomic else "op.local"]
             continue
-        lines, sectors = (_pieces(walk, size, work.written.width) for size in (LINE, SECTOR))
-        pipes_s[1] += walk.count * lines * costs["op.load"]
-        requests = walk.count * sectors / WARP
-        if is_atomic and walk.writes:
-            pipes_s[2] += requests * costs["op.atomic"]
-            spread = sum(own.row_bytes for own in work.accesses if own[:2] == (walk.argument, True))
-            contended_s += walk.count / max(1, spread / _BANK) * costs["latency.atomic"]
+        pipes_s[1] += walk.count * (_UNIFORM if walk.across == 0 else 1) * costs["op.load"]
+        own_lines, sectors = (
+            walk.count / WARP * _pieces(walk, size, work.written.width) for size in (LINE, SECTOR)
+        )
+        lines += own_lines
+        if is_atomic:
+            pipes_s[2] += sectors * costs["op.atomic"]
+            contended_s += walk.count / max(1, _reach(walk, work) / walk.width) * costs["latency.atomic"]
             continue
-        missed = _missed(walk, work)
+        missed = 1 if walk.writes else _missed(walk, sectors, work)
         misses = misses if walk.writes else max(misses, missed)
-        fetched += requests * SECTOR * missed * min(1, _rows_sharing(walk, work))
+        fetched += sectors * SECTOR * missed * _unshared(walk, work)
         if walk.across is None and walk.leaps and missed:
-            curve = "memory.write" if walk.writes else "memory.read"
-            scattered_s += min(walk.leaps, requests) * SECTOR * missed * costs.rate(curve, walk.window or 1)
+            byte_s = costs.rate("memory.write" if walk.writes else "memory.read", walk.window or 1)
+            scattered_s += max(0, min(walk.leaps, sectors) * SECTOR * missed - _reach(walk, work)) * byte_s
+    trips = misses * _dependent_loads(stretch) / stretch.active / (work.groups * work.group_items)
+    issue_s = _issued_s(pipes_s, costs) / stretch.active
+    return _Demand(issue_s, trips, fetched, lines, scattered_s, contended_s)
 
+
+def _dependent_loads(stretch: Stretch) -> float:
+    """A compiler moves a later turn's loads forward, but not past a store that might change their bytes."""
     carried, within = (
         sum(op.count for op in own if op.kind == "load") for own in (stretch.carried, stretch.chain)
     )
-    loads = max(carried, within / (1 if stretch.loop == "none" else _IN_FLIGHT), stretch.entries)
-    trips = misses * loads / stretch.active / (work.groups * work.group_items)
-    return _Demand(_issued_s(pipes_s, costs) / stretch.active, trips, fetched, scattered_s, contended_s)
+    in_order = stretch.loop == "none" or any(walk.writes for walk in stretch.walks)
+    return max(carried, max(within, stretch.turns) / (1 if in_order else _IN_FLIGHT), stretch.entries)
+
+
+def _arithmetic(stretch: Stretch) -> Iterator[OpCount]:
+    """A multiply-add is one plain instruction. A fixed loop is written out, with constant indices."""
+    spared = _LOOP_CONTROL * stretch.turns + _INDEXING * sum(walk.count for walk in stretch.walks)
+    for op in stretch.ops:
+        if op.kind == "product":
+            yield op._replace(kind="add")
+        elif op[:2] == ("simple", "int32") and stretch.loop == "fixed":
+            yield op._replace(count=op.count - spared)
+        elif op.kind not in ("load", "store", "atomic"):
+            yield op
 
 
 def _pieces(walk: Walk, size: int, width: int) -> float:
@@ -181,20 +203,29 @@ def _conflicts(walk: Walk, is_atomic: bool) -> float:
     return max(words, gcd(max(1, abs(walk.across) // _BANK), WARP))
 
 
-def _missed(walk: Walk, work: Work) -> float:
-    """The share of the accesses that a unit's own cache does not serve."""
-    own = (access for access in work.accesses if access.argument == walk.argument)
-    reach = walk.window if walk.across is None and walk.window else max((a.row_bytes for a in own), default=0)
-    if walk.along and abs(walk.along) < SECTOR and not walk.writes:
-        return abs(walk.along) / SECTOR
-    return (
-        1 if walk.writes else max(1 - _FIRST_CACHE / max(reach, 1), min(1, reach / walk.width / walk.count))
+def _reach(walk: Walk, work: Work) -> float:
+    """The bytes of the lines that the launch touches in the walk's buffer."""
+    return sum(
+        own.row_bytes / own.density for own in work.accesses if own[:2] == (walk.argument, walk.writes)
     )
 
 
-def _rows_sharing(walk: Walk, work: Work) -> float:
-    """In a loop, the rows of a group mostly read the same bytes. Outside one, the footprint says all."""
+def _missed(walk: Walk, sectors: float, work: Work) -> float:
+    """The share of a walk's reads that a unit's own cache does not serve."""
+    if walk.along and abs(walk.along) < SECTOR:
+        return abs(walk.along) / SECTOR
+    reach = max(1, walk.window if walk.across is None and walk.window else _reach(walk, work))
+    return max(1 - _FIRST_CACHE / reach, min(1, reach / SECTOR / sectors))
+
+
+def _unshared(walk: Walk, work: Work) -> float:
+    """The share of a walk's misses that no other work-item of the group has just had.
+
+    In a loop, a group's rows mostly read the same bytes. Outside one, the launch's footprint says it all.
+    """
     assert work.written
-    if walk.writes or walk.across is None or abs(walk.across) > SECTOR:
+    if walk.writes or walk.across is None:
         return 1
-    return work.written.width / work.group_items if walk.along != 0 else 0
+    if walk.along == 0:
+        return 0
+    return 1 if abs(walk.across) > SECTOR else work.written.width / work.group_items

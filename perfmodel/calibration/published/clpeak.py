@@ -9,8 +9,8 @@ from statistics import median
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
-from perfmodel.calibration.clpeak_log import WORDS, LoggedDevice, is_clpeak, plausible, read_clpeak
 from perfmodel.calibration.published.cards import known_cache_bytes
+from perfmodel.calibration.published.clpeak_log import WORDS, LoggedDevice, is_clpeak, plausible, read_clpeak
 from perfmodel.calibration.published.coarse import PRODUCT_SHARE, Published, described, model_of
 from perfmodel.calibration.published.drivers import driver_class
 from perfmodel.model.model import Model
