@@ -32,7 +32,7 @@ CONSTANTS: dict[str, Term] = {
     "launch.gap": Term("s", 2.5 * US, 1.5 * US),
     "launch.per_buffer": Term("s", 0.1 * US, 0.01 * US),
     "launch.per_scalar": Term("s", 0.1 * US, 0.01 * US),
-    "launch.per_group": Term("s", 3 * NS, 1 * NS),
+    "launch.per_group": Term("s", 3 * NS, 0.7 * NS),
     "launch.first_access": Term("s", 0.1 * US, 0.5 * US),
     "launch.wake_threads": Term("s", 6 * US, None),
     "launch.threads_sleep_after": Term("s", 15 * US, None),

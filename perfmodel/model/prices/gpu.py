@@ -79,7 +79,7 @@ def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
     seconds = dispatch_s
     for own_s in (issue_s, waiting_s, memory_s):
         seconds = costs.smooth_max(seconds, own_s, "memory.compute_adds")
-    limit = "latency" if waiting_s + dispatch_s > max(issue_s, memory_s) else bound(memory_s, issue_s, 0)
+    limit = "latency" if max(waiting_s, dispatch_s) > max(issue_s, memory_s) else bound(memory_s, issue_s, 0)
     return Busy(seconds, limit, share)
 
 
