@@ -12,25 +12,30 @@ _KNEE = 1.25
 _MAIN = STREAMS[0]
 
 
-def cache_bytes(costs: Costs, curve: str = _MAIN) -> float:
-    """Where the curve last rises through half way from its least cost to its end. 0 if it is level."""
-    sizes = costs.knots.get(curve, ())
-    times_s = [costs.rate(curve, size) for size in sizes]
-    if not sizes or times_s[-1] < _KNEE * min(times_s):
-        return 0
-    half_s = (min(times_s) + times_s[-1]) / 2
-    at = max(at for at, time_s in enumerate(times_s) if time_s < half_s)
-    share = (half_s - times_s[at]) / (times_s[at + 1] - times_s[at])
-    return float(sizes[at] * (sizes[at + 1] / sizes[at]) ** share)
+def cache_bytes(costs: Costs) -> float:
+    """The working set at which a read's cost is half way from the last cache's to memory's. 0 if they tie."""
+    held = _held_bytes(costs, _MAIN)
+    return held and _half_way_bytes(costs, _MAIN, costs.rate(_MAIN, held))
 
 
 def _held_bytes(costs: Costs, curve: str) -> int:
-    """A working set that the last cache holds whole, past any faster level. 0 if there is none."""
-    if not (knee := cache_bytes(costs, curve)):
+    """A working set that the last cache holds whole, past any faster level. 0 if the curve is level."""
+    times_s = {size: costs.rate(curve, size) for size in costs.knots[curve]}
+    if times_s[max(times_s)] < _KNEE * (least_s := min(times_s.values())):
         return 0
+    knee = _half_way_bytes(costs, curve, least_s)
+    start = max((size for size in times_s if size <= knee / 2), default=0)
+    return min((size for size in times_s if size >= start), key=times_s.__getitem__)
+
+
+def _half_way_bytes(costs: Costs, curve: str, from_s: float) -> float:
+    """Where the curve last rises through half way from that cost to its end."""
     sizes = costs.knots[curve]
-    start = max((size for size in sizes if size <= knee / 2), default=0)
-    return min((size for size in sizes if size >= start), key=lambda size: costs.rate(curve, size))
+    times_s = [costs.rate(curve, size) for size in sizes]
+    half_s = (from_s + times_s[-1]) / 2
+    at = max(at for at, time_s in enumerate(times_s) if time_s < half_s)
+    share = (half_s - times_s[at]) / (times_s[at + 1] - times_s[at])
+    return float(sizes[at] * (sizes[at + 1] / sizes[at]) ** share)
 
 
 def _curves(costs: Costs) -> list[str]:

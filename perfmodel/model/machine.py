@@ -19,14 +19,17 @@ _HOST_SIDE = (
 _DRIVER_THREADS = ("launch.", "transfer.latency", "transfer.between_queues")
 """Host code too, where the device is the CPU."""
 _WHOLE_DEVICE = ("op.", "loop.")
+_WHOLE_CPU = ("launch.per_group", "memory.packing_wait")
+"""Cores share these too. A GPU has one dispatcher, however many units it has."""
 _ARITHMETIC = (*_WHOLE_DEVICE, "latency.", "compute.", "item.")
 _CYCLES = (*_ARITHMETIC, "launch.per_group", "memory.unit", "memory.scatter")
+_GROUP = "latency.group"
+"""Even an empty launch takes it, so it goes with the launch's cost and not with arithmetic."""
 _PREFIXES = {
-    "launch_cost": ("launch.", "latency.group"),
+    "launch_cost": ("launch.", _GROUP),
     "wait_cost": ("sync.", "launch.latency", "transfer.latency"),
     "transfer_bandwidth": (*_COPIES, *_PER_BYTE, COPY_SCALE),
     "memory_bandwidth": ("memory.",),
-    "compute_rate": _ARITHMETIC,
 }
 _UNSCALED = ("launch.threads_sleep_after", "latency.memory")
 
@@ -45,13 +48,14 @@ def slowed(costs: Costs, spec: str, factor: float) -> Costs:
             return caches.with_cache_size(costs, 1 / factor)
         case "memory_bandwidth" if costs.knots and not costs.on_cpu:
             return caches.with_memory_time(costs, factor)
+        case "compute_rate":
+            return _scaled(costs, _ARITHMETIC, factor, but=(*_UNSCALED, _GROUP))
     return _scaled(costs, _PREFIXES[spec], factor)
 
 
 def _with_units(costs: Costs, units: int) -> Costs:
     factor = costs.compute_units / units
-    # A CPU's threads take their groups side by side, and a GPU has one dispatcher.
-    values = _scaled(costs, _WHOLE_DEVICE + ("launch.per_group",) * costs.on_cpu, factor).values
+    values = _scaled(costs, _WHOLE_DEVICE + _WHOLE_CPU * costs.on_cpu, factor).values
     # A GPU's price has its own limit for a unit. A core streams at least its present share.
     for curve in STREAMS if costs.on_cpu and factor > 1 else ():
         for size in costs.knots[curve]:
@@ -60,11 +64,13 @@ def _with_units(costs: Costs, units: int) -> Costs:
     return replace(costs.fresh(values), compute_units=units)
 
 
-def _scaled(costs: Costs, prefixes: tuple[str, ...], factor: float) -> Costs:
+def _scaled(
+    costs: Costs, prefixes: tuple[str, ...], factor: float, but: tuple[str, ...] = _UNSCALED
+) -> Costs:
     """Every time whose name starts with one of `prefixes` is multiplied. Shares and thresholds stay."""
     values = dict(costs.values)
     for name, value in costs.values.items():
-        if name.startswith(prefixes) and unit_of(name).startswith("s") and not name.startswith(_UNSCALED):
+        if name.startswith(prefixes) and unit_of(name).startswith("s") and not name.startswith(but):
             fixed_s = min(value, _fixed_s(costs, name.partition("@")[0])) if name.startswith(_COPIES) else 0
             values[name] = fixed_s + (value - fixed_s) * factor
     return costs.fresh(values)

@@ -76,15 +76,20 @@ def sensitivities(features: Sequence[Features], costs: Costs) -> dict[str, float
 
 
 def spec_sensitivities(
-    features: Sequence[Features], costs: Costs, seconds: float, for_units: Callable[[int], Sequence[Features]]
+    features: Sequence[Features], costs: Costs, for_units: Callable[[int], Sequence[Features]]
 ) -> dict[str, float]:
-    """For each spec, the relative change of the time, `seconds`, for a relative change of the spec.
+    """For each spec, the relative change of the time for a relative change of the spec.
 
     Each is a small what-if towards a better machine. `for_units` gives the work on so many compute units.
     """
 
+    def time_s(changed: Costs, own: Sequence[Features]) -> float:
+        return simulate(price(own, changed), costs.queue_depth, breakdown=False).seconds
+
+    now_s = time_s(costs.fresh(), features)
+
     def saved(changed: Costs, own: Sequence[Features] = features) -> float:
-        return 1 - simulate(price(own, changed), costs.queue_depth, breakdown=False).seconds / seconds
+        return 1 - time_s(changed, own) / now_s
 
     # The share of the time that is saved, over that of the spec's own time, is exact for a sum of parts.
     found = {}

@@ -158,7 +158,7 @@ def predict(
         advised,
         untried,
         {name: spec.of(model.table.fresh()) for name, spec in SPECS.items()} | hardware,
-        _sensitivity(lowered, features, result, model) if advice else {},
+        _sensitivity(lowered, features, model) if advice else {},
     )
 
 
@@ -187,14 +187,12 @@ def on_changed(
     return lowered if kept_s < again_s else again, warnings
 
 
-def _sensitivity(
-    lowered: Lowered, features: Sequence[Features], result: Estimate, model: Model
-) -> dict[str, float]:
+def _sensitivity(lowered: Lowered, features: Sequence[Features], model: Model) -> dict[str, float]:
     def for_units(units: int) -> Sequence[Features]:
         target = replace(model.target, compute_units=units)
         return features_of(lower(lowered.pipeline, target, kernels=lowered.kernels).plan)
 
-    return spec_sensitivities(features, model.table, result.seconds, for_units)
+    return spec_sensitivities(features, model.table, for_units)
 
 
 def _export(lowered: Lowered, model: Model, path: StrPath) -> tuple[str, ...]:

@@ -67,9 +67,18 @@ def test_a_name_that_is_both_a_param_and_a_key_needs_its_table(model, tmp_path):
     assert [point["launches"] for point in result["predictions"]] == [16, 4]
 
 
-def test_html_writes_a_page_and_still_prints(model, tmp_path):
-    result = document("predict", GELU, "-m", model, "--what-if", "wait=2x", "--html", tmp_path / "page.html")
-    assert result["name"] in (tmp_path / "page.html").read_text()
+def test_over_a_spec_shows_its_figures_and_plots(model, tmp_path):
+    words = "--over", "clock_mhz=750,2x", "--what-if", "compute_units=40", "--plot", tmp_path / "over.png"
+    rows = perfmodel("predict", GELU, "-m", model, *words).stdout.splitlines()[-2:]
+    assert [row.split()[:2] for row in rows] == [["0.750", "GHz"], ["3.00", "GHz"]]
+    assert (tmp_path / "over.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_html_writes_a_page_and_both_show_only_the_specs_that_matter(model, tmp_path):
+    words = "-s", "tile=[64]", "-s", "transfer=none", "--what-if", "wait=2x", "--html", tmp_path / "page.html"
+    for text in perfmodel("predict", GELU, "-m", model, *words).stdout, (tmp_path / "page.html").read_text():
+        table = text.partition("for 1% more")[2]
+        assert "gelu" in text and "launch_cost" in table and "transfer_bandwidth" not in table
 
 
 @pytest.mark.parametrize(
@@ -78,6 +87,7 @@ def test_html_writes_a_page_and_still_prints(model, tmp_path):
         ("--what-if launch", "SPEC=VALUE"),
         ("--what-if speed=2x", "The specs: host_speed"),
         ("--over tiel=1,2", "Did you mean 'tile'"),
+        ("--over clock=1000,2000", "has no unit"),
         ("--over n", "KEY=V1,V2"),
         ("--over tile=[64],[256", "KEY=V1,V2"),
         ("--over n=1,000", "a comma separates values"),

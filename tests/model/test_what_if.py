@@ -23,8 +23,7 @@ from tests.model.unmeasured import unmeasured_model
 
 LARGE = 64 * MIB
 COPIES = [transfer.flat(way, "pageable", LARGE, 1, False) for way in transfer.DIRECTIONS]
-STREAM = Work(8000, accesses=(Access(0, False, LARGE // 2), Access(1, True, LARGE // 2)))
-ARITHMETIC = Work(8000, ops=(OpCount("add", "float32", 1e11), OpCount("mul", "float32", 1e11)))
+ARITHMETIC = Work(8000, 256, ops=(OpCount("add", "float32", 1e11), OpCount("mul", "float32", 1e11)))
 
 
 def kernel(work):
@@ -35,11 +34,17 @@ def launch_s(model):
     return (estimate(launch.burst(1000), model).seconds - estimate(launch.burst(600), model).seconds) / 400
 
 
+def streamed_rate(model):
+    nbytes = LARGE if model.target.flavour == "cpu" else 64 * LARGE
+    work = Work(8000, 256, accesses=(Access(0, False, nbytes // 2), Access(1, True, nbytes // 2)))
+    return nbytes / estimate(kernel(work), model).breakdown["memory"]
+
+
 MEASURES = {
     "launch_cost": launch_s,
     "wait_cost": lambda model: estimate(sync.round_trips(5000), model).seconds / 5000 - launch_s(model),
     "transfer_bandwidth": lambda model: 2 * LARGE / sum(estimate(plan, model).seconds for plan in COPIES),
-    "memory_bandwidth": lambda model: LARGE / estimate(kernel(STREAM), model).breakdown["memory"],
+    "memory_bandwidth": streamed_rate,
     "compute_rate": lambda model: 2e11 / estimate(kernel(ARITHMETIC), model).seconds,
 }
 WANTED = {
@@ -138,6 +143,11 @@ def test_the_original_is_untouched_and_the_result_is_a_valid_model(model, tmp_pa
         ({"memory": "0x"}, "out of range"),
         ({"transfer": "25Gb/s"}, "bits"),
         ({"host": "4GHz"}, "Write a factor"),
+        ({"compute_units": "2.5"}, "whole number"),
+        ({"compute_units": "0.001x"}, "would be 0.08 units"),
+        ({"clock": "1800"}, "has no unit. Write a value such as 1800MHz"),
+        ({"clock": "2x", "clock_mhz": 1800}, "given twice"),
+        ({"cache": "40MiB"}, "present cache is not known.*factor"),
         ({"launch": "1ms", "wait": "1ns"}, "The nearest is"),
     ],
 )
@@ -147,7 +157,7 @@ def test_a_bad_change_is_explained(what_if, message):
 
 
 def faster_specs(random):
-    names = random.sample([*WANTED, "host_speed"], random.choice([1, 1, 2, 3]))
+    names = random.sample([*WANTED, "host_speed", "clock", "cache"], random.choice([1, 1, 2, 3]))
     factors = {name: random.choice([1.01, 1.5, 10, 1000]) for name in names}
     return {name: f"{1 / by if name.endswith('_cost') else by}x" for name, by in factors.items()}
 
