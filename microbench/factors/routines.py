@@ -27,8 +27,9 @@ _PAIRS_S = 0.006
 _WARMING_LAUNCHES = 16
 _CALLS = 64
 _LAUNCHES = 32
-_LONG_SPINS = 1 << 20
-"""A millisecond or more on any device, since each spin waits for the last."""
+_LONG_SPINS = (1 << 14, 1 << 16, 1 << 18, 1 << 20)
+"""The last takes a millisecond or more on any device, since each spin waits for the one before."""
+_LONG_S = 0.008
 
 
 class Routine:
@@ -227,7 +228,10 @@ class StampedLaunch(Routine):
         super().__init__(session, Batch(profiling=1))
         self._span = span
         with driver_errors("checking the device's clock"):
-            self.kernels[0].set_args(self.args[0], _LONG_SPINS)
+            for spins in _LONG_SPINS:
+                self.kernels[0].set_args(self.args[0], spins)
+                if min(self._round_trip_s(self.kernels[0]) for _ in range(2)) > _LONG_S:
+                    break
             check_scale(self._launches(3))
             self.kernels[0].set_args(*self.args)
 

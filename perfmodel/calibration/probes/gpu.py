@@ -112,7 +112,6 @@ def memory_jobs(device: DeviceInfo, pace: Pace, sizes: Sequence[int] = ()) -> It
                 "memory.blocks", "stencil", SHAPES["stencil"], [1024] * 2, target, tile=tile_shape, pace=pace
             )
         )
-    fixed.append(kernel_job("memory.shape", "gather", "x + diag(x)", [1024] * 2, target, pace=pace))
     for kernel, expression in SHAPES.items():
         fixed.append(kernel_job("memory.shape", kernel, expression, [100, _COLUMNS], target, pace=pace))
         yield from _rows("memory.shape", kernel, expression, device, pace)

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 FACTORS = (0.5, 2, 0.75, 1.5, 0.25, 0.125, 1 / 16, 1 / 64, 1 / 256)
 """Of a config's sizes, in the order in which they are tried."""
 SIZES = 4
-LONGEST_S = 0.5
-"""A size whose launch is predicted to take longer is passed over."""
+LONGEST_S = {"cpu": 0.5, "gpu": 0.03}
+"""A size whose launch is predicted to take longer is passed over. A GPU's driver resets long ones."""
 
 Data = Callable[[], Mapping[str, "Array"]]
 
@@ -77,11 +77,12 @@ def other_sizes(
     """
     pipeline = replace(pipeline, schedule=Schedule(transfer="none"))
     names, costs, found = _size_params(pipeline), model.table.fresh(), 0
+    longest_s = LONGEST_S[model.target.flavour]
     for factor in FACTORS if names else ():
         with suppress(InputError):
             check(lowered := lower(_resized(pipeline, names, factor), model.target))
             launches = (step for step, _ in lowered.plan.steps() if isinstance(step, Launch))
-            if all(simulate_plan(Plan((own, Wait())), costs).seconds <= LONGEST_S for own in launches):
+            if all(simulate_plan(Plan((own, Wait())), costs).seconds <= longest_s for own in launches):
                 yield lowered, 1
                 if (found := found + 1) == SIZES:
                     return
