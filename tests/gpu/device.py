@@ -7,8 +7,8 @@ from math import gcd
 import numpy as np
 
 from microbench.plan import Affine, Buffer, HostScalar, Launch, Ring, Scalar, Varying, walk
-from tests.gpu.cache import Cache
 from tests.gpu.kernels import Chip, profile
+from tests.gpu.store import call
 
 STRETCHES = 5
 """A launch whose arguments or sizes change in a loop is run once for each of so many stretches of it."""
@@ -88,7 +88,8 @@ class Engine:
             for step, counts in steps
             if isinstance(step, Launch)
         }
-        self._cache = Cache(chip.cache_bytes)
+        self._cache_bytes, self._held, self._length = chip.cache_bytes, np.empty((1 << 14, 6)), 0
+        self._numbers = {buffer.name: number for number, buffer in enumerate(plan.buffers())}
         self.overflows = sum(buffer.nbytes for buffer in plan.buffers()) > chip.cache_bytes / 3
         """Otherwise everything stays in the cache."""
 
@@ -100,7 +101,7 @@ class Engine:
         for number, (argument, low, high, nbytes, _) in enumerate(here.regions):
             moved = sum(turns * own[number] for turns, own in moves)
             regions.append((pick(launch.args[argument], indices).name, low + moved, high + moved, nbytes))
-        misses = zip(self._cache.use(regions), here.regions, strict=True)
+        misses = zip(self._misses(regions), here.regions, strict=True)
         dram_bytes = here.refetched_bytes + sum(share * own.nbytes * own.ways for share, own in misses)
         return float(np.interp(dram_bytes, here.dram_bytes, here.seconds))
 
@@ -109,4 +110,10 @@ class Engine:
         if self.overflows:
             low = copy.in_buffer.offset.at(indices)
             high = low + max(copy.nbytes, (copy.rows - 1) * copy.in_buffer.pitch + copy.row_bytes)
-            self._cache.use([(pick(copy.buffer, indices).name, low, high, copy.nbytes)])
+            self._misses([(pick(copy.buffer, indices).name, low, high, copy.nbytes)])
+
+    def _misses(self, regions):
+        rows = np.array([(self._numbers[name], *rest) for name, *rest in regions], float)
+        held, hits = (self._held, self._length, len(self._held)), np.zeros(len(rows))
+        self._length = call("use", self._cache_bytes, *held, rows, len(rows), hits)
+        return (1 - hits).tolist()

@@ -1,10 +1,7 @@
 """The time of a launch on the simulated GPU, from nothing but what a driver is given."""
 
-import ctypes
-import subprocess
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -14,7 +11,7 @@ from microbench.plan import Buffer, Setting
 from tests.gpu.compiler import clang, parse
 from tests.gpu.lanes import REGION_BITS, WARP, Lanes
 from tests.gpu.machine_code import ATOMIC, LOAD, LOCAL, STORE, machine_code, pipe_of
-from tests.gpu.store import HERE, kept, remembered
+from tests.gpu.store import call, remembered
 
 SECTOR = 32
 L1_SECTORS = 2048
@@ -67,18 +64,6 @@ class Profile(NamedTuple):
     seconds: list
 
 
-@cache
-def _unit():
-    command = ["cc", "-O3", "-shared", "-fPIC", f"-DL1_SECTORS={L1_SECTORS}", HERE / "unit.c", "-lm", "-o"]
-    unit = ctypes.CDLL(kept("unit.so", lambda path: subprocess.run([*command, path], check=True)))
-    unit.schedule.restype = ctypes.c_double
-    return unit
-
-
-def _call(function, *args):
-    return function(*(ctypes.c_void_p(a.ctypes.data) if isinstance(a, np.ndarray) else a for a in args))
-
-
 def _sampled(groups):
     """Groups from all over, of every remainder where there are enough. Then the first and the last."""
     middles = [(2 * k + 1) * groups // (2 * SAMPLES) for k in range(SAMPLES)]
@@ -117,7 +102,7 @@ class Trace:
             return
         pipe, addresses = pipe_of(op), np.broadcast_to(addresses, mask.shape).copy()
         lanes = addresses, mask, self._warps, self.group_warps
-        _call(_unit().coalesce, pipe, "atom" in op.name, op.width, *lanes, self._l1s, found)
+        call("coalesce", pipe, "atom" in op.name, op.width, *lanes, self._l1s, L1_SECTORS, found)
         if pipe != LOCAL:
             number = addresses[mask.argmax()] + (1 << REGION_BITS - 1) >> REGION_BITS
             sectors = weight * found[: self.sampled, 1].sum() * self.groups / self.samples
@@ -171,7 +156,7 @@ def _cycles(trace, chip, misses):
     warps = visits, len(visits), active.take(order, 1), accesses, trace.group_warps, trace.samples
 
     def run(groups):
-        return groups and _call(_unit().schedule, figures, *code, *warps, min(groups, resident), groups)
+        return groups and call("schedule", figures, *code, *warps, min(groups, resident), groups)
 
     # Long groups are taken a wave at a time. Short ones overlap, so a few waves give the pace of the rest.
     if own > resident and lengths.sum() > 1000:

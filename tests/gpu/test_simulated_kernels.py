@@ -65,7 +65,7 @@ def test_groups_are_handed_out_at_a_finite_rate():
 
 def test_group_slots_and_local_memory_limit_the_warps_of_a_unit():
     # Ten groups of one warp for each unit. With 48 KiB each they run two at a time, and otherwise together.
-    body = "__local float room[{}]; room[lane] = i; barrier(CLK_LOCAL_MEM_FENCE); y[i] = room[lane ^ 1];"
+    body = "__local float room[{}]; room[lane] = i; barrier(CLK_LOCAL_MEM_FENCE); y[i + n] = room[lane ^ 1];"
     chain = CHAIN.format("float", "v * 0.5f + 1")
     assert cycles(body.format(12288) + chain, 800 * 32, 32, n=10**4) == about(5 * 4 * 10**4)
     assert cycles(body.format(32) + chain, 800 * 32, 32, n=10**4) == about(3 * 2 * 10**4)

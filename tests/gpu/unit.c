@@ -17,19 +17,19 @@ static int is_new(int64_t *seen, int *count, int64_t value) {
 /* For each warp: its passes through the banks or the L1's tags, and the sectors that go on to the last cache.
    Each group has an L1 of its own, which stores and atomics go past. */
 void coalesce(int pipe, int atomic, int width, const int64_t *addresses, const uint8_t *mask, int warps,
-              int group_warps, int64_t *l1s, Access *out) {
+              int group_warps, int64_t *l1s, int l1_sectors, Access *out) {
     const int grain = pipe == LOCAL ? 2 : 5;
     int64_t seen[WARP * (width / 4 + 2)], lines[WARP * (width / 4 + 2)];
     for (int warp = 0; warp < warps; warp++) {
         int count = 0, passes = 0, sectors = 0, banks[BANKS] = {0};
-        int64_t *l1 = l1s + warp / group_warps * L1_SECTORS;
+        int64_t *l1 = l1s + warp / group_warps * l1_sectors;
         for (int lane = warp * WARP; lane < (warp + 1) * WARP; lane++) {
             const int64_t last = (addresses[lane] + width - 1) >> grain;
             for (int64_t at = addresses[lane] >> grain; mask[lane] && at <= last; at++) {
                 if (pipe == LOCAL) {
                     if ((atomic || is_new(seen, &count, at)) && ++banks[at & (BANKS - 1)] > passes) passes++;
                 } else if (is_new(seen, &count, at)) {
-                    int64_t *tag = l1 + (at * 0x9E3779B97F4A7C15u) / (UINT64_MAX / L1_SECTORS + 1);
+                    int64_t *tag = l1 + (at * 0x9E3779B97F4A7C15u) / (UINT64_MAX / l1_sectors + 1);
                     is_new(lines, &passes, at / (LINE / SECTOR));
                     sectors += pipe != LOAD || *tag != at;
                     if (pipe == LOAD) *tag = at;

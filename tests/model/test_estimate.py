@@ -1,20 +1,25 @@
 """What a prediction holds besides its total: the breakdown, the interval, the warnings and the baseline."""
 
-from dataclasses import replace
-
 import pytest
 
-from microbench.plan import Plan, Repeat, Wait
+from microbench.plan import Buffer, Fill, Kernel, Launch, Plan, Repeat, Wait
 from microbench.probes import allocation, launch, sync, transfer
-from microbench.probes.kernels import spin
 from microbench.work import Access, Work
 from perfmodel.model.estimate import baseline_seconds, estimate
 from tests.model.simulated_gpu import GIB, MIB, PLANTED, true_seconds
 from tests.model.sweeps import gpu_model
 
 
+READ = """__kernel void read(__global const float4 *x, __global float4 *y) {
+    const float4 v = x[get_global_id(0)];
+    if (v.x + v.y + v.z + v.w < 0) *y = v;
+}"""
+
+
 def reading(nbytes):
-    return replace(spin(), work=Work(8000, accesses=(Access(0, False, nbytes),)))
+    groups, args = nbytes // (16 * 250), (Buffer("x", nbytes, Fill()), Buffer("y", 16))
+    work = Work(groups, 250, accesses=(Access(0, False, nbytes),))
+    return Launch(Kernel("read", READ), args, (groups * 250,), (250,), work=work)
 
 
 PLANS = {
