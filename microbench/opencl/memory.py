@@ -156,8 +156,9 @@ def keeps_host_pitch(queue: cl.CommandQueue) -> bool:
     sent = np.arange(1, 33, dtype=np.uint8).reshape(4, 8)
     back, buffer = np.zeros_like(sent), cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 16)
     left_half: dict[str, Any] = {"region": (4, 4), "buffer_pitches": (4,), "host_pitches": (8,)}
-    cl.enqueue_copy(queue, buffer, sent, buffer_origin=(0, 0), host_origin=(0, 0), **left_half)
-    cl.enqueue_copy(queue, back, buffer, buffer_origin=(0, 0), host_origin=(0, 0), **left_half)
+    left_half |= {"buffer_origin": (0, 0), "host_origin": (0, 0)}
+    cl.enqueue_copy(queue, buffer, sent, **left_half)
+    cl.enqueue_copy(queue, back, buffer, **left_half)
     return np.array_equal(back, sent * (np.arange(8) < 4))
 
 
