@@ -177,7 +177,7 @@ def streams(samples: Path) -> float:
         reached[_chip(timed.card)].append(ratio)
         classes[_chip(timed.card)] = datasheet.memory_class(sheet_of(model))
     shares = {chip: median(own) for chip, own in reached.items()}
-    for kind in datasheet.BANDWIDTH_SHARES:
+    for kind in dict.fromkeys(classes.values()):
         own = {chip: share for chip, share in shares.items() if classes[chip] == kind}
         print(f"Share of the bandwidth, {kind}: median {median(own.values()):.2f}")
         print("    " + ", ".join(f"{chip} {share:.2f}" for chip, share in own.items()))

@@ -64,7 +64,7 @@ def looped(elements, model, dtype="float32", sync="end", count=1000):
 def test_the_models_specs_are_the_sheets(fitted):
     model = fitted(WHOLE)
     specs = looped(256, model).specs
-    assert specs["memory_bandwidth"] == pytest.approx(0.77 * 1000e9, rel=0.01)
+    assert specs["memory_bandwidth"] == pytest.approx(850e9, rel=0.01)
     for name, figure in {"compute_rate": 15e12, "transfer_bandwidth": 12e9, "launch_cost": 4e-6}.items():
         assert specs[name] == pytest.approx(figure, rel=0.01)
     assert (model.target.compute_units, model.target.memory_bytes, model.coarse) == (80, 16 << 30, True)
@@ -81,10 +81,10 @@ def test_small_kernels_go_from_the_launch_cost_through_the_cache_to_memory(fitte
     model = fitted(WHOLE)
     tiny_s, cached_s, large_s = (looped(n, model).seconds / 1000 for n in (1 << 10, 1 << 21, 1 << 27))
     assert tiny_s == pytest.approx(4e-6, rel=0.4)
-    assert (8 << 21) / cached_s > 1.5 * 770e9
-    assert (8 << 27) / large_s == pytest.approx(770e9, rel=0.05)
+    assert (8 << 21) / cached_s > 1.5 * 850e9
+    assert (8 << 27) / large_s == pytest.approx(850e9, rel=0.05)
     small_cache = fitted(WHOLE.replace("32MiB", "2MiB"))
-    assert looped(1 << 21, small_cache).seconds / 1000 == pytest.approx((8 << 21) / 770e9 + 4e-6, rel=0.1)
+    assert looped(1 << 21, small_cache).seconds / 1000 == pytest.approx((8 << 21) / 850e9 + 4e-6, rel=0.1)
 
 
 def test_launches_follow_the_driver_and_are_less_sure_than_in_a_log(fitted):
@@ -117,6 +117,23 @@ def test_a_drivers_class_is_read_from_its_names(platform, version, system, drive
 def test_the_processor_of_an_apu_is_a_cpu(fitted):
     log = LOG.replace("Example GPU", "AMD A8-0000 APU with Radeon(TM) R5 Graphics")
     assert fitted(log, "a.log").target.flavour == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("name", "driver", "share"),
+    [
+        ("NVIDIA A100-SXM4-40GB", "nvidia", 0.92),
+        ("RTX A4000", "nvidia", 0.92),
+        ("GeForce GTX 1080 Ti", "nvidia", 0.85),
+        ("Radeon RX 6800", "rocm", 0.85),
+        ("Tesla P100-PCIE-16GB", "nvidia", 0.77),
+        ("NVIDIA L4", "nvidia", 0.77),
+        ("Instinct MI250X", "rocm", 0.77),
+    ],
+)
+def test_the_share_of_the_bandwidth_goes_by_the_kind_of_card(fitted, name, driver, share):
+    model = fitted(SHEET.replace("Example 3000", name).replace("rocm", driver))
+    assert model.baseline.memory_bytes_per_s == pytest.approx(share * 1000e9, rel=0.01)
 
 
 def test_float64_without_a_figure_says_so(fitted):

@@ -17,14 +17,15 @@ from perfmodel.model.model import Model
 from perfmodel.pipeline.document import Source, as_choice, as_count, as_text, parse_document
 
 MAX_BYTES = 64 << 10
-BANDWIDTH_SHARES = {"nvidia": 0.92, "other": 0.77}
-"""What streams reach of the published bandwidth: the medians of three and of eight cards, in BabelStream
-(UoB-HPC/performance-portability) and NeuSight (sitar-lab/NeuSight)."""
-_SLOWER_NVIDIA = re.compile(
-    r"\b([KMP]\d{1,3}[a-z]?|T4|L4|L[24]0S?|A(2|10G?|16|40)|GTX? ?\d{3}|GTX? ?10\d\d)\b|TITAN X|TITAN$",
-    re.IGNORECASE,
+BANDWIDTH_SHARES = {"fast": 0.92, "usual": 0.85, "slow": 0.77}
+"""What streams reach of the published bandwidth. The first and the last are the medians of three and of eight
+cards in BabelStream (UoB-HPC/performance-portability) and NeuSight (sitar-lab/NeuSight). The usual one is
+that of fourteen GTX, Radeon and FirePro cards in clpeak's results."""
+_SLOW = re.compile(
+    r"\b([KMP]\d{1,3}[a-z]?|T4|L4|L[24]0S?|A(2|10G?|16|40)|MI ?\d+[a-z]?|VII|Vega|U?HD Graphics)\b|Iris", re.I
 )
-"""Cards from before Volta, and those for servers that keep their error checks in GDDR memory."""
+"""NVIDIA's server cards before Volta or with error checks in GDDR memory, AMD's with HBM, Intel's iGPUs."""
+_BEFORE_VOLTA = re.compile(r"\bGTX? ?(\d{3}|10\d\d)|TITAN( X|$)", re.I)
 _USUAL_LANES = (8, 600)
 
 
@@ -101,8 +102,13 @@ def sheet_model(sheet: Mapping[str, Any], source: Source, warnings: tuple[str, .
 
 
 def memory_class(sheet: Mapping[str, Any]) -> str:
-    is_nvidia = sheet["driver"].startswith("nvidia")
-    return "nvidia" if is_nvidia and not _SLOWER_NVIDIA.search(sheet["name"]) else "other"
+    if _SLOW.search(sheet["name"]):
+        return "slow"
+    return (
+        "fast"
+        if sheet["driver"].startswith("nvidia") and not _BEFORE_VOLTA.search(sheet["name"])
+        else "usual"
+    )
 
 
 def _read(key: str, value: object) -> Any:
