@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from microbench.job import Device
 from microbench.plan import Launch
 from microbench.probes.pace import Pace, coarse
+from perfmodel.calibration.probes import ALL_FAMILIES, probe_jobs
 from tests.microbench.scripted_device import INFO
 
 GIB = 1 << 30
@@ -93,6 +94,11 @@ class Card:
 MALI = Card("phone", 4, 4, 20e9, 5e9, 200e-6, 1e-6, 2 * GIB, 64, unified=True)
 ARC = Card("many units", 512, 32, 17e12, 500e9, 20e-6, 0.6e-6, 16 * GIB, 64)
 H100 = Card("largest", 132, 132, 60e12, 3e12, 5e-6, 0.4e-6, 80 * GIB, 2)
+
+
+@cache
+def jobs_of(card):
+    return probe_jobs(card.info, families=ALL_FAMILIES, pace=card.pace)
 
 
 class _Session:

@@ -16,6 +16,7 @@ from microbench.samples.records import ProbeSamples
 from perfmodel.calibration.probes import FAMILIES, probe_jobs, recorded_features
 from perfmodel.calibration.probes.recorded import check_recorded
 from perfmodel.target import target_for
+from tests.microbench.mock_gpus import MALI, jobs_of
 from tests.microbench.test_sample_file import FINGERPRINT, write
 from tests.model.simulated_gpu import INFO
 from tests.model.sweeps import gpu_jobs
@@ -84,10 +85,12 @@ def test_a_misspelt_family_is_refused():
         probe_jobs(CPU, families=["tranfser"])
 
 
-def test_each_kind_of_probe_runs_and_issues_what_it_counts(jobs, session):
+@pytest.mark.parametrize("flavour", DEVICES)
+def test_each_kind_of_probe_runs_and_issues_what_it_counts(flavour, session):
     kinds = defaultdict(list)
-    for job in jobs:
-        kinds[job.name].append(job)
+    for job in default_jobs("cpu") if flavour == "cpu" else jobs_of(MALI):  # a CPU has to run them
+        if not job.routine:
+            kinds[job.name].append(job)
     chosen = []
     for name, own in kinds.items():
         small = [job for job in own if job.plan.counts().launches <= 256] or own

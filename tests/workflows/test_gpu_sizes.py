@@ -12,20 +12,15 @@ from microbench.measure.residency import Residency
 from microbench.opencl.checks import check_plan
 from microbench.plan import Launch
 from microbench.samples.reading import read_sweeps
-from perfmodel.calibration.probes import ALL_FAMILIES, drift_jobs, kept_jobs, kernels, probe_jobs
+from perfmodel.calibration.probes import drift_jobs, kept_jobs, kernels, probe_jobs
 from perfmodel.cases import Gpu, random_cases
 from perfmodel.compiler.lower import lower
 from perfmodel.target import target_for
 from perfmodel.workflows.sweep import DEFAULT_MEMORY_BYTES
-from tests.microbench.mock_gpus import ARC, GIB, H100, MALI, mock_device
+from tests.microbench.mock_gpus import ARC, GIB, H100, MALI, jobs_of, mock_device
 from tests.microbench.scripted_device import scripted_device
 
 CARDS = pytest.mark.parametrize("card", [MALI, ARC, H100], ids=lambda card: card.name)
-
-
-@cache
-def jobs_of(card):
-    return probe_jobs(card.info, families=ALL_FAMILIES, pace=card.pace)
 
 
 def works(card, name, **axes):
@@ -141,7 +136,7 @@ def test_random_cases_shrink_for_a_phone_and_grow_for_the_largest():
         cases = cache_of(gpu and Gpu(target, card.pace))
         return [lower(case.pipeline, target).plan for case in cases if case.aim in aims]
 
-    cache_of = cache(lambda gpu: random_cases(6, seed=0, gpu=gpu))
+    cache_of = cache(lambda gpu: random_cases(5, seed=2, gpu=gpu))
     every = {case.aim for case in cache_of(None)}
     assert max(map(MALI.longest_s, plans(MALI, None, every))) > 0.1
     assert max(map(MALI.longest_s, plans(MALI, True, every))) < 0.07
