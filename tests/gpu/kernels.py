@@ -16,6 +16,8 @@ from tests.gpu.store import call, remembered
 SECTOR = 32
 L1_SECTORS = 2048
 SAMPLES = 8
+MANY_GROUPS = 640
+"""With so many, nearly every group finds a small buffer in its unit's L1, where earlier ones left it."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ class Trace:
         chosen, self.samples = _sampled(self.groups), min(self.groups, SAMPLES)
         self._warps, self.sampled = len(chosen) * self.group_warps, self.samples * self.group_warps
         self._l1s = np.full((len(chosen), L1_SECTORS), -1)
+        buffers = ((number, arg) for number, arg in enumerate(args) if isinstance(arg, Buffer))
+        self._small = {number for number, arg in buffers if arg.nbytes <= L1_SECTORS * SECTOR / 2}
         self.visits, self.active, self.accesses = [], [], []
         self.moved_bytes, self.reach = Counter(), defaultdict(list)
         """By argument: the launch's bytes for each pipe, and the ends of each group's addresses."""
@@ -105,6 +109,8 @@ class Trace:
         call("coalesce", pipe, "atom" in op.name, op.width, *lanes, self._l1s, L1_SECTORS, found)
         if pipe != LOCAL:
             number = addresses[mask.argmax()] + (1 << REGION_BITS - 1) >> REGION_BITS
+            if pipe == LOAD and self.groups >= MANY_GROUPS and number - 1 in self._small:
+                found[:, 1] = 0
             sectors = weight * found[: self.sampled, 1].sum() * self.groups / self.samples
             self.moved_bytes[number - 1, pipe] += SECTOR * float(sectors)
             offsets = np.where(mask, addresses - (number << REGION_BITS), np.nan).reshape(len(self._l1s), -1)

@@ -90,6 +90,12 @@ def test_memory_comes_in_sectors(stride, fetched):
     assert took == about(items * (fetched + 4) / 700e9 * 1.5e9)
 
 
+def test_a_small_table_stays_in_the_l1():
+    # Each lane asks for a line of its own, which takes a cycle. From the last cache it would take two.
+    body = "if (x[lane * 32] < 0) y[0] = 1;"
+    assert cycles(body, 16 * MIB, nbytes=32768, fill=Fill()) == about(16 * MIB / 80)
+
+
 def test_atomics_on_one_address_take_turns():
     assert cycles("atomic_add((__global int *)y, i);", MIB) == about(MIB / 32 * 2)
 

@@ -9,7 +9,6 @@ from perfmodel.model.estimate import baseline_seconds, estimate
 from tests.model.simulated_gpu import GIB, MIB, PLANTED, true_seconds
 from tests.model.sweeps import gpu_model
 
-
 READ = """__kernel void read(__global const float4 *x, __global float4 *y) {
     const float4 v = x[get_global_id(0)];
     if (v.x + v.y + v.z + v.w < 0) *y = v;
