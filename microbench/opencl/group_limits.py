@@ -17,9 +17,10 @@ _DEMANDING = Kernel(
     """
 kernel void demanding(global float16 *x, long turns) {
     local float16 strip[128];
+    x += 3 * get_global_id(0);
     float16 a = x[0], b = x[1], c = x[2];
     for (long turn = 0; turn < turns; turn++) {
-        strip[get_local_id(0) % 128] = x[get_global_id(0) + turn];
+        strip[get_local_id(0) % 128] = x[turn];
         barrier(CLK_LOCAL_MEM_FENCE);
         for (int at = 0; at < 128; at++) {
             a += b * strip[at];
@@ -28,7 +29,7 @@ kernel void demanding(global float16 *x, long turns) {
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
-    x[get_global_id(0)] = a + b + c;
+    x[0] = a + b + c;
 }
 """,
 )
@@ -46,18 +47,16 @@ def kernel_group_size(programs: Programs, device: DeviceInfo) -> int | None:
 
 @contextmanager
 def within_group_limits(plan: Plan, programs: Programs, device: DeviceInfo) -> Iterator[None]:
-    """For the first launches of a built plan. Some drivers report the usual size for a kernel that can take
-    more, so a limit that high only explains a failure."""
-    launches = (step for step, _ in plan.steps() if isinstance(step, Launch) and prod(step.local_size) > 1)
-    over = [one for one in launches if prod(one.local_size) > programs.group_limit(one.kernel)]
-    tightest = min(over, key=lambda launch: programs.group_limit(launch.kernel), default=None)
-    if tightest and programs.group_limit(tightest.kernel) < USUAL_GROUP:
-        raise _refusal(tightest, programs, device)
+    """Explains why a built plan's first launches were refused. Drivers decide, since some, such as rusticl,
+    launch more than they report."""
     try:
         yield
     except DeviceError as error:
-        if tightest and any(code in str(error) for code in ("INVALID_WORK_GROUP_SIZE", "OUT_OF_RESOURCES")):
-            raise _refusal(tightest, programs, device) from None
+        if any(code in str(error) for code in ("INVALID_WORK_GROUP_SIZE", "OUT_OF_RESOURCES")):
+            launches = (step for step, _ in plan.steps() if isinstance(step, Launch))
+            if over := [one for one in launches if prod(one.local_size) > programs.group_limit(one.kernel)]:
+                tightest = min(over, key=lambda launch: programs.group_limit(launch.kernel))
+                raise _refusal(tightest, programs, device) from None
         raise
 
 

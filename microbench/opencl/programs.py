@@ -21,7 +21,6 @@ _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:.*\\\n)*.*)", re.MULTIL
 class Programs:
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
         self._context, self._device = context, device
-        self._limits: dict[Kernel, int] = {}
         self._built: dict[Kernel, tuple[cl.Program, str]] = {}
         self._whole: dict[object, cl.Program] = {}
         self._options = ["-w"]
@@ -69,12 +68,9 @@ class Programs:
 
     def group_limit(self, kernel: Kernel) -> int:
         """The most work-items that a group of this built kernel may have."""
-        if kernel not in self._limits:
-            with driver_errors(f"asking for the limits of {kernel.name}"):
-                query = cl.kernel_work_group_info.WORK_GROUP_SIZE
-                limit = self.instance(kernel).get_work_group_info(query, self._device)
-                self._limits[kernel] = cast(int, limit)
-        return self._limits[kernel]
+        with driver_errors(f"asking for the limits of {kernel.name}"):
+            query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+            return cast(int, self.instance(kernel).get_work_group_info(query, self._device))
 
     def _new(self, kernels: Iterable[Kernel]) -> list[Kernel]:
         return [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._built]

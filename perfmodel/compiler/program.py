@@ -535,7 +535,7 @@ class Program:
         self, kernel: Fused, whole: Shaped, uses: dict[int, TensorUse], by_value: dict[int, HostArray]
     ) -> Iterator[KernelStep]:
         words = part_words(kernel.body, kernel.body.accumulated) * plane(kernel.body, whole.spans, whole.grid)
-        uses = uses | {PARTS: TensorUse(self.storage.leg_parts(kernel.name, words), (), 4, True)}
+        uses = uses | {PARTS: TensorUse(self.storage.leg_parts(words), (), 4, True)}
         for name, shaped in zip(
             (kernel.name, *kernel.leg_names), _shape_legs(whole, self.target), strict=False
         ):

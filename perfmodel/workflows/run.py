@@ -239,8 +239,8 @@ class _Check:
         checked = self._verify(prepared) if self.outputs else Checked(None)
         if self.wanted:
             warning = (
-                f"It ran in groups of {self.target.group_size} work-items, since the driver allows one of "
-                f"its kernels no more. Plans and predictions are for groups of {self.wanted.group_size}."
+                f"It ran in groups of {self.target.group_size} work-items, not {self.wanted.group_size}, "
+                "since the driver allows one of its kernels no more. Predictions do not allow for that."
             )
             checked = replace(checked, warnings=(*checked.warnings, warning), shrunk=self.target)
         return replace(checked, observed=prepared.observe()) if self.observe else checked

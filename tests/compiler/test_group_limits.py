@@ -61,16 +61,15 @@ def test_one_kernel_with_a_lower_limit_shrinks_the_groups_with_a_warning(limited
     result = perfmodel.run(centred(), device=gpu, repeat=1, trace=True)
     assert result.verified
     (warning,) = about_groups(result.warnings)
-    assert "ran in groups of 16" in warning and "groups of 256" in warning
+    assert "ran in groups of 16 work-items, not 256" in warning
     # 64 sharers would have gone down the axis in one launch, but 4 may not.
     assert result.launches == result.observed.launches == 2
 
 
-@pytest.mark.parametrize("limit", [32, 256])
-def test_a_stage_in_opencl_c_is_told_its_kernels_limit(limited, limit):
+def test_a_stage_in_opencl_c_is_told_its_kernels_limit(limited):
     pipeline = stages.pipeline("y[i] = x[i];", local=[512])
-    with pytest.raises(InputError, match=f"'y' has 512 .* allows this kernel {limit} .* smaller `local`"):
-        perfmodel.run(pipeline, device=limited(limit, "y"), repeat=1)
+    with pytest.raises(InputError, match="'y' has 512 .* allows this kernel 32 .* smaller `local`"):
+        perfmodel.run(pipeline, device=limited(32, "y"), repeat=1)
 
 
 def test_every_probe_keeps_to_the_limit():

@@ -125,9 +125,9 @@ class Storage:
         name = f"{tensor_name(self.graph, total)}, parts"
         return Place((Buffer(name, 2 * groups * self.graph.nodes[total].nbytes),), (Extent(Span(groups)),))
 
-    def leg_parts(self, kernel: str, words: int) -> Place[Buffer]:
-        """The partial results that pass from one leg of a kernel to the next."""
-        return Place((Buffer(f"{kernel}, parts of its legs", 4 * words),), (Extent(Span(words)),))
+    def leg_parts(self, words: int) -> Place[Buffer]:
+        """The partial results that pass from one leg of a kernel to the next. Kernels share them."""
+        return Place((Buffer(f"parts, {words} words", 4 * words),), (Extent(Span(words)),))
 
     def _all_of(self, tensor: int) -> Window:
         return _uncut(self.graph.nodes[tensor].shape)
