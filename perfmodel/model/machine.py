@@ -22,7 +22,7 @@ _WHOLE_DEVICE = ("op.", "loop.")
 _WHOLE_CPU = ("launch.per_group", "memory.packing_wait")
 """Cores share these too. A GPU has one dispatcher, however many units it has."""
 _ARITHMETIC = (*_WHOLE_DEVICE, "latency.", "compute.", "item.")
-_CYCLES = (*_ARITHMETIC, "launch.per_group", "memory.unit", "memory.scatter")
+_CYCLES = (*_ARITHMETIC, "launch.per_group", "memory.unit", "memory.line", "memory.scatter")
 _GROUP = "latency.group"
 """Even an empty launch takes it, so it goes with the launch's cost and not with arithmetic."""
 _PREFIXES = {

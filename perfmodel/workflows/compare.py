@@ -59,6 +59,9 @@ def read(quantity: Quantity, model: Model) -> _Time | None:
         return None
     costs = model.table
     measured = {name for name, own in model.coefficients() if own.identified or not model.coarse}
+    if model.coarse and not costs.on_cpu:
+        # These follow the driver, and their families' errors allow for that.
+        measured |= {name for name in costs.values if name.startswith(("launch.", "sync."))}
     times = (name for name in costs.values if name not in measured and unit_of(name).startswith("s"))
     doubled = costs.values | {name: 2 * costs.values[name] for name in times}
     seconds, doubled_s = (quantity.timer(model.target, costs.fresh(own)) for own in (None, doubled))

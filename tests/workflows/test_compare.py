@@ -100,7 +100,8 @@ def test_a_coarse_model_shows_its_figures_and_not_its_guesses():
     shown = {name: own for name, (own, _) in values(compare([coarse, planted()])).items()}
     assert shown["memory bandwidth, out of cache"] == pytest.approx(200e9, rel=0.02)
     assert shown["copy bandwidth to the host"] == pytest.approx(8e9, rel=0.02)
-    assert shown["launch in a burst"] is shown["allocating 8 MiB"] is None
+    assert shown["launch and wait"] > 9.5e-6
+    assert shown["allocating 8 MiB"] is None
     assert set(verdicts(coarse, coarse).values()) == {"cannot tell"}
 
 

@@ -116,16 +116,15 @@ def model_of(published: Published, assumptions: Sequence[str], warnings: Sequenc
         coefficients["launch.latency"] = coefficients["launch.latency"].model_copy(
             update={"interval": interval}
         )
+    # NVIDIA's driver stages pageable memory while the host waits.
+    is_nvidia = (published.driver or "").startswith("nvidia")
     return Model(
         fingerprint=Fingerprint(info, "unknown", 0, "unknown", {}, published.context),
         target=target_for(info),
         generator_version=GENERATOR_VERSION,
         **costs_and_curves(coefficients),
         queue_depth=None,
-        # CUDA's documentation says which copies of pageable memory return only when they are done.
-        held_from_bytes={"transfer.to_host.pageable": 1, "transfer.to_device.pageable": 64 * KIB}
-        if (published.driver or "").startswith("nvidia")
-        else {},
+        held_from_bytes={curve: 1 for curve in _COPIES if is_nvidia and curve.endswith("pageable")},
         most_launches=1,
         quality={
             family: Quality(
@@ -166,7 +165,7 @@ def _given(figures: Mapping[str, float], costs: Costs) -> Iterator[tuple[str, fl
     latency_s = figures.get("latency", costs["launch.latency"])
     if "latency" in figures:
         yield "launch.latency", latency_s
-    if "launch" in figures or ("latency" in figures and not costs.on_cpu):
+    if "launch" in figures:
         yield from ((name, costs[name]) for name in ("launch.enqueue", "launch.gap"))
     if round_trip_s := figures.get("round_trip"):
         rest_s = round_trip_s - latency_s - costs["launch.enqueue"]

@@ -97,7 +97,8 @@ def sheet_model(sheet: Mapping[str, Any], source: Source, warnings: tuple[str, .
         "launch": read.get("launch_cost"),
     }
     figures = {name: value for name, value in figures.items() if value}
-    published = Published(info, figures, read["driver"], "a datasheet", {"source": TABLE, **sheet})
+    kept = {key: sheet[key] if key in _FIGURES else value for key, value in read.items()}
+    published = Published(info, figures, read["driver"], "a datasheet", {"source": TABLE, **kept})
     return model_of(published, list(_assumptions(read)), [*warnings, *_doubts(read)])
 
 
