@@ -68,7 +68,7 @@ def test_one_kernel_with_a_lower_limit_shrinks_the_groups_with_a_warning(limited
 
 def test_a_stage_in_opencl_c_is_told_its_kernels_limit(limited):
     pipeline = stages.pipeline("y[i] = x[i];", local=[512])
-    with pytest.raises(InputError, match="'y' has 512 .* allows this kernel 32 .* smaller `local`"):
+    with pytest.raises(InputError, match=r"'y' has 512 .* allows this kernel 32 .* smaller `local`"):
         perfmodel.run(pipeline, device=limited(32, "y"), repeat=1)
 
 
