@@ -94,3 +94,4 @@ class Device:
     info: DeviceInfo
     open: Callable[[], DeviceSession]
     waking: Plan | None = None
+    identity: str | None = None

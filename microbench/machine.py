@@ -26,12 +26,16 @@ def usable_cores() -> list[int]:
 
 
 @contextmanager
-def device_lock(device: DeviceInfo, warn: Callable[[str], None]) -> Iterator[None]:
+def device_lock(
+    device: DeviceInfo, warn: Callable[[str], None], identity: str | None = None
+) -> Iterator[None]:
     """Hold the device, after waiting for any measurement that has it. The lock ends with its process."""
     from filelock import FileLock, Timeout
 
     # Every CPU runtime uses the same cores, whatever it calls them.
-    key = "cpu" if device.kind == "cpu" else hashlib.sha256(device.name.encode()).hexdigest()[:12]
+    key = (
+        "cpu" if device.kind == "cpu" else hashlib.sha256((identity or device.name).encode()).hexdigest()[:12]
+    )
     # TMPDIR may differ from job to job on one machine, so it is only the second choice.
     folder = _SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else tempfile.gettempdir()
     lock = FileLock(Path(folder, f"perfmodel-device-{key}.lock"), mode=0o666)  # for other users too

@@ -17,6 +17,7 @@ from microbench.measure.supervisor import Journal
 from microbench.measure.sweep import check_jobs, openable
 from microbench.measure.waking import Waker
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
+from microbench.opencl.checks import left_pageable
 from microbench.opencl.devices import Listed
 
 _PROCESS_S = 0.4
@@ -77,7 +78,9 @@ def run_once(
     if refusals := Residency([job], device.info, None).refusals:
         raise InputError(f"{job.label}: {refusals[0]}")
     journal = Journal(on_warning)
-    with device_lock(device.info, journal.warn):
+    for warning in left_pageable(job.plan, device.info):
+        journal.warn(warning)
+    with device_lock(device.info, journal.warn, device.identity):
         load = Load.now()
         run = _in_new_process(job, device, repeat, timeout_s, None)
         while repeat is None and not run.is_enough:

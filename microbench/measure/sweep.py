@@ -21,6 +21,7 @@ from microbench.measure.orders import Ready
 from microbench.measure.supervisor import Bench, Entry, Journal, OutOfTime
 from microbench.measure.timetable import Demand, affordable_processes, shuffled_rounds, visit_counts
 from microbench.measure.worker_handle import IDLE_S, pickled
+from microbench.opencl.checks import left_pageable
 from microbench.opencl.devices import Listed
 from microbench.opencl.environment import prepare_environment
 from microbench.plan import Plan
@@ -114,7 +115,9 @@ def measure(
             earlier = journal.writer.earlier_visits
             for warning in journal.writer.warnings:
                 journal.warn(warning)
-        stack.enter_context(device_lock(device.info, journal.warn))
+        for warning in dict.fromkeys(own for job in jobs for own in left_pageable(job.plan, device.info)):
+            journal.warn(warning)
+        stack.enter_context(device_lock(device.info, journal.warn, device.identity))
         bench = Bench(entries, device, memory_bytes, timeout_s, journal, math.inf if min_rounds else budget_s)
         stack.callback(bench.stop_worker)
         if on_progress:
@@ -199,8 +202,8 @@ def openable(device: Listed | Device) -> Device:
         return device
     # Here too, so that with a read-only home the workers inherit one kernel cache, which we remove.
     prepare_environment()
-    info = device.info
-    return Device(info, partial(_open_opencl, device.index), None if info.kind == "cpu" else waking(info))
+    info, opener = device.info, partial(_open_opencl, device.index)
+    return Device(info, opener, None if info.kind == "cpu" else waking(info), device.identity)
 
 
 def _open_opencl(index: int) -> DeviceSession:

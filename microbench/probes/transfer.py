@@ -102,7 +102,7 @@ def points(device: DeviceInfo, volumes: Sequence[int] = VOLUMES) -> Iterator[tup
     for (way, direction), (sort, memory) in product(enumerate(DIRECTIONS), enumerate(MEMORIES)):
         kind = {"direction": direction, "memory": memory}
         for number, nbytes in enumerate(volumes):
-            if usual and device.unified_memory and (way + sort + number) % 2:
+            if usual and device.kind == "cpu" and (way + sort + number) % 2:
                 continue  # the four kinds are then much the same copy, so they take turns
             count = repeats(1e-5 + nbytes / 1e10)
             yield "transfer.flat", {**kind, "nbytes": nbytes, "count": count, "blocking": 0}

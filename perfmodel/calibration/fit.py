@@ -31,15 +31,17 @@ _ENOUGH_HELD_OUT = 10
 
 def pose(sweep: Sweep) -> Problem:
     device = sweep.fingerprint.device
-    held = {} if device.unified_memory else held_from_bytes(sweep.probes)
+    # An integrated GPU shares the host's memory too, but its driver treats each kind of copy in its own way.
+    unified = device.unified_memory and device.kind == "cpu"
+    held = {} if unified else held_from_bytes(sweep.probes)
     usable = (probe for probe in sweep.probes if probe.family != "factors" and not may_block(probe, held))
     pairs = [(probe, own) for probe in usable if (own := recorded_features(probe, target_for(device)))]
     if not pairs:
         raise InputError("The samples hold no probe to fit. Run `perfmodel sweep` with a longer --budget.")
     probes, features = zip(*pairs, strict=True)
-    assumed = assumed_costs(device, _knots(probes, device.unified_memory))
+    assumed = assumed_costs(device, _knots(probes, unified))
     assumed.queue_depth, assumed.held_from_bytes = queue_depth(sweep.probes), held
-    return Problem(probes, features, assumed, device.unified_memory)
+    return Problem(probes, features, assumed, unified)
 
 
 def fit_model(sweep: Sweep) -> Model:
@@ -121,7 +123,7 @@ def _model(sweep: Sweep, problem: Problem, solution: Solution, doubts: Doubts) -
 
 
 def _users(problem: Problem, name: str) -> set[int]:
-    """Where host and device share their memory, the probes of any kind of copy speak for all four."""
+    """On a CPU, the probes of any kind of copy speak for all four."""
     if not (problem.unified and name.startswith("transfer.to_")):
         return problem.users[name]
     size = name[name.index("@") :]

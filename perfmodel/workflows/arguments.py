@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from microbench.base.files import StrPath
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.target import target_for
 
 if TYPE_CHECKING:
     from microbench.device import DeviceInfo
@@ -47,11 +48,23 @@ def as_model(model: ModelLike) -> Model:
 
 def as_device(device: DeviceLike, model: Model | None = None, warn: OnWarning = None) -> Listed | Device:
     """The device that `device` or PERFMODEL_DEVICE names, or else the model's, or else the default."""
+    chosen = _device(device, model, warn)
+    if warn and model and model.target.flavour == "gpu" and chosen.info.kind != "cpu":
+        runs, predicts = target_for(chosen.info).group_size, model.target.group_size
+        if runs != predicts:
+            warn(
+                f"Generated kernels run in groups of {runs} work-items on {chosen.info.name}, but the model "
+                f"predicts groups of {predicts}. Calibrate on this device."
+            )
+    return chosen
+
+
+def _device(device: DeviceLike, model: Model | None, warn: OnWarning) -> Listed | Device:
     from microbench.opencl.devices import DEVICE_VARIABLE, by_preference, choose_device, list_devices
 
     if not (device is None or isinstance(device, str | int)):
         return device
-    chosen = choose_device(device)
+    chosen = choose_device(device, warn)
     if model is None or device is not None or os.environ.get(DEVICE_VARIABLE):
         return chosen
     wanted = model.fingerprint.device

@@ -135,7 +135,7 @@ def calibrate_into(
     # This process has nothing else to do while the device is tested, and the fit's libraries take seconds.
     with ThreadPoolExecutor(1) as beside:
         beside.map(import_module, ["perfmodel.calibration.fit", "perfmodel.calibration.factors"])
-        chosen = as_device(device)
+        chosen = as_device(device, warn=warn)
         pace, waited_s = measure_pace(chosen, warn)
     from perfmodel.calibration.fit import Fitter
 
@@ -211,8 +211,8 @@ def _check_measured(measured: Measurements, budget_s: float) -> None:
     raise DeviceError(f"No probe could be compiled and timed within {budget_s:g} s. Raise --budget.")
 
 
-def _own_device(device: DeviceLike, model: Model, name: str, option: str) -> Listed | Device:
-    chosen = as_device(device, model)
+def _own_device(device: DeviceLike, model: Model, name: str, option: str, warn: Warnings) -> Listed | Device:
+    chosen = as_device(device, model, warn)
     if found := differences(model.fingerprint, take_fingerprint(chosen.info, CONTEXT)):
         raise InputError(
             f"{name} belongs to another device, driver or host ({'; '.join(found)}), which a few probes "
@@ -235,7 +235,7 @@ def _own_kernels(
     check_budget(budget_s or 0)
     check_output(output, [pipeline.origin for pipeline in pipelines])
     chosen = _own_device(
-        device, model, "The model" if isinstance(old, Model) else os.fspath(old), "--kernels first"
+        device, model, "The model" if isinstance(old, Model) else os.fspath(old), "--kernels first", warn
     )
     jobs: list[Job] = []
     for pipeline in pipelines:
@@ -284,7 +284,7 @@ def _refresh(
     model = as_model(old)
     if not (jobs := kept_jobs(model)):
         raise InputError(f"{name} keeps no probe's time to measure again. Calibrate without --refresh.")
-    chosen = _own_device(device, model, name, "--refresh")
+    chosen = _own_device(device, model, name, "--refresh", warn)
     left_s = max(_LEAST_S, start_s + budget_s - _AROUND_S - monotonic())
     measured = measure(
         jobs,

@@ -106,7 +106,8 @@ def run(
     check_output(output, [pipeline.origin, *files.values()])
     nodes = {name: input_node(pipeline.graph, name) for name in files}
     given = given_inputs(pipeline.graph, seed, {name: inputs[name] for name in inputs if name not in files})
-    chosen = as_device(device)
+    warn = Warnings(on_warning)
+    chosen = as_device(device, warn=warn)
     target = target_for(chosen.info)
     if files and not pipeline.graph.reference:  # before they are read, unless counting needs them
         check_fits(lower(pipeline, target), chosen.info, trace=trace)
@@ -114,7 +115,6 @@ def run(
     lowered = lower(pipeline, target, given=given)
     check_fits(lowered, chosen.info, trace=trace)
 
-    warn = Warnings(on_warning)
     for name, array in given.items():
         warn(*not_finite(array, f"{files.get(name, name)}"))
     wraps = _prove(pipeline.graph, given).warnings

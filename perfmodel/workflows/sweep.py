@@ -65,8 +65,8 @@ def sweep(
         _check_axis(axis, values, families)
     if budget_s is None:
         budget_s = _default_budget_s(families)
-    chosen = as_device(device)
     warn = Warnings(on_warning)
+    chosen = as_device(device, warn=warn)
     pace = measure_pace(chosen, warn).pace
     jobs = probe_jobs(
         chosen.info,

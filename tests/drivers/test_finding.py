@@ -9,6 +9,7 @@ import pytest
 
 import perfmodel
 from microbench.base.errors import InputError
+from microbench.machine import device_lock
 from microbench.opencl import devices, drivers
 from microbench.opencl.devices import Listed, choose_device
 from perfmodel.workflows.fleet import worker_view
@@ -90,10 +91,13 @@ def test_a_driver_that_the_user_leaves_out_stays_out(container, vendors, tmp_pat
 
 def test_a_worker_opens_the_device_that_was_chosen_beside_such_a_gpu(container):
     result = document("run", EXAMPLES["gelu"], "-p", "n=64", "--repeat", 1)
-    assert result["verified"]
+    assert result["verified"] and any("Mock 9000" in warning for warning in result["warnings"])
 
 
 VERBS = {
+    "run": lambda out, **options: perfmodel.run(EXAMPLES["gelu"], **options),
+    "sweep": lambda out, **options: perfmodel.sweep(out, **options),
+    "calibrate": lambda out, **options: perfmodel.calibrate(out, **options),
     "demo": lambda out, **options: perfmodel.demo(out, **options),
     "validate": lambda out, **options: perfmodel.validate(**options),
     "diagnose": lambda out, **options: perfmodel.diagnose(EXAMPLES["gelu"], **options),
@@ -165,6 +169,12 @@ def test_two_workers_that_each_have_gpu_0_are_told_apart(mock_gpu, extension, mo
     monkeypatch.setenv("MOCK_CARD", "2")
     (second,) = worker_view().identities
     assert first and second and first != second
+
+
+def test_two_gpus_of_one_kind_can_be_measured_at_once(tmp_path):
+    one, other, same = (device_lock(INFO, pytest.fail, f"{tmp_path} {card}") for card in "ABA")
+    with one, other, pytest.raises(pytest.fail.Exception, match="Another measurement"):
+        same.__enter__()
 
 
 def test_a_uuid_of_zeros_is_no_identity(mock_gpu):

@@ -49,7 +49,7 @@ def test_the_self_test_keeps_to_its_kernels_own_group_limit(quirk, device):
 def test_a_pinned_array_may_be_larger_than_any_buffer(quirk, tmp_path):
     quirk("small buffers")
     result = perfmodel.run(streamed(tmp_path, 256), repeat=1)
-    assert result.verified
+    assert result.verified and any("It is pageable" in warning for warning in result.warnings)
 
 
 def test_only_an_array_that_cannot_be_pinned_gets_a_warning():
