@@ -22,7 +22,7 @@ from microbench.probes.pace import Ladder, Pace, coarse, ladders
 
 _TIMEOUT_S = 300.0
 _GROWTH = 4
-_SHORTEST_S, _LONG_S = 5e-4, 5e-3
+_SHORTEST_S, _LONG_S, _LONGEST_S = 5e-4, 5e-3, 12e-3
 _CALLS = 3
 _BATCH, _RUNG_BATCH = 32, 2
 
@@ -72,11 +72,13 @@ def _pace(device: Device, worker: WorkerHandle) -> Pace:
 
 def _climb(ladder: Ladder, timed: Callable[[Launch], float], launch_s: float) -> float:
     """The seconds for each 1 of the work, with its small share of the launch."""
+    clear_s = max(_SHORTEST_S, min(16 * launch_s, _LONG_S + launch_s))
     size, before_s = 1, launch_s
     while True:
-        seconds = timed(ladder.launch(size))
-        # A time that did not grow with the size is that of the launch, or of a disturbance.
-        is_clear = seconds > max(_SHORTEST_S, 16 * launch_s, 2 * before_s)
-        if is_clear or seconds > _LONG_S + launch_s or size >= ladder.most:
+        # A time that did not grow with the size, or does not repeat, is the launch's or a disturbance's.
+        enough_s = min(max(clear_s, 2 * before_s), _LONGEST_S + launch_s)
+        if (seconds := timed(ladder.launch(size))) > enough_s:
+            seconds = min(seconds, timed(ladder.launch(size)))
+        if seconds > enough_s or size >= ladder.most:
             return seconds / (size * ladder.each)
         size, before_s = min(size * _GROWTH, ladder.most), seconds

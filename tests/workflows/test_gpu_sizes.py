@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache
-from statistics import median
 
 import pytest
 
@@ -141,7 +140,5 @@ def test_random_cases_shrink_for_a_phone_and_grow_for_the_largest():
     assert max(map(MALI.longest_s, plans(MALI, None, every))) > 0.1
     assert max(map(MALI.longest_s, plans(MALI, True, every))) < 0.07
     assert max(map(MALI.call_s, plans(MALI, True, every))) < 2
-    before, after = (
-        median(map(H100.longest_s, plans(H100, on, ("memory", "compute")))) for on in (None, True)
-    )
-    assert after > max(2 * before, 4 * H100.launch_s)
+    before, after = (min(map(H100.longest_s, plans(H100, on, ("memory", "compute")))) for on in (None, True))
+    assert before < 4 * H100.launch_s < after
