@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from math import prod
 
 import pytest
 
@@ -101,6 +102,10 @@ def test_small_limits_leave_probes_out_and_refuse_none():
     jobs = probe_jobs(info, families=["launch", "memory", "written"], pace=H100.pace)
     launches = [step for job in jobs for step, _ in job.plan.steps() if isinstance(step, Launch)]
     assert max(launch.work.group_items for launch in launches) == 64
+    assert {"stencil", "gather", "atomic", "barriers"} <= {job.axes.get("kernel") for job in jobs}
+    for launch in launches:
+        assert launch.work.group_items == prod(launch.local_size)
+        assert launch.work.groups * launch.work.group_items == prod(launch.global_size)
     assert not any(job.axes.get("kernel") == "crowded_chase" for job in jobs)
     assert not Residency(jobs, info, None).refusals
 

@@ -134,8 +134,8 @@ def compute_jobs(device: DeviceInfo, pace: Pace) -> Iterator[Job]:
         yield from _rows("compute.mix", f"{dtype}_{number}", expression, device, pace, dtype)
     for kernel, columns in product(("rows", "row_sum", "row_softmax", "column_sum"), (3, 16, 200)):
         yield from _rows("compute.shape", kernel, SHAPES[kernel], device, pace, inner=[columns])
-    for inner in ((32, 3), (64, 64)):
-        yield from _rows("compute.deep", "scale", "x * x_row + shift(x, 0, 1, 0)", device, pace, inner=inner)
+    for plane in ((32, 3), (64, 64)):
+        yield from _rows("compute.deep", "scale", "x * x_row + shift(x, 0, 1, 0)", device, pace, inner=plane)
 
     for dtype, inner in (
         ("float32", 24),

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from microbench.device import DeviceInfo
+from microbench.device import DeviceInfo, power_of_two_within
 from microbench.job import BRIEF_WARMING_S, WARMING_S, Axes, Job
 from microbench.plan import (
     Argument,
@@ -170,7 +170,7 @@ def gpu_probes(scale: int) -> Iterator[Probe]:
     )
     # Atomics, from all on one word to nearly none.
     yield from (line("atomic", n, m, y=m) for n, m in ((KIB, 1), (32 * KIB, 4 * KIB), (32 * KIB, 256 * KIB)))
-    yield from (line("local_atomic", 4 * KIB, 32), line("local_contended", 2 * KIB, 16))
+    yield from (line("local_atomic", 4 * KIB, 32), line("local_contended", 2 * KIB, 16, 64))
 
 
 def written_jobs(device: DeviceInfo) -> Iterator[Job]:
@@ -191,12 +191,27 @@ def gpu_written_jobs(device: DeviceInfo, pace: Pace) -> Iterator[Job]:
         return None
 
     for scaled in zip(*map(gpu_probes, reversed(GPU_SCALES)), strict=True):
-        for probe in (probe for probe in scaled if _can_run(probe, works[probe.label], device)):
-            job = _job(probe, works[probe.label])
-            if fits(job, device, pace):
+        for probe, work in (_narrowed(own, works[own.label], device.safe_group_size) for own in scaled):
+            if _can_run(probe, work, device) and fits(job := _job(probe, work), device, pace):
                 axes = {**job.axes, "items": probe.items} if probe.items else job.axes
                 yield replace(job, plan=rewritten(job.plan, pooled), axes=axes)
                 break
+
+
+def _narrowed(probe: Probe, work: Work, most_items: int) -> tuple[Probe, Work]:
+    """In smaller groups if need be, where the kernel knows nothing of its group and so does the same work."""
+    *inner, outer = probe.local
+    parts = work.group_items // power_of_two_within(most_items)
+    knows_groups = re.search("get_(local|group)_", _kernels()[f"w_{probe.kernel}"].source)
+    if knows_groups or not 1 < parts <= outer or not work.written:
+        return probe, work
+    local = (*inner, outer // parts)
+    return probe._replace(local=local), replace(
+        work,
+        groups=work.groups * parts,
+        group_items=work.group_items // parts,
+        written=work.written._replace(width=local[0]),
+    )
 
 
 def _can_run(probe: Probe, work: Work, device: DeviceInfo) -> bool:
