@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+WARP = 32
+"""Work-items that a GPU runs in step."""
 OpKind = Literal[
     "add", "mul", "select", "simple", "clamp", "round", "convert", "product",
     "div", "sqrt", "exp", "log", "trig", "tanh", "pow", "mod", "const_div", "const_pow", "const_mod",

@@ -174,10 +174,11 @@ GPU_OTHER_OPERATIONS = {
     "op.local_atomic": 6,
     "op.atomic": 128,
     "op.image": 16,
-    "op.barrier": 6,
+    "op.barrier": 4,
     "loop.item": 30,
     "loop.row_start": 12,
     "loop.divided_row": 40,
+    "loop.fold_lanes": 20,
     "loop.scalar_step": 8,
     "loop.spin": 4,
 }

@@ -67,9 +67,9 @@ def test_the_work_of_a_split_is_as_counted_by_hand():
     # 16 groups of 4 columns by 4 sharers take 64 rows each. One more folds 16 parts, 4 to a sharer.
     first, finish = works(inline({"x": [1024, 4]}, {"y": "max(x, axis=0)"}), Target("gpu", 2, 1, 16))
     assert (first.groups, first.barriers, first.nbytes) == (16, 4, 4 * (4096 + 64))
-    assert dict(first.detail) == {"row_start": 256, "scalar_step": 4096}
+    assert dict(first.detail) == {"row_start": 256, "scalar_step": 4096, "fold_lanes": 2 * 256}
     assert (finish.groups, finish.barriers, finish.nbytes) == (1, 4, 4 * (64 + 4))
-    assert dict(finish.detail) == {"row_start": 16, "scalar_step": 64}
+    assert dict(finish.detail) == {"row_start": 16, "scalar_step": 64, "fold_lanes": 2 * 16}
     # A work-item waits for each of its terms, and for the two heights of the fold.
     assert first.chain[0].count / finish.chain[0].count == (16 + 2) / (4 + 2)
 

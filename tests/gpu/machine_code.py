@@ -85,8 +85,9 @@ def machine_code(program):
     uses = Counter(name for op in every for name in op.inputs)
     rows, spans = [], {}
     for label, ops in program.blocks.items():
-        products = {op.result: op.name for op in ops if op.name in ("fmul", "mul") and uses[op.result] == 1}
-        sums = (op for op in ops if op.name in ("fadd", "fsub", "add"))
+        # Clang has already fused the floats that the source allows it to.
+        products = {op.result: op.name for op in ops if op.name == "mul" and uses[op.result] == 1}
+        sums = (op for op in ops if op.name == "add")
         fused = {next((name for name in op.inputs if name in products), None) for op in sums}
         accesses = {op: number for number, op in enumerate(op for op in ops if op.width)}
         first = len(rows)

@@ -95,9 +95,11 @@ def test_the_planted_costs_are_recovered(model):
         "transfer.to_host.pageable": PLANTED.pageable_rate,
     }.items():
         assert size / costs.seconds(curve, size) == pytest.approx(rate, rel=0.02), curve
+    assert 1 / costs["op.add.float32"] == pytest.approx(INFO.compute_units * 64 * 1.5e9, rel=0.2)
+    assert costs["launch.per_group"] == pytest.approx(PLANTED.dispatch / PLANTED.clock_hz, rel=0.1)
     for curve in ("memory.read", "memory.write"):
-        assert 1 / costs.rate(curve, size) == pytest.approx(PLANTED.dram_rate, rel=0.2)
-        assert 1 / costs.rate(curve, 4 * MIB) == pytest.approx(PLANTED.cache_rate, rel=0.25)
+        assert 1 / costs.rate(curve, size) == pytest.approx(PLANTED.dram_rate, rel=0.08)
+        assert 1 / costs.rate(curve, 2 * MIB) == pytest.approx(PLANTED.cache_rate, rel=0.25)
 
 
 def test_the_queue_depth_and_the_copies_that_hold_the_host_are_found(model):

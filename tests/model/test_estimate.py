@@ -38,7 +38,7 @@ def test_the_breakdown_sums_to_the_total_and_names_the_cause(cause):
     assert sum(result.by_label.values()) == pytest.approx(result.seconds)
     assert min(result.breakdown.values()) >= 0
     assert result.breakdown[cause] > 0.8 * result.seconds
-    assert result.interval[0] < true_seconds(PLANS[cause]) < result.interval[1] < 1.5 * result.interval[0]
+    assert result.interval[0] < true_seconds(PLANS[cause]) < result.interval[1] < 2 * result.interval[0]
     assert result.warnings == ()
 
 

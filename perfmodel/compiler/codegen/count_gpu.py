@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from math import prod
 
-from microbench.work import Access, Work
+from microbench.work import WARP, Access, Work
 from perfmodel.compiler.codegen.accumulate import fold_cost
 from perfmodel.compiler.codegen.count import Detail, Ops, Region, add_ops, flops_of, typed
 from perfmodel.compiler.codegen.matmul import Product
@@ -116,10 +116,14 @@ class _Count:
         """Each is a tree in local memory, with a barrier before it, at each height and after it."""
         sharers = self.items if self.body.totals else self.grid.sharers
         heights, values = sharers.bit_length() - 1, [self.body.values[number] for number in numbers]
+        # A warp in which any work-item folds takes all its lanes.
+        least = WARP // (1 if self.body.totals else min(WARP, self.grid.lanes))
+        occupied = [self.items // sharers * max(1 << height, least) for height in range(heights)]
         for value in values:
             add_ops(self.ops, dict(fold_cost(value)), self.groups * (self.items - self.items // sharers))
             add_ops(self.chain, dict(fold_cost(value)), heights)
             self.barriers += heights + 2
+            self.detail["fold_lanes"] += self.groups * sum(min(self.items, lanes) for lanes in occupied)
         self.local_bytes += self.items * sum(ITEM_BYTES[held] for held in {held_as(v.dtype) for v in values})
 
     def parts(self, access: Access, leg: Leg) -> Iterator[Access]:
@@ -133,4 +137,5 @@ class _Count:
         add_ops(self.ops, turn.ops, turns)
         add_ops(self.chain, turn.chain, longest)
         self.detail["row_start"] += entries * loops
+        self.detail["divided_row"] += entries * (len(self.body.domain) > 2)
         self.detail["scalar_step"] += turns * loops

@@ -136,10 +136,12 @@ def _gpu_share(body: Body, rows: int, columns: int, target: Target) -> tuple[int
     rows_each, points = target.group_size // lanes, 1024
     if body.totals:
         # Few, long-lived groups leave a total little to finish; small inputs need no second kernel at all.
-        turns = rows * columns // (GROUPS_A_UNIT * target.compute_units * target.group_size)
+        # Rounding is up, since a few groups more than the device holds would make a round of their own.
+        turns = ceil_div(rows * columns, GROUPS_A_UNIT * target.compute_units * target.group_size)
         points = min(max(turns, SHORT_WALK // 2), LONG_WALK) * target.group_size
     chunk = min(ceil_div(columns, lanes), ceil_div(points, target.group_size)) * lanes
-    return rows_each * max(1, points // (rows_each * chunk)), chunk, lanes
+    times = ceil_div(points, rows_each * chunk) if body.totals else max(1, points // (rows_each * chunk))
+    return rows_each * times, chunk, lanes
 
 
 def _power_of_two(least: int) -> int:

@@ -7,17 +7,17 @@ that follow one another in a unit's place.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import gcd
+from operator import add
 from typing import NamedTuple
 
 from microbench.features import LaunchFeatures
-from microbench.work import OpCount, Stretch, Walk, Work
+from microbench.work import WARP, OpCount, Stretch, Walk, Work
 from perfmodel.model.costs import Costs
 from perfmodel.model.prices.kernel import Busy, bound, chain_s, pipe_times_s, streaming_s
-from perfmodel.model.terms import KIB
+from perfmodel.model.terms import GPU_OTHER_OPERATIONS, KIB
 
-WARP = 32
 SECTOR, LINE = 32, 128
 """Bytes: the least that the last cache hands out, and the most that a unit looks up at once."""
 _BANK = 4
@@ -90,6 +90,14 @@ def _room(work: Work, warps: int, costs: Costs) -> float:
     return costs.larger(room, local_bytes / costs["compute.local_bytes"]) if local_bytes else room
 
 
+def _pipes_s(ops: Iterable[OpCount], costs: Costs) -> list[float]:
+    """Floats, accesses, the special unit and integers. Many GPUs issue to each of these side by side."""
+    ops = tuple(ops)
+    integers_s, *own_s = pipe_times_s((op for op in ops if op.dtype == "int32"), costs)
+    floats_s, *others_s = pipe_times_s((op for op in ops if op.dtype != "int32"), costs)
+    return [floats_s, *map(add, own_s, others_s), integers_s]
+
+
 def _issued_s(pipes_s: list[float], costs: Costs) -> float:
     seconds = 0.0
     for own_s in pipes_s:
@@ -100,21 +108,19 @@ def _issued_s(pipes_s: list[float], costs: Costs) -> float:
 def _generated(launch: LaunchFeatures, costs: Costs) -> _Demand:
     """Its accesses are coalesced, and each turn of its loops waits for memory once. So is a declared one."""
     work, detail = launch.work, dict(launch.work.detail)
-    items, steps, rows = (
-        work.groups * work.group_items,
-        detail.get("scalar_step", 0),
-        detail.get("row_start", 0),
-    )
-    pipes_s = pipe_times_s(work.ops if detail else _fused(work), costs)
+    items, steps = work.groups * work.group_items, detail.get("scalar_step", 0)
+    pipes_s = _pipes_s(work.ops if detail else _fused(work), costs)
     spins = sum(op.count for op in work.chain if op.kind == "spin")
-    events = {"scalar_step": steps, "row_start": rows, "divided_row": detail.get("divided_row", 0)}
-    for name, count in (events | {"item": items * bool(steps), "spin": items * spins}).items():
-        pipes_s[0] += count * costs[f"loop.{name}"] if count else 0
-    trips = work.barriers / 2 if "pack_right" in detail else max(1, steps / items)
-    packed = _BANK * (detail.get("pack_left", 0) + detail.get("pack_right", 0))
+    for event, count in (*work.detail, ("item", items * bool(steps)), ("spin", items * spins)):
+        if count and f"loop.{event}" in GPU_OTHER_OPERATIONS:
+            pipes_s[-1] += count * costs[f"loop.{event}"]
     fetched = sum(part.nbytes * part.passes * min(part.stride, SECTOR / _BANK) for part in launch.traffic)
-    reads = any(not part.writes for part in launch.traffic)
-    return _Demand(_issued_s(pipes_s, costs), trips * reads, max(fetched, packed))
+    read = sum(part.nbytes * part.passes for part in launch.traffic if not part.writes)
+    if any(op.kind == "product" for op in work.ops):
+        # Each group fetches its own strips of both operands.
+        read = fetched = max(fetched, _BANK * sum(op.count for op in work.ops if op.kind == "load"))
+    # A turn that reads no new byte finds the old ones in the unit's own cache.
+    return _Demand(_issued_s(pipes_s, costs), min(read, max(items, steps)) / items, fetched)
 
 
 def _fused(work: Work) -> Iterator[OpCount]:
@@ -135,7 +141,7 @@ def _written(launch: LaunchFeatures, costs: Costs) -> _Demand:
 def _stretch(stretch: Stretch, work: Work, costs: Costs) -> _Demand:
     assert work.written
     has_atomics = any(op.kind == "atomic" for op in stretch.ops)
-    pipes_s = pipe_times_s(_arithmetic(stretch), costs)
+    pipes_s = _pipes_s(_arithmetic(stretch), costs)
     fetched = lines = scattered_s = contended_s = misses = 0.0
     for walk in stretch.walks:
         is_atomic = has_atomics and walk.writes
@@ -153,7 +159,7 @@ def _stretch(stretch: Stretch, work: Work, costs: Costs) -> _Demand:
             contended_s += walk.count / max(1, _reach(walk, work) / walk.width) * costs["latency.atomic"]
             continue
         missed = 1 if walk.writes else _missed(walk, sectors, work)
-        misses = misses if walk.writes else max(misses, missed)
+        misses = misses if walk.writes else max(misses, missed * min(1, walk.count / stretch.turns))
         fetched += sectors * SECTOR * missed * _unshared(walk, work)
         if walk.across is None and walk.leaps and missed:
             byte_s = costs.rate("memory.write" if walk.writes else "memory.read", walk.window or 1)
