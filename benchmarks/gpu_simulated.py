@@ -31,9 +31,10 @@ def report(title: str, pipelines: Iterable[Pipeline]) -> None:
         result = estimate(plan, model)
         errors.append(abs(result.seconds / true_s - 1))
         inside += result.interval[0] <= true_s <= result.interval[1]
+    ninth = quantiles(errors, n=10, method="inclusive")[-1]
     print(
         f"{title}: {len(errors)}, median error {median(errors):.1%}, 90th percentile "
-        f"{quantiles(errors, n=10, method='inclusive')[-1]:.1%}, {inside / len(errors):.0%} inside the interval"
+        f"{ninth:.1%}, {inside / len(errors):.0%} inside the interval"
     )
 
 
