@@ -31,6 +31,7 @@ from perfmodel.calibration.published.cards import looked_up
 from perfmodel.calibration.published.clpeak import coarse_model
 from perfmodel.calibration.published.clpeak_log import plausible, read_clpeak
 from perfmodel.calibration.published.drivers import driver_class
+from perfmodel.calibration.published.families import BANDWIDTH_SHARES, memory_class
 from perfmodel.calibration.published.sheet import sheet_of
 from perfmodel.model.model import Model
 from perfmodel.model.prices.launch import kernel_time
@@ -104,8 +105,8 @@ class Timed(NamedTuple):
 
 @cache
 def model_of(card: str, share: float | None = None) -> Model:
-    shares = dict.fromkeys(datasheet.BANDWIDTH_SHARES, share) if share else {}
-    with patch.dict(datasheet.BANDWIDTH_SHARES, shares):
+    shares = dict.fromkeys(BANDWIDTH_SHARES, share) if share else {}
+    with patch.dict(BANDWIDTH_SHARES, shares):
         if card not in SHEETS:
             return looked_up(CARDS.get(card, card))
         sheet = dict(zip(datasheet.KEYS, (card, *SHEETS[card]), strict=False))
@@ -175,7 +176,7 @@ def streams(samples: Path) -> float:
     for timed in every:
         _, ratio, _ = judged(timed, model := model_of(timed.card, 1))
         reached[_chip(timed.card)].append(ratio)
-        classes[_chip(timed.card)] = datasheet.memory_class(sheet_of(model))
+        classes[_chip(timed.card)] = memory_class(sheet_of(model)["name"], sheet_of(model)["driver"])
     shares = {chip: median(own) for chip, own in reached.items()}
     for kind in dict.fromkeys(classes.values()):
         own = {chip: share for chip, share in shares.items() if classes[chip] == kind}

@@ -184,9 +184,10 @@ def _is_given(model: Model, name: str) -> bool:
 
 def _warnings(launches: int, model: Model, costs: Costs) -> Iterator[str]:
     if assumed := unmeasured(model, costs):
+        remedy = "Run `perfmodel calibrate`, or fit it to a full `perfmodel sweep`."
         yield (
             f"The model has no measurement of {assumed}, so typical values stand in. "
-            "Run `perfmodel calibrate`, or fit it to a full `perfmodel sweep`."
+            + ("Make it again with this version's `perfmodel fit`." if model.coarse else remedy)
         )
     if model.coarse:
         if any(name.endswith(".float64") for name in costs.used) and not _is_given(model, "op.add.float64"):

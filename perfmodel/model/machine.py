@@ -23,10 +23,8 @@ _WHOLE_CPU = ("launch.per_group", "memory.packing_wait")
 """Cores share these too. A GPU has one dispatcher, however many units it has."""
 _ARITHMETIC = (*_WHOLE_DEVICE, "latency.", "compute.", "item.")
 _CYCLES = (*_ARITHMETIC, "launch.per_group", "memory.unit", "memory.line", "memory.scatter")
-_GROUP = "latency.group"
-"""Even an empty launch takes it, so it goes with the launch's cost and not with arithmetic."""
 _PREFIXES = {
-    "launch_cost": ("launch.", _GROUP),
+    "launch_cost": ("launch.", "latency.group"),
     "wait_cost": ("sync.", "launch.latency", "transfer.latency"),
     "transfer_bandwidth": (*_COPIES, *_PER_BYTE, COPY_SCALE),
     "memory_bandwidth": ("memory.",),
@@ -49,7 +47,8 @@ def slowed(costs: Costs, spec: str, factor: float) -> Costs:
         case "memory_bandwidth" if costs.knots and not costs.on_cpu:
             return caches.with_memory_time(costs, factor)
         case "compute_rate":
-            return _scaled(costs, _ARITHMETIC, factor, but=(*_UNSCALED, _GROUP))
+            # More lanes do not shorten a GPU's waits, which follow its clock.
+            return _scaled(costs, _ARITHMETIC if costs.on_cpu else _WHOLE_DEVICE, factor)
     return _scaled(costs, _PREFIXES[spec], factor)
 
 
@@ -64,13 +63,11 @@ def _with_units(costs: Costs, units: int) -> Costs:
     return replace(costs.fresh(values), compute_units=units)
 
 
-def _scaled(
-    costs: Costs, prefixes: tuple[str, ...], factor: float, but: tuple[str, ...] = _UNSCALED
-) -> Costs:
+def _scaled(costs: Costs, prefixes: tuple[str, ...], factor: float) -> Costs:
     """Every time whose name starts with one of `prefixes` is multiplied. Shares and thresholds stay."""
     values = dict(costs.values)
     for name, value in costs.values.items():
-        if name.startswith(prefixes) and unit_of(name).startswith("s") and not name.startswith(but):
+        if name.startswith(prefixes) and unit_of(name).startswith("s") and not name.startswith(_UNSCALED):
             fixed_s = min(value, _fixed_s(costs, name.partition("@")[0])) if name.startswith(_COPIES) else 0
             values[name] = fixed_s + (value - fixed_s) * factor
     return costs.fresh(values)

@@ -39,7 +39,14 @@ def show_prediction(prediction: Prediction) -> None:
         f" on {prediction.device} (90% interval: {span(*prediction.interval)})",
         lead=f"{prediction.name}: {duration(prediction.seconds)}",
     )
-    show_breakdown(page, prediction)
+    waiting_s, computing_s = (
+        sum(own.seconds for own in prediction.kernels if own.bound == bound)
+        for bound in ("latency", "compute")
+    )
+    waits = (
+        {"compute": "kernels' waits for memory and for their own results"} if waiting_s > computing_s else {}
+    )
+    show_breakdown(page, prediction, CAUSES | waits)
     page.table(*sensitivity_table(prediction))
     kernels = sorted(prediction.kernels, key=lambda kernel: -kernel.seconds)
     page.table(

@@ -29,6 +29,7 @@ from perfmodel.workflows.predict import model_warnings, predict
 
 MOSTLY_ASSUMED = 0.8
 _SIDE = 1024
+_OF_A_DRIVER = ("launch.", "sync.", "transfer.enqueue", "transfer.latency")
 
 Timer = Callable[[Target, Costs], float]
 
@@ -61,7 +62,7 @@ def read(quantity: Quantity, model: Model) -> _Time | None:
     measured = {name for name, own in model.coefficients() if own.identified or not model.coarse}
     if model.coarse and not costs.on_cpu:
         # These follow the driver, and their families' errors allow for that.
-        measured |= {name for name in costs.values if name.startswith(("launch.", "sync."))}
+        measured |= {name for name in costs.values if name.startswith(_OF_A_DRIVER) or name.endswith("@4")}
     times = (name for name in costs.values if name not in measured and unit_of(name).startswith("s"))
     doubled = costs.values | {name: 2 * costs.values[name] for name in times}
     seconds, doubled_s = (quantity.timer(model.target, costs.fresh(own)) for own in (None, doubled))

@@ -11,6 +11,7 @@ from microbench.device import DeviceInfo, DeviceKind
 from microbench.samples.records import Fingerprint
 from microbench.work import OpType
 from perfmodel.calibration.published.drivers import DRIVERS, UNKNOWN, Driver
+from perfmodel.calibration.published.families import OLDER_WAITS, waits_longer
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.model import Coefficient, Model, Quality, costs_and_curves
 from perfmodel.model.specs import STREAMS, launch_s
@@ -29,9 +30,6 @@ _CACHE_S = 8 * US
 """A GPU's cache of unknown size holds what its memory delivers in this time."""
 _CACHE_BYTES_A_CYCLE, _CACHE_GAINS = 24, (1.5, 4)
 """What the last cache hands each unit, and the least and the most that it is faster than memory."""
-_OLDER_WAITS = 2.75
-"""Kepler and GCN take so many times the cycles of later cards over a dependent step. OpenDwarfs' crc, which
-is one work-item, takes about 18 and 13 cycles an instruction on them, and 5 on Pascal."""
 _LEAST_ENQUEUE_S, _LEAST_GAP_S = 2 * US, 1 * US
 _OF_AN_EMPTY_LAUNCH = ("latency.group", "launch.per_group", "launch.per_buffer", "launch.per_scalar")
 _WAYS = ("to_device", "to_host")
@@ -215,11 +213,9 @@ def _of_the_card(published: Published, info: DeviceInfo, costs: Costs) -> dict[s
             values[name] = max(value, typical[name] * slower)
         elif name.startswith(("latency.", "launch.per_group", "memory.line")):
             values[name] = value * slower
-    lanes = figures.get("float32", 0) / (2 * hertz * info.compute_units)
-    is_kepler = (published.driver or "").startswith("nvidia") and round(lanes / 64) == 3
-    if is_kepler or published.driver == "amd-legacy":
+    if waits_longer(info.name, published.driver):
         for name in ("latency.add", "latency.spin", "latency.barrier"):
-            values[name] *= _OLDER_WAITS
+            values[name] *= OLDER_WAITS
     memory_rate = figures.get("memory", 1 / typical.rate("memory.read", LARGE))
     least, most = (gain * memory_rate for gain in _CACHE_GAINS)
     cache_rate = min(most, max(least, _CACHE_BYTES_A_CYCLE * info.compute_units * hertz))
@@ -284,5 +280,7 @@ def _assumptions(published: Published, driver: Driver | None) -> Iterator[str]:
         share = max(driver.enqueue, driver.gap)
         yield f"A launch in a batch costs {share:.0%} of the launch latency, as is taken for {kind}."
     yield "Occupancy, latencies, the cache's speed, overlap and allocation are typical of a GPU."
+    if waits_longer(published.info.name, published.driver):
+        yield f"Like Kepler and GCN, it waits {OLDER_WAITS:g} times the usual cycles for each result."
     if published.info.float64 and "float64" not in figures:
         yield f"float64 runs at 1/{1 / FLOAT64_SHARE:.0f} of the float32 rate."

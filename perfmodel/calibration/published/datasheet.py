@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from microbench.base.errors import InputError, show
@@ -12,20 +13,12 @@ from microbench.base.files import StrPath, read_text
 from microbench.base.units import parse_figure
 from perfmodel.calibration.published.coarse import PRODUCT_SHARE, UNLIMITED, Published, described, model_of
 from perfmodel.calibration.published.drivers import DRIVERS
+from perfmodel.calibration.published.families import BANDWIDTH_SHARES, memory_class
 from perfmodel.calibration.published.sheet import TABLE
 from perfmodel.model.model import Model
-from perfmodel.pipeline.document import Source, as_choice, as_count, as_text, parse_document
+from perfmodel.pipeline.document import Source, as_choice, as_text, parse_document
 
 MAX_BYTES = 64 << 10
-BANDWIDTH_SHARES = {"fast": 0.92, "usual": 0.85, "slow": 0.77}
-"""What streams reach of the published bandwidth. The first and the last are the medians of three and of eight
-cards in BabelStream (UoB-HPC/performance-portability) and NeuSight (sitar-lab/NeuSight). The usual one is
-that of fourteen GTX, Radeon and FirePro cards in clpeak's results."""
-_SLOW = re.compile(
-    r"\b([KMP]\d{1,3}[a-z]?|T4|L4|L[24]0S?|A(2|10G?|16|40)|MI ?\d+[a-z]?|VII|Vega|U?HD Graphics)\b|Iris", re.I
-)
-"""NVIDIA's server cards before Volta or with error checks in GDDR memory, AMD's with HBM, Intel's iGPUs."""
-_BEFORE_VOLTA = re.compile(r"\bGTX? ?(\d{3}|10\d\d)|TITAN( X|$)", re.I)
 _USUAL_LANES = (8, 600)
 
 
@@ -88,8 +81,9 @@ def sheet_model(sheet: Mapping[str, Any], source: Source, warnings: tuple[str, .
         round(read.get("cache", 0)),
         memory_bytes,
     )
+    info = replace(info, float64=read.get("float64", read["driver"] != "apple") != 0)
     figures = {
-        "memory": BANDWIDTH_SHARES[memory_class(read)] * read["memory_bandwidth"],
+        "memory": BANDWIDTH_SHARES[memory_class(read["name"], read["driver"])] * read["memory_bandwidth"],
         "float32": read["float32"],
         "float64": read.get("float64"),
         "to_device": read.get("transfer_bandwidth"),
@@ -102,16 +96,6 @@ def sheet_model(sheet: Mapping[str, Any], source: Source, warnings: tuple[str, .
     return model_of(published, list(_assumptions(read)), [*warnings, *_doubts(read)])
 
 
-def memory_class(sheet: Mapping[str, Any]) -> str:
-    if _SLOW.search(sheet["name"]):
-        return "slow"
-    return (
-        "fast"
-        if sheet["driver"].startswith("nvidia") and not _BEFORE_VOLTA.search(sheet["name"])
-        else "usual"
-    )
-
-
 def _read(key: str, value: object) -> Any:
     if key == "name":
         if not 0 < len(name := as_text(value).strip()) <= 200:
@@ -120,14 +104,15 @@ def _read(key: str, value: object) -> Any:
     if key == "driver":
         return as_choice(value, list(DRIVERS))
     if key in _COUNTS:
-        if isinstance(value, str) and not value.strip().isdecimal():
-            raise InputError(f"found {show(value)}. Give a whole number, with no unit.")
-        if (count := as_count(value, {}, _COUNTS[key][1])) < _COUNTS[key][0]:
-            raise InputError(f"{count} MHz is too slow for a GPU. Give megahertz, as in 1500.")
-        return count
+        low, high = _COUNTS[key]
+        if not (re.fullmatch(r"\d{1,9}(\.0)?", text := str(value).strip()) and low <= float(text) <= high):
+            raise InputError(
+                f"found {show(value)}. Give a whole number from {low} to {high:,}, with no unit."
+            )
+        return round(float(text))
     unit, example, *bounds = _FIGURES[key]
     figure, least, most = (parse_figure(own, unit, example) for own in (value, *bounds))
-    if not least <= figure <= most:
+    if not (least <= figure <= most or (key == "float64" and figure == 0)):
         raise InputError(
             f'{show(value)} is not from {bounds[0]} to {bounds[1]}. Check it and its unit, as in "{example}".'
         )
@@ -148,7 +133,7 @@ def _doubts(read: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _assumptions(read: Mapping[str, Any]) -> Iterator[str]:
-    share = BANDWIDTH_SHARES[memory_class(read)]
+    share = BANDWIDTH_SHARES[memory_class(read["name"], read["driver"])]
     yield f"Kernels reach {share:.0%} of the memory's bandwidth, going by the card's driver and name."
     yield (
         f"Multiply-adds run at the full rate, matrix products at {PRODUCT_SHARE:.0%} of it, and other "
@@ -157,6 +142,6 @@ def _assumptions(read: Mapping[str, Any]) -> Iterator[str]:
     if "transfer_bandwidth" in read:
         yield "Large copies reach transfer_bandwidth, both ways and from pinned memory or not."
     else:
-        yield "With no transfer_bandwidth, copies are as fast as is typical of PCIe."
+        yield "With no transfer_bandwidth, copies are as fast as is typical of PCIe, if the memory allows."
     if "memory" not in read:
         yield "It has enough memory for any pipeline."
