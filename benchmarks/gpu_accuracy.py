@@ -32,9 +32,9 @@ from perfmodel.calibration.published.clpeak import coarse_model
 from perfmodel.calibration.published.clpeak_log import plausible, read_clpeak
 from perfmodel.calibration.published.drivers import driver_class
 from perfmodel.calibration.published.families import BANDWIDTH_SHARES, memory_class
-from perfmodel.calibration.published.sheet import sheet_of
 from perfmodel.model.model import Model
 from perfmodel.model.prices.launch import kernel_time
+from perfmodel.model.sheet import sheet_of
 from perfmodel.model.specs import EMPTY, SPECS, each_s
 from perfmodel.pipeline.config import pipeline_from_dict
 

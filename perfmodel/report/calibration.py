@@ -9,7 +9,7 @@ from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfmodel.calibration.published.sheet import sheet_of, sheet_text
+from perfmodel.model.sheet import sheet_of, sheet_text
 from perfmodel.report.page import Page
 from perfmodel.report.units import amount, change, counted, duration, figures, percent, size, span
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from microbench.base.errors import DeviceError, InputError
+from microbench.base.errors import DeviceError, GroupLimitError, InputError
 from microbench.opencl.observed import Copied, Flushed, Launched, Marked, Waited
 from microbench.plan import (
     Affine,
@@ -300,7 +300,7 @@ def test_a_kernel_that_does_not_compile_fails_only_its_own_plan(session):
 
 def test_a_launch_that_the_driver_refuses_leaves_the_session_usable(session):
     too_many = 2 * session.info.max_group_size
-    with pytest.raises(DeviceError, match="INVALID_WORK"):
+    with pytest.raises(GroupLimitError, match="CL_KERNEL_WORK_GROUP_SIZE"):
         run(session, [add(X, Y, size=too_many, local_size=(too_many,)), Wait()])
     assert (ints(run(session, [add(X, Y), Wait()]), "y") == 1).all()
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from microbench.base.errors import InputError, show
 from microbench.base.files import did_you_mean
 from perfmodel.calibration.published.datasheet import REQUIRED, sheet_model
-from perfmodel.calibration.published.sheet import Sheet, sheet_text
 from perfmodel.model.model import Model
+from perfmodel.model.sheet import Sheet, sheet_text
 from perfmodel.pipeline.document import Source
 
 if TYPE_CHECKING:

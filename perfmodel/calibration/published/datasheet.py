@@ -14,8 +14,8 @@ from microbench.base.units import parse_figure
 from perfmodel.calibration.published.coarse import PRODUCT_SHARE, UNLIMITED, Published, described, model_of
 from perfmodel.calibration.published.drivers import DRIVERS
 from perfmodel.calibration.published.families import BANDWIDTH_SHARES, memory_class
-from perfmodel.calibration.published.sheet import TABLE
 from perfmodel.model.model import Model
+from perfmodel.model.sheet import TABLE
 from perfmodel.pipeline.document import Source, as_choice, as_text, parse_document
 
 MAX_BYTES = 64 << 10

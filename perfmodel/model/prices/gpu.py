@@ -160,10 +160,16 @@ def _stretch(stretch: Stretch, work: Work, costs: Costs) -> _Demand:
             continue
         missed = 1 if walk.writes else _missed(walk, sectors, work)
         misses = misses if walk.writes else max(misses, missed * min(1, walk.count / stretch.turns))
-        fetched += sectors * SECTOR * missed * _unshared(walk, work)
-        if walk.across is None and walk.leaps and missed:
-            byte_s = costs.rate("memory.write" if walk.writes else "memory.read", walk.window or 1)
-            scattered_s += max(0, min(walk.leaps, sectors) * SECTOR * missed - _reach(walk, work)) * byte_s
+        fetched += (own_bytes := sectors * SECTOR * missed * _unshared(walk, work))
+        if walk.leaps and (walk.across is None or (walk.along == 0 and abs(walk.across) > LINE)):
+            # A sector comes again for each group that wants a part of it.
+            reach = _reach(walk, work)
+            between = walk.window if walk.across is None else LINE * reach / abs(walk.across)
+            again = min(own_bytes, walk.leaps * SECTOR * missed) - reach
+            if again > 0:
+                scattered_s += again * costs.rate(
+                    "memory.write" if walk.writes else "memory.read", between or 1
+                )
     trips = misses * _dependent_loads(stretch) / stretch.active / (work.groups * work.group_items)
     issue_s = _issued_s(pipes_s, costs) / stretch.active
     return _Demand(issue_s, trips, fetched, lines, scattered_s, contended_s)
@@ -227,11 +233,12 @@ def _missed(walk: Walk, sectors: float, work: Work) -> float:
 def _unshared(walk: Walk, work: Work) -> float:
     """The share of a walk's misses that no other work-item of the group has just had.
 
-    In a loop, a group's rows mostly read the same bytes. Outside one, the launch's footprint says it all.
+    In a loop, a group's rows mostly read the same bytes. Outside one, neighbours' reads share their lines.
     """
     assert work.written
     if walk.writes or walk.across is None:
         return 1
+    row = work.written.width / work.group_items
     if walk.along == 0:
-        return 0
-    return 1 if abs(walk.across) > SECTOR else work.written.width / work.group_items
+        return max(row, walk.width / SECTOR) if abs(walk.across) > LINE else 0
+    return 1 if abs(walk.across) > SECTOR else row
