@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from perfmodel.model import caches
 from perfmodel.model.costs import Costs, knot_name
-from perfmodel.model.prices.measured import COPY_SCALE, HOST_SCALE
+from perfmodel.model.prices.measured import COMPUTE_SCALE, COPY_SCALE, HOST_SCALE
 from perfmodel.model.specs import STREAMS
 from perfmodel.model.terms import CURVES, unit_of
 
@@ -48,7 +48,7 @@ def slowed(costs: Costs, spec: str, factor: float) -> Costs:
             return caches.with_memory_time(costs, factor)
         case "compute_rate":
             # More lanes do not shorten a GPU's waits, which follow its clock.
-            return _scaled(costs, _ARITHMETIC if costs.on_cpu else _WHOLE_DEVICE, factor)
+            return _scaled(costs, _ARITHMETIC if costs.on_cpu else (*_WHOLE_DEVICE, COMPUTE_SCALE), factor)
     return _scaled(costs, _PREFIXES[spec], factor)
 
 

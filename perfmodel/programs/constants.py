@@ -11,7 +11,14 @@ from typing import Literal
 
 from microbench.plan import Plan, Slot, TracedCall
 from perfmodel.model.costs import Costs
-from perfmodel.model.prices.measured import COPY_FIXED, COPY_SCALE, COPY_START, EARLY_SHARE, copy_latency
+from perfmodel.model.prices.measured import (
+    COMPUTE_SCALE,
+    COPY_FIXED,
+    COPY_SCALE,
+    COPY_START,
+    EARLY_SHARE,
+    copy_latency,
+)
 from perfmodel.model.specs import SPECS, Spec
 from perfmodel.model.terms import CONSTANTS, KIB
 from perfmodel.programs.lift import Lifted
@@ -67,7 +74,7 @@ def own_costs(constants: Sequence[Constant], lifted: Lifted) -> tuple[Costs, dic
     ]
     values = {
         **dict.fromkeys(CONSTANTS, 0.0),
-        **dict.fromkeys(("compute.resident_groups", "compute.scale", "memory.scale"), 1.0),
+        **dict.fromkeys(("compute.resident_groups", COMPUTE_SCALE, "memory.scale"), 1.0),
         "launch.enqueue": enqueue,
         "launch.latency": max(0.0, latency),
         **dict.fromkeys(("sync.call", "sync.nothing_queued"), wait_call),
@@ -83,7 +90,7 @@ def own_costs(constants: Sequence[Constant], lifted: Lifted) -> tuple[Costs, dic
         "wait_cost": Spec("s", "", lambda c: c["launch.latency"] + c["sync.wake"]),
         "transfer_bandwidth": Spec("B/s" if byte_s else "x", "", lambda c: c[COPY_SCALE] * (byte_s or 1)),
         "memory_bandwidth": Spec("x", "", itemgetter("memory.scale")),
-        "compute_rate": Spec("x", "", itemgetter("compute.scale")),
+        "compute_rate": Spec("x", "", itemgetter(COMPUTE_SCALE)),
     }
 
 

@@ -14,6 +14,8 @@ from perfmodel.timeline.causes import Cause
 
 HOST_SCALE, KERNEL_SCALE, COPY_SCALE = "measured.host_scale", "measured.kernel_scale", "measured.copy_scale"
 """What a measured second takes after a what-if."""
+COMPUTE_SCALE = "compute.scale"
+"""Stands for the cost of arithmetic where a trace is replayed without a model."""
 COPY_FIXED = "measured.copy_fixed"
 """The seconds of a measured copy that more bandwidth does not shorten."""
 EARLY_SHARE = "measured.early_share"
