@@ -7,7 +7,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +30,7 @@ def device_lock(
     device: DeviceInfo, warn: Callable[[str], None], identity: str | None = None
 ) -> Iterator[None]:
     """Hold the device, after waiting for any measurement that has it. The lock ends with its process."""
-    from filelock import FileLock, Timeout
+    from filelock import lock_descriptor
 
     # Every CPU runtime uses the same cores, whatever it calls them.
     key = (
@@ -38,17 +38,21 @@ def device_lock(
     )
     # TMPDIR may differ from job to job on one machine, so it is only the second choice.
     folder = _SHARED_FOLDER if os.access(_SHARED_FOLDER, os.W_OK) else tempfile.gettempdir()
-    lock = FileLock(Path(folder, f"perfmodel-device-{key}.lock"), mode=0o666)  # for other users too
+    path = Path(folder, f"perfmodel-device-{key}.lock")
     with ExitStack() as stack:
         try:
-            try:
-                stack.enter_context(lock.acquire(blocking=False))
-            except Timeout:
+            with suppress(FileExistsError):
+                path.touch(exist_ok=False)
+                path.chmod(0o666)
+            # Every user locks this one file. FileLock would refuse another user's; nothing is written to it.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            stack.callback(os.close, descriptor)
+            if not lock_descriptor(descriptor, blocking=False):
                 warn(
                     f"Another measurement is using {device.name}, and two at once would spoil both. "
                     "Waiting for it to end; Ctrl-C gives up."
                 )
-                stack.enter_context(lock.acquire(poll_interval=0.5))
+                lock_descriptor(descriptor, poll_interval=0.5)
         except OSError as error:
             warn(
                 f"Cannot lock the device ({error.strerror}), so a second measurement would go unnoticed. "

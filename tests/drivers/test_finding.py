@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import perfmodel
+from microbench import machine
 from microbench.base.errors import InputError
 from microbench.machine import device_lock
 from microbench.opencl import devices, drivers
@@ -175,6 +176,19 @@ def test_two_gpus_of_one_kind_can_be_measured_at_once(tmp_path):
     one, other, same = (device_lock(INFO, pytest.fail, f"{tmp_path} {card}") for card in "ABA")
     with one, other, pytest.raises(pytest.fail.Exception, match="Another measurement"):
         same.__enter__()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's file")
+def test_a_lock_file_that_another_user_left_still_holds_the_device(tmp_path, monkeypatch):
+    tmp_path.chmod(0o1777)
+    monkeypatch.setattr(machine, "_SHARED_FOLDER", tmp_path)
+    with device_lock(INFO, pytest.fail):
+        (left,) = tmp_path.glob("*.lock")
+    assert left.stat().st_mode & 0o004
+    os.chown(left, 65534, 65534)
+    first, second = (device_lock(INFO, pytest.fail) for _ in range(2))
+    with first, pytest.raises(pytest.fail.Exception, match="Another measurement"):
+        second.__enter__()
 
 
 def test_a_uuid_of_zeros_is_no_identity(mock_gpu):
