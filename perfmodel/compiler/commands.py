@@ -7,12 +7,12 @@ from functools import partial
 from itertools import pairwise
 
 from microbench.plan import ZERO, Affine, Command, Flush, Repeat, Ring, Slot, Wait
-from perfmodel.compiler.program import (
+from perfmodel.compiler.program import Program
+from perfmodel.compiler.steps import (
     DOWNLOAD_QUEUE,
     UPLOAD_QUEUE,
     CopyStep,
     Cursor,
-    Program,
     SectionStep,
     SectionSteps,
     combine,

@@ -10,7 +10,8 @@ from microbench.base.errors import InputError
 from microbench.plan import Allocate, Bind, Buffer, Command, Free, HostArray, Plan, Range
 from perfmodel.compiler.commands import CallLayout
 from perfmodel.compiler.fuse.kernels import Kernels, make_kernels
-from perfmodel.compiler.program import Program, SectionSteps
+from perfmodel.compiler.program import Program
+from perfmodel.compiler.steps import SectionSteps
 from perfmodel.compiler.tile.sections import make_sections
 from perfmodel.compiler.tile.storage import Storage
 from perfmodel.pipeline.graph import Pipeline

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from microbench.opencl.observed import Action, Copied, Launched, Observed, Waited
 from microbench.plan import Counts
 from perfmodel.compiler.lower import Lowered
-from perfmodel.compiler.program import SectionSteps, launching
+from perfmodel.compiler.steps import SectionSteps, launching
 from perfmodel.compiler.tile.storage import tensor_name
 from perfmodel.pipeline.graph import Graph
 from perfmodel.pipeline.ranges import Ranges

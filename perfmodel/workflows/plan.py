@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 from microbench.plan import program_source
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.compiler.program import SectionSteps
+from perfmodel.compiler.steps import SectionSteps
 from perfmodel.compiler.tile.storage import tensor_name
 from perfmodel.compiler.trace import TileTrace, iterations_of, planned_trace
 from perfmodel.pipeline.ranges import prove_ranges

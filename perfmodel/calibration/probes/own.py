@@ -12,7 +12,7 @@ from microbench.job import Axes, Job
 from microbench.plan import Affine, Launch, Plan, Repeat, Wait, walk
 from microbench.probes.kernels import repeats
 from perfmodel.compiler.lower import Lowered, lower
-from perfmodel.compiler.program import Cursor
+from perfmodel.compiler.steps import Cursor
 from perfmodel.model.model import Model
 from perfmodel.model.prices import simulate_plan
 from perfmodel.pipeline.config import varied

@@ -20,7 +20,7 @@ from perfmodel.pipeline.graph import OpenCL, Stepped
 from perfmodel.pipeline.opencl import sizes_at
 
 if TYPE_CHECKING:
-    from perfmodel.compiler.program import Cursor
+    from perfmodel.compiler.steps import Cursor
 
 _ELEMENTS = {"float32": "float", "uint8": "uchar", "int32": "int"}
 _READS = {"float32": ("f", "float"), "int32": ("i", "int"), "uint32": ("ui", "uint")}
