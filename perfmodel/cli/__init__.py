@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from microbench.base.errors import InputError, PerfmodelError
-from perfmodel.cli import calibration, pipelines, predicting, programs
+from perfmodel.cli import calibration, comparing, diagnosing, pipelines, predicting, recording, scaling
 from perfmodel.cli.output import emit, interruptible
 from perfmodel.report.page import Status
 
@@ -28,10 +28,10 @@ COMMANDS = (
     pipelines.validate,
     pipelines.tune,
     calibration.explain,
-    calibration.compare,
-    programs.diagnose,
-    programs.record,
-    programs.scale,
+    comparing.compare,
+    diagnosing.diagnose,
+    recording.record,
+    scaling.scale,
 )
 
 app = typer.Typer(

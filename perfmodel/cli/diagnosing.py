@@ -1,135 +1,27 @@
-"""The commands about the user's own program: record, scale and diagnose."""
+"""The `diagnose` command."""
 
-import os
-import re
-import shlex
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import perfmodel
 from microbench.base.errors import InputError
 from microbench.base.files import open_binary
-from microbench.base.units import parse_size
 from perfmodel.cli.options import (
     DeviceOption,
     Json,
     Params,
     ScheduleOption,
-    Seed,
-    Texts,
-    check_commas,
-    items,
     load_pipelines,
     model_option,
 )
 from perfmodel.cli.output import emit
 from perfmodel.report.page import Status
-from perfmodel.report.units import counted, duration
 
 if TYPE_CHECKING:
     from perfmodel.pipeline.graph import Pipeline
-
-_SAY_EVERY_S = 10.0
-
-
-def record(
-    output: Annotated[
-        str,
-        Option("-o", "--output", metavar="TRACE", help="The recording to write; gzipped if it ends in .gz."),
-    ],
-    command: Annotated[
-        Texts,
-        Argument(metavar="COMMAND", help="After --, the program and its arguments.", show_default=False),
-    ] = None,
-) -> None:
-    """Record the OpenCL calls of an unmodified program."""
-    result = perfmodel.record(command or (), output, env=_users_environment())
-    shown = Status()
-    for warning in result.warnings:
-        shown.warn(warning)
-    shown.say(
-        f"Recorded {counted(result.launches, 'launch')} among {counted(result.calls, 'call')} in "
-        f"{duration(result.seconds)}. Next: perfmodel diagnose {shlex.quote(result.output)}"
-    )
-    raise Exit(result.exit_status)
-
-
-def scale(
-    over: Annotated[
-        list[str], Option("--over", metavar="n=V1,V2,...", help="The parameter, and at least 3 sizes to run.")
-    ],
-    at: Annotated[list[str], Option("--at", metavar="n=V,...", help="The sizes to predict.")],
-    command: Annotated[
-        Texts,
-        Argument(
-            metavar="COMMAND", help="After --, the program, with {n} where the size goes.", show_default=False
-        ),
-    ] = None,
-    model: Annotated[str | None, model_option("Allow for buffers that outgrow this device's cache.")] = None,
-    repeat: Annotated[
-        int, Option("--repeat", metavar="N", help="Runs of each size, with and without the recorder.")
-    ] = 5,
-    seed: Seed = 0,
-    as_json: Json = False,
-) -> None:
-    """Predict a program's time at large sizes from small runs."""
-    from perfmodel.report.programs import show_scale
-
-    name = over[0].partition("=")[0].strip()
-    shown, said_s = Status(), time.monotonic()
-
-    def on_progress(done: int, total: int) -> None:
-        nonlocal said_s
-        if time.monotonic() - said_s >= _SAY_EVERY_S:
-            said_s = time.monotonic()
-            shown.say(f"run {done} of {total}")
-
-    result = perfmodel.scale(
-        command or (),
-        name,
-        _values("--over", name, over),
-        _values("--at", name, at),
-        model=model,
-        repeat=repeat,
-        seed=seed,
-        env=_users_environment(),
-        on_progress=on_progress,
-        on_warning=shown.warn,
-    )
-    emit(result, as_json, lambda: show_scale(result))
-
-
-def _values(option: str, name: str, texts: list[str]) -> list[float]:
-    values: list[float] = []
-    for text in texts:
-        own, equals, listed = text.partition("=")
-        if not equals:
-            raise InputError(f"{option}: {text!r} names no parameter. Write it like n=1000,2000,4000.")
-        if own.strip() != name:
-            raise InputError(
-                f"{option}: only one parameter can vary, and that is {name!r}, not {own.strip()!r}."
-            )
-        check_commas(option, text)
-        for item in items([listed]):
-            try:
-                values.append(float(item) if re.fullmatch(r"\d*\.\d+", item) else parse_size(item))
-            except InputError as error:
-                raise InputError(f"{option}: {error}") from None
-    return values
-
-
-def _users_environment() -> dict[str, str]:
-    """Without what Python and `main` have added for themselves, such as a limit on BLAS threads."""
-    try:
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    except OSError:
-        return dict(os.environ)
-    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
-    return {name: value for name, equals, value in pairs if name and equals}
 
 
 def diagnose(
