@@ -43,6 +43,7 @@ class Calls(Spans):
         self.blocking: Mask = _column(calls, "blocking", np.bool_)
         self.simulated: Mask = _column(calls, "features", np.bool_)
         self.statuses, self.status = coded(call.status for call in calls)
+        self.sites, self.site = coded(map(attrgetter("site"), calls))
 
 
 class Commands(Spans):
