@@ -7,8 +7,8 @@ the first platform, so OCL_ICD_VENDORS chooses the runtime.
 
 One rule gave the sizes, and no prediction was looked at. There are four or five rising sizes, and at the
 largest the device is busy for about 0.2 to 0.4 s with PoCL 3.1 on two cores. At `at16` and `at64` the
-algorithm's work is as near as its valid sizes allow to 16 and 64 times that of the largest. The problem's size
-is what grows: counts of iterations are fixed, except in the two programs that have two params.
+algorithm's work is as near as its valid sizes allow to 16 and 64 times that of the largest. The problem's
+size is what grows: counts of iterations are fixed, except in the two programs that have two params.
 """
 
 import subprocess

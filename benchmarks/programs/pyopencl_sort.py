@@ -1,4 +1,4 @@
-"""Sorts N random keys with pyopencl's RadixSort, drops the repeated ones with a scan, and finds the widest gap.
+"""Sorts N random keys with pyopencl's RadixSort, drops repeats with a scan, and finds the widest gap.
 
 python pyopencl_sort.py N
 """
