@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from perfmodel.model.model import Model as Model
     from perfmodel.pipeline.config import load_pipeline as load_pipeline
     from perfmodel.pipeline.graph import Pipeline as Pipeline
+    from perfmodel.timeline.marks import mark as mark
     from perfmodel.workflows.calibrate import Calibration as Calibration, calibrate as calibrate
     from perfmodel.workflows.compare import Comparison as Comparison, compare as compare
     from perfmodel.workflows.demo import DemoResult as DemoResult, demo as demo
@@ -47,6 +48,7 @@ _HOMES = {
     "perfmodel.model.model": ("Model",),
     "perfmodel.pipeline.config": ("load_pipeline",),
     "perfmodel.pipeline.graph": ("Pipeline",),
+    "perfmodel.timeline.marks": ("mark",),
     "perfmodel.workflows.calibrate": ("Calibration", "calibrate"),
     "perfmodel.workflows.demo": ("DemoResult", "demo"),
     "perfmodel.workflows.compare": ("Comparison", "compare"),

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from math import ceil
+from functools import cache, partial
 
 from microbench.base.errors import DeviceError, InputError
-from microbench.device import DeviceInfo, DeviceKind
+from microbench.device import DeviceInfo
 from microbench.opencl.cpu_name import name_unknown_cpu
+from microbench.opencl.description import EUS_PER_SUB_SLICE, described
 from microbench.opencl.drivers import nvidia_registered
 from microbench.opencl.environment import prepare_environment
 
@@ -29,7 +28,6 @@ _IDENTITY_QUERIES = (  # extension, query, and the bytes of its answer that are 
     *(("cl_nv_device_attribute_query", query, _WHOLE) for query in (0x4008, 0x4009, 0x400A)),
     ("cl_amd_device_attribute_query", 0x4037, slice(21, 24)),
 )
-_EUS_PER_SUB_SLICE = 0x4254
 
 
 @contextmanager
@@ -60,26 +58,8 @@ def all_devices() -> list[cl.Device]:
 
 
 def describe(device: cl.Device) -> DeviceInfo:
-    kind = _kind(device)
-    return DeviceInfo(
-        name=device.name.strip(),
-        vendor=device.vendor.strip(),
-        platform=device.platform.name.strip(),
-        platform_version=device.platform.version.strip(),
-        driver_version=device.driver_version.strip(),
-        kind=kind,
-        compute_units=_compute_units(device),
-        clock_mhz=device.max_clock_frequency,
-        vector_width=device.native_vector_width_float,
-        max_group_size=device.max_work_group_size,
-        local_memory_bytes=device.local_mem_size,
-        memory_bytes=device.global_mem_size,
-        max_buffer_bytes=device.max_mem_alloc_size,
-        cache_bytes=device.global_mem_cache_size,
-        unified_memory=kind == "cpu" or _shares_host_memory(device),
-        float64="cl_khr_fp64" in device.extensions.split(),
-        images=bool(device.image_support),
-    )
+    eus = partial(_extra, device, "cl_intel_device_attribute_query", EUS_PER_SUB_SLICE)
+    return described(device, eus, partial(_shares_host_memory, device))
 
 
 def identity(device: cl.Device) -> str | None:
@@ -113,22 +93,6 @@ def _extra(device: cl.Device, extension: str, query: int) -> bytes:
             if sized and size.value <= len(answer) and not ask(handle, query, size, answer, None):
                 return answer.raw[: size.value]
     return b""
-
-
-def _compute_units(device: cl.Device) -> int:
-    """Intel's GPUs report EUs, but a work-group runs on a subslice, or Xe-core. Some EUs may be fused off."""
-    units: int = device.max_compute_units
-    if _kind(device) != "gpu":
-        return units
-    eus = _extra(device, "cl_intel_device_attribute_query", _EUS_PER_SUB_SLICE)
-    return ceil(units / (int.from_bytes(eus, sys.byteorder) or 1))
-
-
-def _kind(device: cl.Device) -> DeviceKind:
-    # A simulator such as Oclgrind claims every type, and runs on the CPU.
-    if device.type & cl.device_type.CPU:
-        return "cpu"
-    return "gpu" if device.type & cl.device_type.GPU else "other"
 
 
 def _shares_host_memory(device: cl.Device) -> bool:

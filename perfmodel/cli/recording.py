@@ -2,20 +2,22 @@
 
 import os
 import shlex
+from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, echo
 
 import perfmodel
-from perfmodel.cli.options import (
-    Texts,
-)
+from perfmodel.cli.options import Texts
 from perfmodel.report.page import Status
 from perfmodel.report.units import counted, duration
 
-if TYPE_CHECKING:
-    pass
+
+def _print_header(wanted: bool) -> None:
+    if wanted:
+        echo(files("perfmodel.timeline").joinpath("perfmodel.h").read_text("utf-8"), nl=False)
+        raise Exit
 
 
 def record(
@@ -27,9 +29,24 @@ def record(
         Texts,
         Argument(metavar="COMMAND", help="After --, the program and its arguments.", show_default=False),
     ] = None,
+    kernels: Annotated[
+        bool,
+        Option(
+            "--kernels", help="Also keep the kernels' source, and the data that counting their work needs."
+        ),
+    ] = False,
+    header: Annotated[
+        bool,
+        Option(
+            "--header",
+            help="Print perfmodel.h, with which C and C++ mark ranges, and exit.",
+            callback=_print_header,
+            is_eager=True,
+        ),
+    ] = False,
 ) -> None:
     """Record the OpenCL calls of an unmodified program."""
-    result = perfmodel.record(command or (), output, env=users_environment())
+    result = perfmodel.record(command or (), output, env=users_environment(), kernels=kernels)
     shown = Status()
     for warning in result.warnings:
         shown.warn(warning)

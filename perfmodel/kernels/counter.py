@@ -49,9 +49,18 @@ def count(request: Request) -> Work:
     return found
 
 
+def key_of(text: str, entry: str, options: str, signature: Signature) -> str:
+    """What stands for a kernel's code at any size, in `Written.key`."""
+    return digest(text, entry, options, [own for _, own in signature.included])
+
+
+def is_installed() -> bool:
+    return all(map(find_spec, ("ziglang", "llvmlite")))
+
+
 class _Child:
     def __init__(self) -> None:
-        if not all(map(find_spec, ("ziglang", "llvmlite"))):
+        if not is_installed():
             raise InputError(
                 "counting a kernel's work needs the extra named kernels. "
                 "Install it from perfmodel's folder: pip install '.[kernels]'"

@@ -143,6 +143,7 @@ class Run:
                 "block_count": len(self.blocks),
             }
             | {"work_dim": len(call.global_size), "tallies": self._tallies, "idle": 0, "cell": cell}
+            | {"global_offset": (*call.global_offset, 0, 0, 0)[:3]}
             | {"on_fault": ctypes.cast(self._on_fault, ctypes.c_void_p).value}
         ).items():
             self.state[name] = value

@@ -80,6 +80,7 @@ class Flow:
         self._made_from: dict[str, list[str]] = {
             name: self._addresses(one) for name, one in self.defined.items()
         }
+        self.read: set[str] = set()
         self.written: set[str] = set()
         self._needs: dict[object, list[object]] = defaultdict(list)
         deciding: list[object] = []
@@ -92,6 +93,7 @@ class Flow:
                 held = [(root,) for root in self.roots(one, use)]
                 deciding += _address(one)
                 if use.mode & READS:
+                    self.read.update(root for (root,) in held)
                     self._needs[one.result or one] += held + [_ITEM] * (use.mode != READS)
                 if use.mode & WRITES:
                     self.written.update(root for (root,) in held)

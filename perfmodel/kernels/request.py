@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import gcd, prod
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from microbench.device import USUAL_GROUP
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -50,6 +53,7 @@ class Parameter:
     steers: bool = False
     writes: bool = False
     cycles: bool = False
+    reads: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +90,7 @@ class Call(NamedTuple):
     arguments: tuple[Value, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]
+    global_offset: tuple[int, ...] = ()
 
 
 if TYPE_CHECKING:
@@ -112,6 +117,13 @@ class Request(NamedTuple):
     call: Call
     contents: Contents | None = None
     effort: float = 1
+
+
+def likely_local(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """Where the driver chooses, it takes a large size that divides the grid."""
+    first = max(size for size in range(1, USUAL_GROUP + 1) if sizes[0] % size == 0)
+    second = gcd(prod(sizes[1:2]), 1 << (USUAL_GROUP // first).bit_length() - 1)
+    return (first, second, 1)[: len(sizes)]
 
 
 def image_extent(shape: Sequence[int], axes: int) -> tuple[int, int, int, int]:

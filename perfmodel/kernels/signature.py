@@ -34,6 +34,7 @@ def _parameter(formal: Formal, flow: Flow) -> Parameter:
     function, names = flow.function, (formal.name, formal.type_name)
     element = re.findall(r"^(?:unsigned |u(?=char|short|int|long))?([a-z]*)(?:\d*\b|$)", formal.base_type)[:1]
     steers, writes = (formal.value,) in flow.steering, formal.value in flow.written
+    reads = formal.value in flow.read
     if formal.base_type.startswith("image"):
         if formal.base_type not in _IMAGES:
             raise InputError(
@@ -42,14 +43,13 @@ def _parameter(formal: Formal, flow: Flow) -> Parameter:
         callees = {one.callee for one in function.instructions() if formal.value in one.operands}
         suffixes = {"imagei": "int32", "imageui": "uint32"}
         dtype = next((own for name in callees if (own := suffixes.get(name.partition("_")[2]))), "float32")
-        return Parameter(*names, "image", dtype, steers=steers, writes=writes)
+        return Parameter(*names, "image", dtype, steers=steers, writes=writes, reads=reads)
     if formal.base_type == "sampler_t":
         return Parameter(*names, "sampler")
     if formal.type == "ptr" and not formal.by_value:
         dtype = (_DTYPES | _INTEGERS).get("".join(element), "")
-        return Parameter(
-            *names, "local" if formal.space == _LOCAL else "global", dtype, 0, (), steers, writes
-        )
+        is_local = formal.space == _LOCAL
+        return Parameter(*names, "local" if is_local else "global", dtype, 0, (), steers, writes, reads=reads)
     type_ = formal.by_value or formal.type
     fields = tuple(
         (offset, _DTYPES.get(own) or f"int{8 * function.size(own)}") for offset, own in function.fields(type_)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.opencl.drivers import hidden_from_programs
+from perfmodel.kernels import counter
+from perfmodel.programs.counting import narrowed
 from perfmodel.timeline.recorder.session import recorder
 from perfmodel.timeline.recording import write_recording
 from perfmodel.workflows.outputs import check_output
@@ -27,20 +29,25 @@ class RecordResult:
 
 
 def record(
-    command: Sequence[StrPath], output: StrPath, *, env: Mapping[str, str] | None = None
+    command: Sequence[StrPath],
+    output: StrPath,
+    *,
+    env: Mapping[str, str] | None = None,
+    kernels: bool = False,
 ) -> RecordResult:
     """Run `command`, a program and its arguments, and write its recording to `output`.
 
     A command that fails is still recorded. One that launches no kernel raises an InputError, whose
     `exit_status` is the command's own if that is not 0. `env` replaces this process's environment.
+    With `kernels`, the file also holds their source, and the data that steer their branches and addresses.
     """
     words = command_words(command, "perfmodel record -o TRACE -- ./program arguments")
     check_output(output, [word for word in words if os.path.isfile(word)])  # noqa: PTH113 (never raises)
     with recorder() as active:
-        ended, assembly = active.run(words, os.environ if env is None else env)
+        ended, assembly = active.run(words, os.environ if env is None else env, kernels=kernels)
     header = assembly.header()
     if assembly.commands:
-        write_recording(output, header, assembly.lines())
+        write_recording(output, header, assembly.lines(narrowed))
     if not assembly.launches:
         kept = f"Its copies are in {output}." if assembly.commands else "Nothing was written."
         why = " ".join([assembly.why_no_launches(), *hidden_from_programs()])
@@ -57,6 +64,17 @@ def record(
         warnings.append(
             f"The driver gave missing or impossible times for {assembly.bad_stamps:,} of "
             f"{assembly.commands:,} commands."
+        )
+    if kernels and (names := assembly.without_source()):
+        warnings.append(
+            "Kernels that were loaded as binaries have no source, and cannot be counted: "
+            f"{', '.join(names[:5])}{' and others' * (len(names) > 5)}. If the program caches its binaries, "
+            "empty that cache."
+        )
+    if kernels and not counter.is_installed():
+        warnings.append(
+            "Without the extra named kernels, it is not known which buffers steer a kernel, so the file "
+            "holds the contents of all. Install it from perfmodel's folder: pip install '.[kernels]'"
         )
     return RecordResult(
         os.fspath(output), ended.exit_status, ended.seconds, assembly.launches, assembly.calls, (*warnings,)

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from microbench.base.errors import InputError
-from perfmodel.timeline.recorder.assemble import functions
 from perfmodel.timeline.recorder.build import FLAGS, SOURCES, layer_library
+from perfmodel.timeline.recorder.spool import functions
 
 AGAINST_HEADERS = """
 #define CL_TARGET_OPENCL_VERSION 300

@@ -16,7 +16,7 @@ import perfmodel
 from perfmodel.timeline.recorder.build import layer_library
 from perfmodel.timeline.recorder.session import with_layer
 from perfmodel.timeline.recording import read_recording
-from perfmodel.timeline.timeline import LaunchShape
+from perfmodel.timeline.timeline import LaunchShape, Use
 from tests.cli import command as cli
 
 PYOPENCL = """
@@ -59,8 +59,10 @@ def test_every_kind_of_call_is_recorded_with_what_it_was_given(program, trace, c
         ("clEnqueueReadBufferRect", "copy", "to_host", 48, 0),
     ]
     first, clone = launches(timeline)
-    assert first.shape == LaunchShape((16, 8), (4, 2), (2048, 1024), (struct.pack("i", 7),))
-    assert clone.shape == LaunchShape((16, 8), (4, 2), (512, 1024), (struct.pack("i", 9),))
+    a, b, part = Use(0, 0, 1024), Use(1, 0, 2048), Use(1, 0, 512)
+    seven, nine = struct.pack("i", 7), struct.pack("i", 9)
+    assert first.shape == LaunchShape((16, 8), (4, 2), (2048, 1024), (seven,), (), (b, a, seven, 64))
+    assert clone.shape == LaunchShape((16, 8), (4, 2), (512, 1024), (nine,), (), (part, a, nine, 64))
     assert first.seconds == pytest.approx(own_ns * 1e-9, abs=1e-12)
 
     calls = timeline.calls
@@ -163,9 +165,9 @@ def test_memory_does_not_grow_with_the_launches(program, tmp_path):
 
 def test_a_log_that_cannot_grow_leaves_the_program_running(program, trace):
     subprocess.run([program, "launch", "1"], check=True)  # the driver's cache is filled without the limit
-    result, timeline = recorded(trace, "prlimit", "--fsize=4000000", program, "launch", "40000")
+    result, timeline = recorded(trace, "prlimit", "--fsize=4000000", program, "launch", "60000")
     assert result.exit_status == 0
-    assert 20_000 < len(timeline.commands) < 40_000
+    assert 20_000 < len(timeline.commands) < 60_000
     assert "stopped early" in timeline.notes[0]
 
 

@@ -101,7 +101,7 @@ def own_jobs(lowered: Lowered, share: float, data: Data, model: Model) -> Iterat
             launch, starts = step.command(cursor := Cursor(Affine(turn))), []
             if step.stage:
                 # The last axis is the outermost, so a part of it is a run of whole groups.
-                _, _, (*inner, outer), (*_, group) = step.stage.call(turn)
+                _, _, (*inner, outer), (*_, group), _ = step.stage.call(turn)
                 sizes = (*inner, max(1, round(outer // group * share)) * group)
                 launch = replace(launch, global_size=sizes, grids=None, work=step.stage.work(turn, 1, sizes))
                 starts = [own.command(cursor) for own in program.starts[step.name]]

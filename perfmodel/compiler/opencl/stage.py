@@ -6,18 +6,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from math import gcd, prod
+from math import prod
 from random import Random
 from typing import TYPE_CHECKING
 
 from microbench.base.errors import InputError
-from microbench.device import DeviceInfo
+from microbench.device import USUAL_GROUP, DeviceInfo
 from microbench.work import Access, OpCount, OpType, Work, Written
 from perfmodel.compiler.opencl.arguments import Packed, fitted
 from perfmodel.compiler.opencl.contents import Contents, sources_of
 from perfmodel.kernels import counter
-from perfmodel.kernels.cache import digest
-from perfmodel.kernels.request import Call, Request, Source, Tensor, placed
+from perfmodel.kernels.request import Call, Request, Source, Tensor, likely_local, placed
 from perfmodel.pipeline.document import PlacedError
 from perfmodel.pipeline.graph import INTEGERS, Graph, OpenCL, Stepped
 from perfmodel.pipeline.opencl import sizes_at, value_at
@@ -31,7 +30,6 @@ MOST_CYCLING = 240
 """The same for work that comes and goes, which is counted at a random step of each span."""
 MOST_PREPARATION = 3e8
 """Operations that may go into making the floating-point data that steer a kernel."""
-_USUAL_GROUP = 256
 _LARGEST_GROUP = 1 << 16
 
 
@@ -89,7 +87,7 @@ class Stage:
         with self._placing():
             sizes = sizes_at(self.opencl, step)
             values = tuple(own(step) if isinstance(own, Packed) else own for own in self.values)
-        return Call(source_of(self.opencl), values, sizes, self.local_size or _likely_local(sizes))
+        return Call(source_of(self.opencl), values, sizes, self.local_size or likely_local(sizes))
 
     def works(self) -> list[tuple[int, Work]]:
         """For each span of steps, its first and the work of one of its launches."""
@@ -134,7 +132,7 @@ class Stage:
             call = call._replace(global_size=global_size or call.global_size)
             work = counter.count(Request(call, self.contents(step), effort))
         assert work.written
-        key = digest(stage.text, stage.entry, stage.template, [own for _, own in self.signature.included])
+        key = counter.key_of(stage.text, stage.entry, stage.template, self.signature)
         for doubt in work.written.doubts:
             self.warnings[doubt.partition(". ")[0]] = (
                 f"{self.name}: {placed(doubt, stage.file, stage.first_line)}"
@@ -176,7 +174,7 @@ class Stage:
             for place, name in enumerate(names)
         )
         sizes = sizes_at(stage, step) or (graph.nodes[self.index].size,)
-        items = prod(stage.local_size) if stage.local_size else min(prod(sizes), _USUAL_GROUP)
+        items = prod(stage.local_size) if stage.local_size else min(prod(sizes), USUAL_GROUP)
         dtype: OpType = "float64" if graph.nodes[self.index].dtype == "float64" else "float32"
         ops = OpCount("add", dtype, flops / 2), OpCount("mul", dtype, flops / 2)
         return Work(
@@ -212,10 +210,3 @@ def _effort(graph: Graph, needed: list[int], stages: list[Stage]) -> float:
     products = sum(node.size * graph.nodes[node.inputs[0]].shape[-1] for node in nodes if node.op == "matmul")
     counted = sum(op.count for own in stages for op in own.work(0).ops)
     return 4 * sum(node.size for node in nodes) + products / 32 + counted
-
-
-def _likely_local(sizes: tuple[int, ...]) -> tuple[int, ...]:
-    """Where the driver chooses, it takes a large size that divides the grid."""
-    first = max(size for size in range(1, _USUAL_GROUP + 1) if sizes[0] % size == 0)
-    second = gcd(prod(sizes[1:2]), 1 << (_USUAL_GROUP // first).bit_length() - 1)
-    return (first, second, 1)[: len(sizes)]

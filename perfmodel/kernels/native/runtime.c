@@ -201,7 +201,8 @@ static void run_cell(long cell) {
         long *id = pm.local_id;
         waiting = 0, id[0] = first[0], id[1] = first[1], id[2] = first[2];
         for (pm.item = 0; pm.item < items(); pm.item++) {
-            for (int a = 0; a < 3; a++) pm.global_id[a] = pm.group_id[a] * pm.local_size[a] + id[a];
+            for (int a = 0; a < 3; a++)
+                pm.global_id[a] = pm.global_offset[a] + pm.group_id[a] * pm.local_size[a] + id[a];
             pm_counts = (long *)pm.counts + pm.item * pm.block_count;
             if (!turn) frames[pm.item] = pm_item((void *)pm.arguments);
             else if (frames[pm.item] && pm_resume(frames[pm.item])) frames[pm.item] = 0;

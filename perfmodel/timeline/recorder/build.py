@@ -96,7 +96,7 @@ def _compile(library: Path) -> None:
     remedy = "Check that the C library's headers are installed (libc6-dev), or name another compiler in CC."
     try:
         done = subprocess.run(
-            [*compiler, *FLAGS, "-o", str(library), str(SOURCES / "layer.c")],
+            [*compiler, *FLAGS, "-o", str(library), str(SOURCES / "layer.c"), "-ldl"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

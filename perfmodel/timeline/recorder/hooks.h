@@ -11,9 +11,11 @@ static cl_int answer(const void *data, size_t bytes, size_t size, void *value, s
 
 static cl_command_queue log_queue(struct record *call, cl_command_queue made, int secretly_profiled,
                                   const cl_ulong *properties, int property_count) {
-    char device[256] = "";
     if (made) {
-        NEXT(clGetDeviceInfo)((cl_device_id)(uintptr_t)call->object, CL_DEVICE_NAME, sizeof device - 1, device, NULL);
+        cl_ulong flags = 0;
+        NEXT(clGetCommandQueueInfo)(made, CL_QUEUE_PROPERTIES, sizeof flags, &flags, NULL);
+        call->detail = (uint32_t)flags;
+        log_device((cl_device_id)(uintptr_t)call->object);
         pthread_mutex_lock(&lock);
         struct queue *queue = queue_for(made);
         if (queue) {
@@ -24,7 +26,7 @@ static cl_command_queue log_queue(struct record *call, cl_command_queue made, in
         pthread_mutex_unlock(&lock);
     }
     call->queue = (uintptr_t)made;
-    log_call(call, device, strlen(device));
+    log_call(call, NULL, 0);
     return made;
 }
 
@@ -123,6 +125,12 @@ static cl_int clEnqueueMarker_hook(cl_command_queue queue, cl_event *event) {
     return log_ordering(&call, 0, NULL, event);
 }
 
+static cl_int clEnqueueWaitForEvents_hook(cl_command_queue queue, cl_uint count, const cl_event *events) {
+    struct record call = begin(clEnqueueWaitForEvents_slot, queue, NULL);
+    end(&call, NEXT(clEnqueueWaitForEvents)(queue, count, events));
+    return log_ordering(&call, count, events, NULL);
+}
+
 static cl_int clEnqueueMarkerWithWaitList_hook(cl_command_queue queue, AFTER) {
     struct record call = begin(clEnqueueMarkerWithWaitList_slot, queue, NULL);
     end(&call, NEXT(clEnqueueMarkerWithWaitList)(queue, AFTER_));
@@ -142,7 +150,8 @@ static void *clSVMAlloc_hook(cl_context context, cl_ulong flags, size_t size, cl
     void *made = NEXT(clSVMAlloc)(context, flags, size, alignment);
     end(&call, CL_SUCCESS);
     call.object = (uintptr_t)made;
-    call.bytes = made ? size : 0;
+    struct memory memory = {.flags = flags, .size = size};
+    if (made) log_fact((struct record){.slot = MEMORY, .detail = SHARED, .object = call.object}, &memory, sizeof memory);
     log_call(&call, NULL, 0);
     return made;
 }
@@ -156,94 +165,77 @@ static void clSVMFree_hook(cl_context context, void *pointer) {
 
 /* ---- Kernels ---- */
 
-/* A clone starts with the arguments of its `source`. */
-static cl_kernel log_name(cl_kernel kernel, cl_kernel source) {
-    size_t size = 0;
-    if (!kernel) return NULL;
-    NEXT(clGetKernelInfo)(kernel, CL_KERNEL_FUNCTION_NAME, 0, NULL, &size);
-    char *name = calloc(size + 1, 1);
-    if (name) NEXT(clGetKernelInfo)(kernel, CL_KERNEL_FUNCTION_NAME, size, name, NULL);
-    struct record named = {.slot = KERNEL_NAME, .object = (uintptr_t)kernel, .queue = (uintptr_t)source};
-    log_call(&named, name, name ? strlen(name) : 0);
-    free(name);
-    return kernel;
-}
-
-static cl_kernel clCreateKernel_hook(cl_program program, const char *name, cl_int *error) {
-    NEED_ERROR;
-    struct record call = begin(clCreateKernel_slot, NULL, NULL);
-    cl_kernel made = NEXT(clCreateKernel)(program, name, error);
-    end(&call, *error);
-    log_call(&call, NULL, 0);
-    return log_name(made, NULL);
-}
-
-static cl_kernel clCloneKernel_hook(cl_kernel source, cl_int *error) {
-    NEED_ERROR;
-    struct record call = begin(clCloneKernel_slot, NULL, NULL);
-    cl_kernel made = NEXT(clCloneKernel)(source, error);
-    end(&call, *error);
-    log_call(&call, NULL, 0);
-    return log_name(made, source);
-}
+#define LONGEST_SCALAR 1024
+#define AFTER_READ read ? 1 : waits, read ? &read : wait_list, event
 
 static cl_int clCreateKernelsInProgram_hook(cl_program program, cl_uint count, cl_kernel *kernels, cl_uint *made) {
     cl_uint own = 0;
     if (!made) made = &own;
     struct record call = begin(clCreateKernelsInProgram_slot, NULL, NULL);
     if (end(&call, NEXT(clCreateKernelsInProgram)(program, count, kernels, made)) == CL_SUCCESS && kernels)
-        for (cl_uint i = 0; i < *made && i < count; i++) log_name(kernels[i], NULL);
+        for (cl_uint i = 0; i < *made && i < count; i++) log_kernel(kernels[i], NULL);
     return log_call(&call, NULL, 0);
 }
 
 static cl_int clSetKernelArg_hook(cl_kernel kernel, cl_uint index, size_t size, const void *value) {
-    struct record call = begin(clSetKernelArg_slot, NULL, kernel);
-    end(&call, NEXT(clSetKernelArg)(kernel, index, size, value));
+    struct record call = begin_at(0, clSetKernelArg_slot, NULL, kernel);
+    if (end(&call, NEXT(clSetKernelArg)(kernel, index, size, value)) != CL_SUCCESS) return log_call(&call, NULL, 0);
+    remember_argument(kernel, index, size, value);
     call.detail = index;
-    return log_call(&call, value, value && call.status == CL_SUCCESS ? size : 0);
+    call.bytes = size;
+    return log_call(&call, value, !value ? 0 : keeps_kernels || size < LONGEST_SCALAR ? size : LONGEST_SCALAR);
 }
 
 static cl_int clSetKernelArgSVMPointer_hook(cl_kernel kernel, cl_uint index, const void *pointer) {
-    struct record call = begin(clSetKernelArgSVMPointer_slot, NULL, kernel);
-    end(&call, NEXT(clSetKernelArgSVMPointer)(kernel, index, pointer));
+    struct record call = begin_at(0, clSetKernelArgSVMPointer_slot, NULL, kernel);
+    if (end(&call, NEXT(clSetKernelArgSVMPointer)(kernel, index, pointer)) == CL_SUCCESS)
+        remember_argument(kernel, index, 0, NULL);
     call.detail = index;
     return log_call(&call, &pointer, sizeof pointer);
 }
 
-/* The payload is a global and a local size for each axis. 0 stands for a size that was left to the driver. */
+/* The payload is a global size, a local size and an offset for each axis. 0 stands for a size that was left to the
+ * driver. */
 static cl_int clEnqueueNDRangeKernel_hook(cl_command_queue queue, cl_kernel kernel, cl_uint rank,
                                           const size_t *offset, const size_t *global, const size_t *local, AFTER) {
     NEED_EVENT;
-    uint64_t sizes[8][2];
+    uint64_t sizes[8][3];
     cl_uint axes = 0;
+    cl_event read = take_snapshots(queue, kernel, waits, wait_list);
     struct record call = begin(clEnqueueNDRangeKernel_slot, queue, kernel);
-    if (end(&call, NEXT(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, global, local, AFTER_)) == CL_SUCCESS)
+    if (end(&call, NEXT(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, global, local, AFTER_READ)) == CL_SUCCESS)
         for (; axes < rank && axes < 8; axes++) {
             sizes[axes][0] = global ? global[axes] : 0;
             sizes[axes][1] = local ? local[axes] : 0;
+            sizes[axes][2] = offset ? offset[axes] : 0;
         }
+    if (read) NEXT(clReleaseEvent)(read);
     return log_command(&call, AFTER_, &own, sizes, axes * sizeof *sizes);
 }
 
 static cl_int clEnqueueTask_hook(cl_command_queue queue, cl_kernel kernel, AFTER) {
     NEED_EVENT;
-    const uint64_t sizes[2] = {1, 1};
+    const uint64_t sizes[3] = {1, 1, 0};
+    cl_event read = take_snapshots(queue, kernel, waits, wait_list);
     struct record call = begin(clEnqueueTask_slot, queue, kernel);
-    end(&call, NEXT(clEnqueueTask)(queue, kernel, AFTER_));
+    end(&call, NEXT(clEnqueueTask)(queue, kernel, AFTER_READ));
+    if (read) NEXT(clReleaseEvent)(read);
     return log_command(&call, AFTER_, &own, sizes, sizeof sizes);
 }
 
-/* ---- Maps ---- */
+/* ---- Maps. The call's `object` is the mapping's address, by which an unmap is matched with it. ---- */
 
 static void *clEnqueueMapBuffer_hook(cl_command_queue queue, cl_mem buffer, cl_uint block, cl_ulong flags,
                                      size_t at, size_t size, AFTER, cl_int *error) {
     NEED_EVENT;
     NEED_ERROR;
+    struct moved moved = {0, {span(buffer, at, size, map_mode(flags))}};
     struct record call = begin(clEnqueueMapBuffer_slot, queue, NULL);
     void *host = NEXT(clEnqueueMapBuffer)(queue, buffer, block, flags, at, size, AFTER_, error);
     if (end(&call, *error) == CL_SUCCESS) call.bytes = size;
     call.detail = block;
-    log_command(&call, AFTER_, &own, NULL, 0);
+    call.object = (uintptr_t)host;
+    log_command(&call, AFTER_, &own, &moved, sizeof moved);
     return host;
 }
 
@@ -252,10 +244,29 @@ static void *clEnqueueMapImage_hook(cl_command_queue queue, cl_mem image, cl_uin
                                     cl_int *error) {
     NEED_EVENT;
     NEED_ERROR;
+    struct moved moved = {0};
     struct record call = begin(clEnqueueMapImage_slot, queue, NULL);
     void *host = NEXT(clEnqueueMapImage)(queue, image, block, flags, at, region, row, slice, AFTER_, error);
-    if (end(&call, *error) == CL_SUCCESS) call.bytes = image_bytes(image, region);
+    if (end(&call, *error) == CL_SUCCESS) {
+        call.bytes = image_bytes(image, region);
+        moved.touches[0] = pixels(image, at, region, map_mode(flags));
+    }
     call.detail = block;
-    log_command(&call, AFTER_, &own, NULL, 0);
+    call.object = (uintptr_t)host;
+    log_command(&call, AFTER_, &own, &moved, sizeof moved);
     return host;
+}
+
+static cl_int clEnqueueUnmapMemObject_hook(cl_command_queue queue, cl_mem memory, void *host, AFTER) {
+    NEED_EVENT;
+    struct record call = begin(clEnqueueUnmapMemObject_slot, queue, host);
+    end(&call, NEXT(clEnqueueUnmapMemObject)(queue, memory, host, AFTER_));
+    return log_command(&call, AFTER_, &own, NULL, 0);
+}
+
+static cl_int clEnqueueSVMUnmap_hook(cl_command_queue queue, void *pointer, AFTER) {
+    NEED_EVENT;
+    struct record call = begin(clEnqueueSVMUnmap_slot, queue, pointer);
+    end(&call, NEXT(clEnqueueSVMUnmap)(queue, pointer, AFTER_));
+    return log_command(&call, AFTER_, &own, NULL, 0);
 }

@@ -4,6 +4,8 @@
  */
 #define _GNU_SOURCE
 #define _FILE_OFFSET_BITS 64
+#include <sys/syscall.h>
+
 #include "opencl.h"
 #include "spool.h"
 
@@ -21,16 +23,25 @@ static entry next[MOST_SLOTS], hooks[MOST_SLOTS];
 #define COMMAND(slot, name, role, parameters, ...) USED(slot, name, role, cl_int, parameters)
 #include "functions.h"
 
+#include "hashing.h"
+#include "sites.h"
 #include "queues.h"
+#include "memory.h"
+#include "snapshots.h"
+#include "facts.h"
 
 /* ---- Logging ---- */
 
+static __thread uint32_t thread; /* as the system numbers it, and as a program's marks do */
+
+static struct record begin_at(uint64_t site, uint16_t slot, cl_command_queue queue, const void *object) {
+    if (!thread) thread = (uint32_t)syscall(SYS_gettid);
+    return (struct record){.slot = slot, .thread = thread, .site = site, .queue = (uintptr_t)queue,
+                           .object = (uintptr_t)object, .start = now()};
+}
+
 static struct record begin(uint16_t slot, cl_command_queue queue, const void *object) {
-    static uint32_t threads;
-    static __thread uint32_t thread;
-    if (!thread) thread = __atomic_add_fetch(&threads, 1, __ATOMIC_RELAXED);
-    return (struct record){
-        .slot = slot, .thread = thread, .queue = (uintptr_t)queue, .object = (uintptr_t)object, .start = now()};
+    return begin_at(call_site(), slot, queue, object);
 }
 
 static cl_int end(struct record *call, cl_int status) {
@@ -41,17 +52,16 @@ static cl_int end(struct record *call, cl_int status) {
 static cl_int log_call(const struct record *call, const void *payload, size_t bytes) {
     pthread_mutex_lock(&lock);
     spool_append(call, payload, bytes);
-    spool.calls += call->slot < MOST_SLOTS;
+    spool.calls++;
     pthread_mutex_unlock(&lock);
     return call->status;
 }
 
-/* Under `lock`. Of a very long list, the last events are kept. */
+/* Under `lock`. */
 static void append_events(const cl_event *made, cl_uint count, const cl_event *given) {
-    const cl_uint most = PAYLOAD_BYTES / sizeof *given;
     struct record events = {.slot = EVENTS, .object = made ? (uintptr_t)*made : 0};
     if (!given) count = 0;
-    if (made || count) spool_append(&events, count > most ? given + count - most : given, count * sizeof *given);
+    if (made || count) spool_append(&events, given, count * sizeof *given);
 }
 
 /* A wait, a marker or a barrier. */
@@ -64,14 +74,11 @@ static cl_int log_ordering(const struct record *call, AFTER) {
     return call->status;
 }
 
-/* Registered at the first command, so that it runs before the exit handlers of the driver. */
-static void watch_exit(void) { atexit(collect_at_exit); }
-
 /* `event` is `own` if the program asked for none. */
 static cl_int log_command(const struct record *call, AFTER, const cl_event *own, const void *payload, size_t bytes) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (call->status != CL_SUCCESS || !*event) return log_call(call, payload, bytes);
-    pthread_once(&once, watch_exit);
+    pthread_once(&once, start_collecting);
     if (event != own) NEXT(clRetainEvent)(*event);
 
     pthread_mutex_lock(&lock);
@@ -89,20 +96,6 @@ static cl_int log_command(const struct record *call, AFTER, const cl_event *own,
     return CL_SUCCESS;
 }
 
-static size_t volume(const size_t *region) { return region[0] * region[1] * region[2]; }
-
-static size_t memory_bytes(cl_mem memory) {
-    size_t bytes = 0;
-    NEXT(clGetMemObjectInfo)(memory, CL_MEM_SIZE, sizeof bytes, &bytes, NULL);
-    return bytes;
-}
-
-static size_t image_bytes(cl_mem image, const size_t *region) {
-    size_t element = 0;
-    NEXT(clGetImageInfo)(image, CL_IMAGE_ELEMENT_SIZE, sizeof element, &element, NULL);
-    return element * volume(region);
-}
-
 /* ---- The regular hooks. A pointer is only followed once the driver has accepted it. ---- */
 
 #define NEED_EVENT cl_event own = NULL; if (!event) event = &own
@@ -110,29 +103,31 @@ static size_t image_bytes(cl_mem image, const size_t *region) {
 
 #define USED(...)
 #define CUSTOM(...)
-#define CALL(slot, name, role, parameters, arguments, on_queue, on_object) \
-    static cl_int name##_hook parameters {                                 \
-        struct record call = begin(slot, on_queue, on_object);             \
-        end(&call, NEXT(name) arguments);                                  \
-        return log_call(&call, NULL, 0);                                   \
+#define CALL(slot, name, role, parameters, arguments, on_queue, on_object, then) \
+    static cl_int name##_hook parameters {                                       \
+        struct record call = begin(slot, on_queue, on_object);                   \
+        if (end(&call, NEXT(name) arguments) == CL_SUCCESS) { then; }            \
+        return log_call(&call, NULL, 0);                                         \
     }
-#define CREATE(slot, name, role, type, parameters, arguments, size) \
+#define CREATE(slot, name, role, type, parameters, arguments, then) \
     static type name##_hook parameters {                            \
         NEED_ERROR;                                                 \
         struct record call = begin(slot, NULL, NULL);               \
         type made = NEXT(name) arguments;                           \
-        if (end(&call, *error) == CL_SUCCESS) call.bytes = size;    \
+        if (end(&call, *error) == CL_SUCCESS && made) { then; }     \
         call.object = (uintptr_t)made;                              \
         log_call(&call, NULL, 0);                                   \
         return made;                                                \
     }
-#define COMMAND(slot, name, role, parameters, arguments, blocking, size)       \
-    static cl_int name##_hook parameters {                                     \
-        NEED_EVENT;                                                            \
-        struct record call = begin(slot, queue, NULL);                         \
-        if (end(&call, NEXT(name) arguments) == CL_SUCCESS) call.bytes = size; \
-        call.detail = blocking;                                                \
-        return log_command(&call, AFTER_, &own, NULL, 0);                      \
+#define COMMAND(slot, name, role, parameters, arguments, blocking, size, content, ...) \
+    static cl_int name##_hook parameters {                                             \
+        NEED_EVENT;                                                                    \
+        struct moved moved = {0};                                                      \
+        struct record call = begin(slot, queue, NULL);                                 \
+        if (end(&call, NEXT(name) arguments) == CL_SUCCESS)                            \
+            call.bytes = size, moved = (struct moved){content, {__VA_ARGS__}};         \
+        call.detail = blocking;                                                        \
+        return log_command(&call, AFTER_, &own, &moved, sizeof moved);                 \
     }
 #include "functions.h"
 
@@ -145,6 +140,7 @@ static void in_parent(void) { pthread_mutex_unlock(&lock); }
 
 static void in_child(void) {
     spool_leave_parent();
+    thread = watching = 0;
     for (struct queue *queue = queues; queue; queue = queue->older) queue->count = queue->collecting = 0;
     pthread_mutex_unlock(&lock);
 }
@@ -171,13 +167,15 @@ EXPORT cl_int clInitLayer(cl_uint slots, const entry *target, cl_uint *slots_ret
     int second = claimed++;
     if (!second) {
         strcpy(spool.folder, folder);
-        spool_next_chunk();
+        spool_ready();
     } else if (spool.header) {
         spool.header->flags |= SECOND_LOADER;
     }
     pthread_mutex_unlock(&lock);
     if (second) return CL_INVALID_OPERATION;
 
+    keeps_kernels = getenv("PERFMODEL_KERNELS") != NULL;
+    find_python();
     if (slots > MOST_SLOTS) slots = MOST_SLOTS;
     memcpy(next, target, slots * sizeof *next);
     memcpy(hooks, target, slots * sizeof *hooks);

@@ -3,14 +3,17 @@
  * Events are polled from the program's own calls: a callback for each is slow on some drivers, and may come after
  * the program has gone. The driver is never called under `lock`, since its callbacks may call OpenCL.
  */
+#include <signal.h>
+
 #define POLL_EVERY_NS 100000
 #define STUCK_AFTER_POLLS 64
 #define BATCH 64
+#define WATCH_EVERY_NS 2000000
 #define MOST_PROPERTIES 64
 
 struct pending {
     cl_event event;
-    uint64_t call;
+    int64_t call;
 };
 
 /* Entries are never freed, and one is used again when the driver reuses its handle. */
@@ -55,7 +58,7 @@ static struct pending *pending_at(struct queue *queue, size_t place) {
 }
 
 /* Under `lock`. False if memory is short. */
-static int add_pending(struct queue *queue, cl_event event, uint64_t call) {
+static int add_pending(struct queue *queue, cl_event event, int64_t call) {
     if (queue->count == queue->capacity) {
         size_t capacity = queue->capacity ? 2 * queue->capacity : BATCH;
         struct pending *ring = malloc(capacity * sizeof *ring);
@@ -75,23 +78,23 @@ static int stamp(cl_event event, cl_uint which, uint64_t *value) {
 }
 
 /* False if the command has yet to finish. */
-static int read_stamps(struct pending command, enum effort effort, struct record *record) {
-    *record = (struct record){.slot = STAMPS, .stamps.call = command.call};
-    if (!stamp(command.event, CL_PROFILING_COMMAND_END, &record->stamps.ended) || !record->stamps.ended) {
+static int read_stamps(struct pending command, enum effort effort, struct stamps *stamps) {
+    *stamps = (struct stamps){.call = command.call};
+    if (!stamp(command.event, CL_PROFILING_COMMAND_END, &stamps->ended) || !stamps->ended) {
+        cl_int status = CL_COMPLETE;
         if (effort == POLL) return 0;
-        NEXT(clGetEventInfo)(command.event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof record->status,
-                             &record->status, NULL);
-        if (record->status > CL_COMPLETE) return effort == FINAL;
-        stamp(command.event, CL_PROFILING_COMMAND_END, &record->stamps.ended);
+        NEXT(clGetEventInfo)(command.event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+        if ((stamps->status = status) > CL_COMPLETE) return effort == FINAL;
+        stamp(command.event, CL_PROFILING_COMMAND_END, &stamps->ended);
     }
-    stamp(command.event, CL_PROFILING_COMMAND_QUEUED, &record->stamps.queued);
-    stamp(command.event, CL_PROFILING_COMMAND_START, &record->stamps.began);
+    stamp(command.event, CL_PROFILING_COMMAND_QUEUED, &stamps->queued);
+    stamp(command.event, CL_PROFILING_COMMAND_START, &stamps->began);
     return 1;
 }
 
 static void collect(struct queue *queue, enum effort effort) {
     struct pending batch[BATCH];
-    struct record records[BATCH];
+    struct stamps stamps[BATCH];
     pthread_mutex_lock(&lock);
     if (queue->idle_polls >= STUCK_AFTER_POLLS && effort == POLL) effort = SETTLE;
     while (queue->count && !queue->collecting) {
@@ -100,15 +103,12 @@ static void collect(struct queue *queue, enum effort effort) {
         queue->collecting = 1;
         pthread_mutex_unlock(&lock);
 
-        for (; done < count && read_stamps(batch[done], effort, &records[done]); done++)
+        for (; done < count && read_stamps(batch[done], effort, &stamps[done]); done++)
             if (effort != FINAL) NEXT(clReleaseEvent)(batch[done].event);
         uint64_t seen = now();
 
         pthread_mutex_lock(&lock);
-        for (size_t i = 0; i < done; i++) {
-            records[i].stamps.seen = seen;
-            spool_append(&records[i], NULL, 0);
-        }
+        for (size_t i = 0; i < done; i++) spool_stamps(&stamps[i], seen);
         queue->first += done;
         queue->count -= done;
         queue->collecting = 0;
@@ -125,7 +125,29 @@ static void collect_all(cl_command_queue awaited) {
         collect(queue, queue->handle == awaited ? SETTLE : POLL);
 }
 
+/* With $PERFMODEL_WATCH, the program may be stopped while it waits behind a long queue. So a thread collects too. */
+static pthread_t watcher;
+static int watching;
+
+static void *watch(void *unused) {
+    for (; __atomic_load_n(&watching, __ATOMIC_ACQUIRE); nanosleep(&(struct timespec){0, WATCH_EVERY_NS}, NULL))
+        collect_all(NULL);
+    return unused;
+}
+
 static void collect_at_exit(void) {
+    if (__atomic_exchange_n(&watching, 0, __ATOMIC_ACQ_REL)) pthread_join(watcher, NULL);
     for (struct queue *queue = __atomic_load_n(&queues, __ATOMIC_ACQUIRE); queue; queue = queue->older)
         collect(queue, FINAL);
+}
+
+/* Called at the first command, so that the exit handler runs before those of the driver. */
+static void start_collecting(void) {
+    sigset_t all, before;
+    atexit(collect_at_exit);
+    if (!(watching = getenv("PERFMODEL_WATCH") != NULL)) return;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are for the program's own threads */
+    if (pthread_create(&watcher, NULL, watch, NULL)) watching = 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

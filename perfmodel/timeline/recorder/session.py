@@ -12,17 +12,23 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from microbench.base.errors import InputError
-from perfmodel.timeline.recorder.assemble import Assembly, Ended, spools_in
+from perfmodel.timeline.marks import SPOOL_VARIABLE
+from perfmodel.timeline.recorder.assemble import Assembly, Ended
 from perfmodel.timeline.recorder.build import layer_library
+from perfmodel.timeline.recorder.stopping import Stopper
 
 _RELAYED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+_KERNELS, _WATCH = "PERFMODEL_KERNELS", "PERFMODEL_WATCH"
+_CACHES_OFF = {"PYOPENCL_NO_CACHE": "1", "OPENCV_OPENCL_CACHE_ENABLE": "0", "CCACHE": "0"}
+"""A binary from an earlier run's cache has no source. CCACHE is tinygrad's."""
+_CACHE_FOLDERS = ("CLFFT_CACHE_PATH", "VIENNACL_CACHE_PATH")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +37,25 @@ class Recorder:
     library: Path
 
     def run(
-        self, command: Sequence[str], environment: Mapping[str, str], log: IO[bytes] | None = None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        log: IO[bytes] | None = None,
+        *,
+        kernels: bool = False,
+        stop_after_s: float | None = None,
     ) -> tuple[Ended, Assembly]:
+        """With `kernels`, their source and the data in their buffers are kept too."""
         spool = Path(tempfile.mkdtemp(dir=self.scratch))
         try:
-            ended = run_command(command, with_layer(environment, self.library, spool), log)
-            return ended, Assembly(spools_in(spool), ended)
+            variables = with_layer(environment, self.library, spool)
+            if kernels:
+                variables = {name: own for name, own in variables.items() if name not in _CACHE_FOLDERS}
+                variables |= {_KERNELS: "1", **_CACHES_OFF}
+            if stop_after_s is not None:
+                variables[_WATCH] = "1"
+            ended = run_command(command, variables, log, stop_after_s)
+            return ended, Assembly(spool, ended)
         finally:
             shutil.rmtree(spool, ignore_errors=True)
 
@@ -60,11 +79,15 @@ def with_layer(environment: Mapping[str, str], library: Path, spool: Path) -> di
     theirs = [path for path in environment.get("OPENCL_LAYERS", "").split(":") if path]
     # Under an outer recording, a second copy of the layer would log every call twice.
     layers = [str(library), *(path for path in theirs if Path(path).name != library.name)]
-    return {**environment, "OPENCL_LAYERS": ":".join(layers), "PERFMODEL_SPOOL": str(spool)}
+    kept = {name: value for name, value in environment.items() if name not in (_KERNELS, _WATCH)}
+    return {**kept, "OPENCL_LAYERS": ":".join(layers), SPOOL_VARIABLE: str(spool)}
 
 
 def run_command(
-    command: Sequence[str], environment: Mapping[str, str], log: IO[bytes] | None = None
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    log: IO[bytes] | None = None,
+    stop_after_s: float | None = None,
 ) -> Ended:
     """With a `log`, the command writes to that and reads nothing. Otherwise it has this process's streams."""
     with _relaying() as relay:
@@ -80,14 +103,35 @@ def run_command(
             )
         except (OSError, ValueError) as error:
             raise InputError(_cannot_start(command[0], error)) from None
+        # Under an outer recording, this process's own folder would mark others too.
+        spool = environment.get(SPOOL_VARIABLE)
+        stopper = Stopper(child.pid, None if spool == os.environ.get(SPOOL_VARIABLE) else spool)
         try:
             relay.attach(child)
-            returncode = child.wait()
+            with _after(stop_after_s, stopper.stop):
+                returncode, end_ns = child.wait(), time.monotonic_ns()
         except BaseException:
             child.kill()
             child.wait()
             raise
-        return Ended(start_ns, time.monotonic_ns(), returncode, relay.last)
+        if stopper.stopped_ns:
+            return Ended(start_ns, stopper.stopped_ns, 0, relay.last, stopped=True)
+        return Ended(start_ns, end_ns, returncode, relay.last)
+
+
+@contextmanager
+def _after(seconds: float | None, action: Callable[[], None]) -> Iterator[None]:
+    """An action that has begun by the end of the block is waited for."""
+    if seconds is None:
+        yield
+        return
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), action)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def _cannot_start(program: str, error: OSError | ValueError) -> str:

@@ -1,6 +1,8 @@
-/* A process's log. It is a mapped file, so whatever was appended outlives a crash or SIGKILL. assemble.py reads it.
+/* A process's two logs, of its calls and of its commands' stamps. They are mapped files, so whatever was appended
+ * outlives a crash or SIGKILL. spool.py reads them.
  *
- * The file is a header and then chunks of records. A record of size 0 ends its chunk. The caller holds `lock`.
+ * The calls' file is a header and then chunks of records, in which one of size 0 ends its chunk. The stamps' file is
+ * an array, in which an entry that was never `seen` is empty. The caller holds `lock`.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -15,36 +17,60 @@
 #include <unistd.h>
 
 #define HEADER_BYTES (1 << 16) /* a whole number of pages on every architecture */
-#define CHUNK_BYTES (1 << 18)
-#define PAYLOAD_BYTES 1024
+#define CHUNK_BYTES (3 << 16)  /* and this of stamps too */
+#define PIECE_BYTES (1 << 12)
 
-/* Records that are not calls, in place of a slot. EVENTS has the event that the call before it made, and those that
- * it was given. */
-enum { STAMPS = 1000, KERNEL_NAME = 1001, EVENTS = 1002 };
+/* Records that are not calls but facts about an `object`, in place of a slot. */
+enum {
+    MORE = 1000, /* the next record's payload starts with this one's */
+    EVENTS,      /* the event that the call before it made; payload: those that it was given */
+    SITE,        /* payload: its frames, as sites.h writes them */
+    DEVICE,      /* payload: the answer to the query `detail` */
+    MEMORY,      /* payload: a struct memory */
+    SAMPLER,     /* payload: its three settings */
+    PROGRAM,     /* made from so many `bytes`, of a binary if `detail`, whose hash is `other`; payload: its source */
+    PART,        /* made with the program `other`; payload: that one's name, if it is a header */
+    OPTIONS,     /* payload: the working folder, a zero byte and the options that it was compiled with */
+    BUILT,       /* it has `bytes` kernels */
+    BINARY,      /* the application has fetched its binary, whose hash is `other` */
+    KERNEL,      /* from the program `other`, or a clone of that kernel if `detail`, with `bytes` arguments; payload: name */
+    SNAPSHOT,    /* its argument `detail` is being read into the file numbered `other` */
+};
 enum { CUT_SHORT = 1, SECOND_LOADER = 2 };
 
 struct header {
     uint64_t id, parent, flags; /* `parent` is the id of the process that this one was forked from */
+    int64_t pid, rank;
+    char executable[PATH_MAX];
 };
 
 struct record {
     uint16_t size, slot;
     int32_t status;
-    uint32_t thread, detail; /* `detail`: whether a command blocks, or an argument's index */
-    union {
-        struct { uint64_t start, end, queue, object, bytes; };
-        struct { uint64_t call, seen, queued, began, ended; } stamps;
-    };
+    uint32_t thread, detail; /* `detail`: whether a command blocks, an argument's index, or a queue's properties */
+    uint64_t site, start, end;
+    union { uint64_t queue, other; };
+    uint64_t object, bytes;
+};
+
+struct stamps {
+    int64_t call, status; /* a negative `call` is a snapshot's number */
+    uint64_t seen, queued, began, ended;
+};
+
+struct log {
+    char *chunk;
+    size_t used;
+    off_t length;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
-    char folder[PATH_MAX], path[PATH_MAX + 64];
+    char folder[PATH_MAX];
     struct header *header;
-    char *chunk;
-    size_t used;
-    off_t length;
-    uint64_t calls, parent;
+    struct log records, stamps;
+    uint64_t id, parent;
+    int64_t calls;
     int stopped;
 } spool;
 
@@ -54,59 +80,92 @@ static uint64_t now(void) {
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 
-/* Space is claimed first, since a store to a mapping on a full disk would kill the program. No descriptor is
- * kept, since the program may close or count them. */
-static void *spool_extend(size_t bytes) {
+/* More room at the `end` of one of this process's files. Space is claimed first, since a store to a mapping on a full
+ * disk would kill the program. No descriptor is kept, since the program may close or count them. */
+static void *spool_map(const char *suffix, off_t end, size_t bytes) {
+    char path[PATH_MAX + 96];
     struct rlimit limit;
-    if (!getrlimit(RLIMIT_FSIZE, &limit) && (rlim_t)spool.length + bytes > limit.rlim_cur) return NULL;
-    int file = open(spool.path, O_RDWR | O_CLOEXEC | (spool.length ? 0 : O_CREAT | O_EXCL), 0600);
-    if (file < 0) return NULL;
-    int failure;
-    while ((failure = posix_fallocate(file, spool.length, (off_t)bytes)) == EINTR) {}
-    void *memory = failure ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, spool.length);
-    close(file);
-    spool.length += (off_t)bytes;
+    int saved_errno = errno, failure;
+    if (!getrlimit(RLIMIT_FSIZE, &limit) && (rlim_t)end + bytes > limit.rlim_cur) return NULL;
+    snprintf(path, sizeof path, "%s/%020llu-%ld.%s", spool.folder, (unsigned long long)spool.id, (long)getpid(), suffix);
+    int file = open(path, O_RDWR | O_CLOEXEC | (end ? 0 : O_CREAT | O_EXCL), 0600);
+    void *memory = MAP_FAILED;
+    if (file >= 0) {
+        while ((failure = posix_fallocate(file, end, (off_t)bytes)) == EINTR) {}
+        if (!failure) memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, end);
+        close(file);
+    }
+    errno = saved_errno;
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static void spool_next_chunk(void) {
-    int saved_errno = errno;
-    if (!spool.header) {
-        uint64_t id = now();
-        snprintf(spool.path, sizeof spool.path, "%s/%020llu-%ld.spool", spool.folder, (unsigned long long)id,
-                 (long)getpid());
-        if ((spool.header = spool_extend(HEADER_BYTES))) *spool.header = (struct header){id, spool.parent, 0};
+static int64_t mpi_rank(void) {
+    static const char *names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        const char *value = getenv(names[i]);
+        if (value && *value >= '0' && *value <= '9') return atoi(value);
     }
-    if (spool.chunk) munmap(spool.chunk, CHUNK_BYTES);
-    spool.chunk = spool.header ? spool_extend(CHUNK_BYTES) : NULL;
-    spool.used = 0;
-    spool.stopped = !spool.chunk;
-    if (spool.stopped && spool.header) spool.header->flags |= CUT_SHORT;
-    errno = saved_errno;
+    return -1;
+}
+
+/* False once nothing more can be logged. */
+static int spool_ready(void) {
+    if (spool.header || spool.stopped) return !spool.stopped;
+    spool.id = now();
+    if (!(spool.header = spool_map("spool", 0, HEADER_BYTES))) return !(spool.stopped = 1);
+    *spool.header = (struct header){spool.id, spool.parent, 0, getpid(), mpi_rank(), ""};
+    if (readlink("/proc/self/exe", spool.header->executable, PATH_MAX - 1) < 0)
+        strncpy(spool.header->executable, program_invocation_name, PATH_MAX - 1);
+    spool.records.length = HEADER_BYTES;
+    return 1;
+}
+
+static void *spool_claim(struct log *log, const char *suffix, size_t bytes) {
+    if (!spool_ready()) return NULL;
+    if (!log->chunk || log->used + bytes > CHUNK_BYTES) {
+        if (log->chunk) munmap(log->chunk, CHUNK_BYTES);
+        *log = (struct log){spool_map(suffix, log->length, CHUNK_BYTES), 0, log->length + CHUNK_BYTES};
+        if ((spool.stopped = !log->chunk)) return spool.header->flags |= CUT_SHORT, NULL;
+    }
+    log->used += bytes;
+    return log->chunk + log->used - bytes;
 }
 
 static void spool_append(const struct record *record, const void *payload, size_t bytes) {
-    if (bytes > PAYLOAD_BYTES) bytes = PAYLOAD_BYTES;
-    size_t size = sizeof *record + bytes, padded = (size + 7) & ~(size_t)7;
-    if (!spool.stopped && (!spool.chunk || spool.used + padded > CHUNK_BYTES)) spool_next_chunk();
-    if (spool.stopped) return;
-    struct record *stored = (struct record *)(spool.chunk + spool.used);
+    for (; bytes > PIECE_BYTES; bytes -= PIECE_BYTES, payload = (const char *)payload + PIECE_BYTES)
+        spool_append(&(struct record){.slot = MORE}, payload, PIECE_BYTES);
+    size_t size = sizeof *record + bytes;
+    struct record *stored = spool_claim(&spool.records, "spool", (size + 7) & ~(size_t)7);
+    if (!stored) return;
     *stored = *record;
     if (bytes) memcpy(stored + 1, payload, bytes);
     __atomic_store_n(&stored->size, (uint16_t)size, __ATOMIC_RELEASE); /* last, so a record is whole or absent */
-    spool.used += padded;
 }
 
-/* A forked child must not write to its parent's file. It gets one of its own if it calls OpenCL. */
+static void spool_stamps(const struct stamps *stamps, uint64_t seen) {
+    struct stamps *stored = spool_claim(&spool.stamps, "stamps", sizeof *stamps);
+    if (!stored) return;
+    *stored = *stamps;
+    __atomic_store_n(&stored->seen, seen, __ATOMIC_RELEASE);
+}
+
+/* A forked child must not write to its parent's files. It gets its own if it calls OpenCL. */
 static void spool_leave_parent(void) {
-    if (spool.chunk) munmap(spool.chunk, CHUNK_BYTES);
+    if (spool.records.chunk) munmap(spool.records.chunk, CHUNK_BYTES);
+    if (spool.stamps.chunk) munmap(spool.stamps.chunk, CHUNK_BYTES);
     if (spool.header) {
-        spool.parent = spool.header->id;
+        spool.parent = spool.id;
         munmap(spool.header, HEADER_BYTES);
     }
     spool.header = NULL;
-    spool.chunk = NULL;
-    spool.length = 0;
+    spool.records = spool.stamps = (struct log){0};
     spool.calls = 0;
     spool.stopped = 0;
+}
+
+/* This one takes the lock itself. */
+static void log_fact(struct record fact, const void *payload, size_t bytes) {
+    pthread_mutex_lock(&lock);
+    spool_append(&fact, payload, bytes);
+    pthread_mutex_unlock(&lock);
 }
