@@ -233,7 +233,8 @@ class HostTime:
 @dataclass(frozen=True, slots=True)
 class DeviceTime:
     """A command of a measured length, at `place` in its trace. Only a copy between host and device has a
-    `direction`. Compiling, or work from before the trace, holds it up for `delay_s` once it could start."""
+    `direction`. Compiling, or work from before the trace, holds it up for `delay_s` once it could start.
+    `uses` are its command's in the trace, and None where its buffers are not known."""
 
     name: str
     kind: str
@@ -245,6 +246,9 @@ class DeviceTime:
     direction: Direction | None = None
     nbytes: int | None = None
     delay_s: float = 0
+    bound: Literal["compute", "memory"] | None = None
+    """Known of a kernel that has been priced already, whose length a what-if then leaves alone."""
+    uses: tuple[tuple[int, int, int, bool, bool, tuple[int, ...]], ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)

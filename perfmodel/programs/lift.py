@@ -64,10 +64,14 @@ def _hosts(timeline: Timeline, owned: dict[int, list[int]]) -> list[tuple[list[i
     pairs = {
         (calls[call].thread, commands[place].queue) for call, places in owned.items() for place in places
     }
+    threads = {thread for thread, _ in pairs}
+    # An event of another thread's queue ties the two together as well.
+    events = {(call.thread, calls[one].queue) for call in calls for one in call.after}
+    pairs |= {(thread, queue) for thread, queue in events if thread in threads and queue is not None}
     for thread, queue in sorted(pairs):
         parents[root(~queue)] = root(thread)
     extents: dict[int, tuple[float, float]] = {}
-    roots = {thread: root(thread) for thread, _ in pairs}
+    roots = {thread: root(thread) for thread in threads}
     for place in sorted(owned):
         call = calls[place]
         start_s, end_s = extents.get(roots[call.thread], (call.start_s, 0.0))
@@ -109,7 +113,8 @@ class _Host:
         self.pending: dict[int, list[int]] = {}
         """Each queue's commands that nothing has awaited yet."""
         self.last: dict[int, int] = {}
-        self.marks: dict[int | None, int | None] = {}
+        self.marks: dict[int, tuple[int, ...]] = {}
+        """The commands that a call's event stands for."""
         self.held_by: dict[int, set[int]] = defaultdict(set)
         self.events: dict[int, Slot] = {}
         self._read(places, queues)
@@ -123,7 +128,7 @@ class _Host:
         return Plan(tuple(map(self._signalling, self.steps) if self.events else self.steps))
 
     def _read(self, places: list[int], queues: set[int]) -> None:
-        calls, marked = self.calls, {call.awaits for call in self.calls}
+        calls, marked = self.calls, {one for call in self.calls for one in _events(call)}
         acting = [place for place in places if self._acts(place)]
         following = dict(zip(acting, [*acting[1:], None], strict=False))
         orphans = self._orphans(acting, queues)
@@ -133,6 +138,9 @@ class _Host:
             self.steps.append(TracedCall(None, self._commands(orphans[-1])))
         for place in places:
             call = calls[place]
+            if call.kind != "wait" and call.queue is not None and (events := _events(call)):
+                others = (one for one in self._marked(events) if self.commands[one].queue != call.queue)
+                self.held_by[call.queue].update(others)
             if place in following:
                 self._work(call.start_s)
                 if step := self._call(place, following[place]):
@@ -141,10 +149,14 @@ class _Host:
                     self.steps.append(TracedCall(None, self._commands(orphans[place])))
             elif _cause(call.name, call.kind) != "host":
                 self.working.append(place)
-            elif call.queue is not None and (command := self.marks.get(call.awaits)) is not None:
-                self.held_by[call.queue].add(command)
             if place in marked and call.queue is not None:
-                self.marks[place] = self.last.get(call.queue)
+                own = [self.last[call.queue]] if call.queue in self.last else []
+                self.marks[place] = (*own, *self.held_by.get(call.queue, ()))
+
+    def _marked(self, events: tuple[int, ...]) -> list[int]:
+        """The last command on each queue that the events of these calls stand for."""
+        places = sorted(place for event in events for place in self.marks.get(event, ()))
+        return list({self.commands[place].queue: place for place in places}.values())
 
     def _acts(self, place: int) -> bool:
         call = self.calls[place]
@@ -152,13 +164,15 @@ class _Host:
         return place in self.owned or call.kind == "wait" or call.kind in ENQUEUES or is_known
 
     def _work(self, end_s: float) -> None:
-        """The host's time up to `end_s`. Short calls of one name are added up, to keep the Plan small."""
+        """The host's time up to `end_s`. Short calls of one name are added up, to keep the Plan small.
+        Allocations stay apart, so that an edit can take out single ones."""
         firsts: dict[str, int] = {}
         spent_s: dict[int | None, float] = defaultdict(float)
         for place in self.working:
             call = self.calls[place]
             spent_s[None] += self._advance(min(call.start_s, end_s))
-            spent_s[firsts.setdefault(call.name, place)] += self._advance(min(call.end_s, end_s))
+            first = place if call.kind == "allocation" else firsts.setdefault(call.name, place)
+            spent_s[first] += self._advance(min(call.end_s, end_s))
             if call.seconds > LONGEST_LATENCY_S:
                 self._add_work(spent_s)
         spent_s[None] += self._advance(end_s)
@@ -214,7 +228,7 @@ class _Host:
             after = (*order.after, *map(self._event, self.held_by.pop(c.queue, ())))
             way = c.direction if c.kind == "copy" and c.direction != "on_device" else None
             facts = c.queue, after, order.signal, way, c.size_bytes, delay_s
-            found.append(DeviceTime(c.name, c.kind, c.seconds, place, *facts))
+            found.append(DeviceTime(c.name, c.kind, c.seconds, place, *facts, uses=c.uses))
             self.pending.setdefault(c.queue, []).append(place)
             self.last[c.queue] = place
         return tuple(found)
@@ -266,13 +280,10 @@ class _Host:
         pending, queue = self.pending, own[-1].queue if own else call.queue
         if self.polled:
             return [(queue, len(places)) for queue, places in pending.items()]
-        if call.awaits is not None and call.awaits in self.marks:
-            place = self.marks[call.awaits]
-            if place is None:
-                return []
-            marked = self.commands[place].queue
-            count = bisect_right(pending.get(marked, ()), place)
-            return [(marked, count)] * bool(count)
+        if call.kind == "wait" and any(event in self.marks for event in _events(call)):
+            lasts = {self.commands[place].queue: place for place in self._marked(_events(call))}
+            counts = ((queue, bisect_right(pending.get(queue, ()), last)) for queue, last in lasts.items())
+            return [(queue, count) for queue, count in counts if count]
         queues = list(pending) if queue is None else [queue] * (queue in pending)
         is_whole_device = call.features or any(word in call.name for word in ("Device", "Ctx", "Thread"))
         is_plain = queue is not None or is_whole_device or len(self.last) == 1
@@ -291,6 +302,10 @@ class _Host:
         while count and commands[places[count - 1]].end_s > wait.end_s + wait.seconds:
             count -= 1
         return count if count and commands[places[count - 1]].end_s > wait.start_s else 0
+
+
+def _events(call: Call) -> tuple[int, ...]:
+    return call.after if call.awaits is None else (call.awaits, *call.after)
 
 
 def _is_read(command: DeviceCommand) -> bool:
