@@ -33,7 +33,12 @@ def diagnose(
         ),
     ],
     only_range: Annotated[
-        str | None, Option("--range", metavar="TEXT", help="Show in full the ranges with this in their name.")
+        str | None,
+        Option(
+            "--range",
+            metavar="TEXT",
+            help="Show in full the ranges with this in their name, or the steady `loop`.",
+        ),
     ] = None,
     everything: Annotated[bool, Option("--all", help="Cut no table and no name.")] = False,
     group_fusions: Annotated[

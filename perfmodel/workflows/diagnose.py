@@ -20,10 +20,11 @@ from microbench.device import DeviceInfo
 from microbench.plan import program_source
 from perfmodel.pipeline.config import CHOICES, schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.programs.advice import ProgramAdvice, advice
 from perfmodel.target import GENERATOR_VERSION, target_for
 from perfmodel.timeline.analysis.summary import Analysis, analyze
 from perfmodel.timeline.instrumented import end_to_end, observed_timeline
-from perfmodel.timeline.readers import is_trace, read_trace
+from perfmodel.timeline.readers import collector_paused, is_trace, read_trace
 from perfmodel.timeline.timeline import Timeline
 from perfmodel.workflows.arguments import (
     DeviceLike,
@@ -88,6 +89,7 @@ class Diagnosis(Analysis):
 
     name: str
     source: str
+    advice: tuple[ProgramAdvice, ...] = ()
     predicted: float | None = None
     device: str | None = None
     contract: str | None = None
@@ -115,8 +117,9 @@ def diagnose(
 ) -> Diagnosis:
     """Split the wall time of a trace or a pipeline by cause, and list its kernels, API calls and ranges.
 
-    `only_range` keeps the ranges with that text in their name. `everything` lifts the limits on lists.
-    The other options are for a pipeline, which `contracts` runs under all four.
+    `only_range` keeps the ranges with that text in their name, or else "loop" the steady loop.
+    `everything` lifts the limits on lists. The other options are for a pipeline, which `contracts` runs
+    under all four.
     """
     warn = Warnings(on_warning)
     if isinstance(subject, Pipeline) or not is_trace(subject):
@@ -138,10 +141,13 @@ def diagnose(
     timeline = read_trace(subject)
     predicted = None if loaded is None else _replayed_s(subject, timeline, loaded, warn)
     analysis = analyze(timeline, group_fusions=group_fusions, only_range=only_range, everything=everything)
+    with collector_paused():
+        advised = advice(timeline)
     return Diagnosis(
         **_fields(analysis),
         name=Path(os.fspath(subject)).name,
         source=timeline.source,
+        advice=advised,
         predicted=predicted,
         provenance=_provenance(subject, model),
         warnings=warn.messages,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import TYPE_CHECKING
 
-from perfmodel.report.diagnosis.words import DIRECTIONS, real_bound
+from perfmodel.report.diagnosis.words import DIRECTIONS, knows_buffers, limit_of, real_bound
 from perfmodel.report.names import short, told_apart
 from perfmodel.report.page import Row, bar
 from perfmodel.report.units import amount, change, counted, duration, percent, size
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _PHASES = ("output allocation", "workspace", "solve", "teardown")
 _SMALL_BYTES = 4096
+_LEAST_GAIN = 0.002
 
 _DEEPEST_INDENT = 12
 _HOW = "(--range TEXT picks some, --all lists all)"
@@ -55,11 +56,58 @@ class Room:
 
 def evidence(result: Diagnosis, room: Room) -> list[Table]:
     return [
+        _process_table(result, room),
         _kernel_table(result, room),
         _fusion_table(result, room),
         _transfer_table(result),
         _api_table(result, room),
+        _site_table(result, room),
     ]
+
+
+def advice_table(result: Diagnosis, room: Room) -> Table:
+    worthy = [one for one in result.advice if room.rows is None or one.share >= _LEAST_GAIN]
+    shown = worthy[: room.scaled(0.5)]
+    rows = [(one.text, duration(one.seconds), percent(one.share)) for one in shown]
+    more = _and_more(len(result.advice) - len(shown))
+    remark = f"{more}{'. ' * bool(more)}Each gain is predicted for that change alone."
+    return Table("Advice", ("advice", ">gain", ">share"), rows, remark)
+
+
+def _process_table(result: Diagnosis, room: Room) -> Table:
+    shown = result.processes[: room.scaled(2)]
+    causes = [
+        cause
+        for cause in result.breakdown
+        if any(one.breakdown[cause] > 0.005 * one.seconds for one in result.processes)
+    ]
+    rows = [
+        (
+            room.name(one.name) + ("" if one.rank is None else f", rank {one.rank}"),
+            f"{one.launches:,}",
+            f"{one.waits:,}",
+            duration(one.kernel_seconds),
+            duration(one.seconds),
+            ", ".join(
+                f"{cause} {percent(one.breakdown[cause] / (one.seconds or 1))}"
+                for cause in sorted(causes, key=lambda cause: -one.breakdown[cause])
+            ),
+        )
+        for one in shown
+    ]
+    headings = ("process", ">launches", ">waits", ">kernel time", ">span", "split of its span")
+    return Table("Processes", headings, rows, _and_more(len(result.processes) - len(shown)))
+
+
+def _site_table(result: Diagnosis, room: Room) -> Table:
+    shown = result.sites[: room.scaled(0.5)]
+    rows = [
+        (room.name(one.site), one.name, f"{one.calls:,}", duration(one.seconds), duration(one.exposed))
+        for one in shown
+    ]
+    more = len(result.sites) - len(shown) + result.omitted.get("sites", 0)
+    headings = ("call site", "API call", ">calls", ">total", ">with no kernel")
+    return Table("Call sites", headings, rows, _and_more(more))
 
 
 def cause_table(result: Diagnosis) -> Table:
@@ -144,6 +192,13 @@ def _fusion_table(result: Diagnosis, room: Room) -> Table:
     if result.contract:
         caveat = (
             "`perfmodel plan` says why they are apart, and `perfmodel tune` searches for a better schedule."
+        )
+    elif any(command.shape and command.shape.code for command in result.timeline.commands):
+        caveat = "These go by timing alone. The advice has those that the counted accesses allow."
+    elif knows_buffers(result):
+        caveat = (
+            "These go by timing alone. The advice has those that share no written buffer; "
+            "`perfmodel record --kernels` would tell of the others."
         )
     return Table("Fusion candidates", headings, rows, f"{_and_more(more)}{'. ' * bool(more)}{caveat}")
 
@@ -245,7 +300,7 @@ def _tree(result: Diagnosis, room: Room) -> Table:
             f"{one.count:,}",
             *map(duration, (one.seconds, one.median, one.minimum, one.maximum)),
             f"{one.kernel_count:,}",
-            f"{one.bound} {percent(one.breakdown[one.bound] / one.seconds)}" if one.seconds else "-",
+            _bound_cell(one) if one.seconds else "-",
             str(place),
         )
         for place, one in ((place, ranges[place]) for place in shown)
@@ -253,6 +308,11 @@ def _tree(result: Diagnosis, room: Room) -> Table:
     more = len(ranges) - len(shown) + result.omitted.get("ranges", 0)
     headings = ("range", ">count", ">total", ">median", ">min", ">max", ">kernels", "bound by", ">#")
     return Table("Ranges", headings, rows, f"and {counted(more, 'shorter one')} {_HOW}" if more else "")
+
+
+def _bound_cell(one: RangeUse) -> str:
+    limit = limit_of(one.bound, one.breakdown)
+    return f"{limit.name.replace(' and ', '+')} {percent(limit.share)}"
 
 
 def _indent(depth: int) -> str:

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from perfmodel.report.diagnosis.tables import Room, Table, cause_table, contract_table, evidence, range_tables
+from perfmodel.report.diagnosis.tables import (
+    Room,
+    Table,
+    advice_table,
+    cause_table,
+    contract_table,
+    evidence,
+    range_tables,
+)
 from perfmodel.report.diagnosis.words import caveats, findings, provenance_lines, subtitle, verdict
 from perfmodel.report.page import Page
 from perfmodel.report.units import duration
@@ -24,7 +32,7 @@ def show_diagnosis(result: Diagnosis, *, only_range: str | None = None, everythi
     for sentence in findings(result):
         page.line(sentence)
     room = UNLIMITED if everything else _USUAL if only_range is None else _PICKED
-    tables = [cause_table(result), contract_table(result)]
+    tables = [cause_table(result), advice_table(result, room), contract_table(result)]
     if only_range is None:
         tables += evidence(result, room)
     tables += range_tables(result, room, only=only_range, every_call=everything or only_range is not None)

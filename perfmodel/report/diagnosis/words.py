@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from perfmodel.report.names import short
 from perfmodel.report.units import change, counted, duration, percent, size
+from perfmodel.timeline.analysis.split import bound_of
 
 if TYPE_CHECKING:
     from perfmodel.workflows.diagnose import ContractRun, Diagnosis
@@ -20,6 +21,7 @@ _MEANINGS = {
     "compilation": "compiling and loading kernels",
     "host": "the host's own work while the device is idle",
 }
+_OVERHEAD = ("launch", "sync")
 DIRECTIONS = {
     "to_device": "to the device",
     "to_host": "to the host",
@@ -29,6 +31,33 @@ DIRECTIONS = {
     "other": "of other kinds",
 }
 _WORTH_SAYING = 0.1
+
+
+class Limit(NamedTuple):
+    """What bounds some stretch of time, in words."""
+
+    name: str
+    meaning: str
+    seconds: float
+    share: float
+
+
+def limit_of(bound: str, breakdown: dict[str, float]) -> Limit:
+    """Launch and sync are both named, unless one of them tells the story alone."""
+    total_s, overhead_s = sum(breakdown.values()) or 1, sum(breakdown[cause] for cause in _OVERHEAD)
+    is_largest = breakdown[bound] == max(breakdown.values())
+    if bound not in _OVERHEAD or (is_largest and overhead_s - breakdown[bound] < _WORTH_SAYING * total_s):
+        return Limit(bound, _MEANINGS[bound], breakdown[bound], breakdown[bound] / total_s)
+    name = "launch and sync" if bound == "launch" else "sync and launch"
+    return Limit(name, "launches and waits while the device is idle", overhead_s, overhead_s / total_s)
+
+
+def later_limit(result: Diagnosis) -> Limit | None:
+    """Once under way, if that differs from the whole."""
+    steady = result.steady
+    if steady is None or steady.bound == result.bound or {steady.bound, result.bound} == {*_OVERHEAD}:
+        return None
+    return limit_of(steady.bound, steady.breakdown)
 
 
 def subtitle(result: Diagnosis) -> str:
@@ -44,17 +73,19 @@ def verdict(result: Diagnosis) -> str:
         return "No time passes in this trace."
     if result.contract and (cause := real_bound(result.contracts[result.contract])) != result.bound:
         return f"Bound by {cause}, once the instruments' own time on the host is set aside."
-    share = percent(result.breakdown[result.bound] / result.seconds)
-    if (steady := result.steady) and steady.bound != result.bound:
-        later = percent(steady.breakdown[steady.bound] / steady.seconds)
-        return f"Bound by {result.bound} overall ({share}), and by {steady.bound} once under way ({later})."
-    return f"Bound by {result.bound}: {share} of the time goes to {_MEANINGS[result.bound]}."
+    limit = limit_of(result.bound, result.breakdown)
+    if later := later_limit(result):
+        return (
+            f"Bound by {limit.name} overall ({percent(limit.share)}), and by {later.name} once under way "
+            f"({percent(later.share)})."
+        )
+    return f"Bound by {limit.name}: {percent(limit.share)} of the time goes to {limit.meaning}."
 
 
 def real_bound(run: ContractRun) -> str:
     """In a call of a few microseconds, most of the host's time can be that of the instruments."""
     left = run.breakdown | {"host": run.breakdown["host"] - max(0, run.seconds - run.uninstrumented)}
-    return max(left, key=left.__getitem__) if max(left.values()) > 0 else run.bound
+    return bound_of(left) if max(left.values()) > 0 else run.bound
 
 
 def findings(result: Diagnosis) -> Iterator[str]:
@@ -62,11 +93,11 @@ def findings(result: Diagnosis) -> Iterator[str]:
     if not result.seconds:
         return
     steady = result.steady
-    if steady and steady.bound != result.bound:
-        spent = duration(result.breakdown[result.bound])
-        yield f"Overall, {spent} goes to {_MEANINGS[result.bound]}. {_overall_remedy(result)}"
-        spent = f"{duration(steady.breakdown[steady.bound])} of {duration(steady.seconds)}"
-        yield f"Once under way, {spent} goes to {_MEANINGS[steady.bound]}. {_remedy(result, steady.bound)}"
+    if steady and (limit := later_limit(result)):
+        whole = limit_of(result.bound, result.breakdown)
+        yield f"Overall, {duration(whole.seconds)} goes to {whole.meaning}. {_overall_remedy(result)}"
+        spent = f"{duration(limit.seconds)} of {duration(steady.seconds)}"
+        yield f"Once under way, {spent} goes to {limit.meaning}. {_remedy(result, steady.bound)}"
     elif result.contract:
         yield _remedy(result, real_bound(result.contracts[result.contract]))
     else:
@@ -78,6 +109,7 @@ def findings(result: Diagnosis) -> Iterator[str]:
             f"{duration(result.overhead_share * result.seconds / result.kernel_count)} a kernel, beside a "
             f"mean kernel of {duration(result.kernel_seconds / result.kernel_count)}."
         )
+    yield from _repeats(result)
     if result.device_span:
         late = result.device_start > 3 * _WORTH_SAYING * result.seconds
         yield (
@@ -87,6 +119,26 @@ def findings(result: Diagnosis) -> Iterator[str]:
             f"({percent(result.device_busy / result.device_span)})."
         )
     yield from _other_times(result)
+
+
+def _repeats(result: Diagnosis) -> Iterator[str]:
+    if busiest := next((one for one in result.sites if one.calls > 1), None):
+        yield (
+            f"The busiest call site: {busiest.calls:,} {busiest.name} calls from {short(busiest.site)}, "
+            f"in which no kernel runs for {duration(busiest.exposed)}."
+        )
+    if loop := result.loop:
+        limit = limit_of(loop.bound, loop.breakdown)
+        where = f" at {short(loop.site)}" if loop.site else ""
+        yield (
+            f"The steady loop{where} takes {duration(loop.seconds)} for {counted(loop.turns, 'turn')} and "
+            f"{counted(loop.launches, 'kernel')}: {duration(loop.turn_seconds)} a turn, bound by "
+            f"{limit.name} ({percent(limit.share)})."
+        )
+
+
+def knows_buffers(result: Diagnosis) -> bool:
+    return any(command.uses for command in result.timeline.commands)
 
 
 def _other_times(result: Diagnosis) -> Iterator[str]:
@@ -120,7 +172,9 @@ def _overall_remedy(result: Diagnosis) -> str:
 def _remedy(result: Diagnosis, cause: str) -> str:
     match cause:
         case "launch":
-            saving_s = sum(candidate.saving for candidate in result.fusion_candidates)
+            # Where the buffers are known, the advice says which launches may be fused.
+            candidates = () if knows_buffers(result) else result.fusion_candidates
+            saving_s = sum(candidate.saving for candidate in candidates)
             gain = (
                 f": fusing the repeated short ones could save {duration(saving_s)} in all" if saving_s else ""
             )
@@ -143,7 +197,9 @@ def _remedy(result: Diagnosis, cause: str) -> str:
             return "Cache the built kernels, or trace a run whose cache is warm."
     most_s = sum(candidate.greatest_saving for candidate in result.fusion_candidates)
     between_launches = result.steady is None or result.steady.bound == "host"
-    worth_it = between_launches and most_s > 2 * _WORTH_SAYING * result.device_span
+    worth_it = (
+        between_launches and most_s > 2 * _WORTH_SAYING * result.device_span and not knows_buffers(result)
+    )
     fusing = f" Fusing the repeated short kernels could save up to {duration(most_s)}." * worth_it
     return f"Profile the host's code: a faster device would not help.{fusing}"
 

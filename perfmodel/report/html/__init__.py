@@ -19,11 +19,20 @@ from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.programs.window import predicted_timeline
 from perfmodel.report import units
-from perfmodel.report.diagnosis.tables import Room, cause_table, contract_table, evidence, range_tables
+from perfmodel.report.diagnosis.tables import (
+    Room,
+    advice_table,
+    cause_table,
+    contract_table,
+    evidence,
+    range_tables,
+)
 from perfmodel.report.diagnosis.terminal import UNLIMITED
 from perfmodel.report.diagnosis.words import (
     caveats,
     findings,
+    later_limit,
+    limit_of,
     provenance_lines,
     real_bound,
     subtitle,
@@ -120,15 +129,18 @@ def write_diagnosis_page(
     room, timeline = UNLIMITED if everything else _ROOM, result.median_call or result.timeline
     every_call = everything or only_range is not None or result.contract is None
     threads, queues = {call.thread for call in timeline.calls}, {c.queue for c in timeline.commands}
+    bound = real_bound(result.contracts[result.contract]) if result.contract else result.bound
     section = {
         "template": "diagnosis.html",
         "result": result,
         "verdict": verdict(result),
-        "bound": real_bound(result.contracts[result.contract]) if result.contract else result.bound,
+        "limit": limit_of(bound, result.breakdown),
+        "later": later_limit(result),
         "findings": list(findings(result)),
         "caveats": list(caveats(result)),
         "provenance": list(provenance_lines(result)),
         "causes": cause_table(result),
+        "advice": advice_table(result, room),
         "contracts": contract_table(result),
         "tables": [
             *evidence(result, room),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from operator import attrgetter
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,11 @@ class Spans:
 
     def are(self, *kinds: Kind) -> Mask:
         return np.array([kind in kinds for kind in KINDS])[self.kind]
+
+    def only(self, these: Mask) -> Self:
+        part = copy(self)
+        vars(part).update((key, one[these]) for key, one in vars(self).items() if isinstance(one, np.ndarray))
+        return part
 
 
 class Calls(Spans):

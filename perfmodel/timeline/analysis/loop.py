@@ -75,11 +75,16 @@ def with_range(timeline: Timeline, text: str) -> Timeline:
 
 
 def within(timeline: Timeline, text: str) -> Timeline:
-    """The ranges with `text` in their name, end to end from time 0, with their calls and those calls'
-    commands. A range lasts until its commands are done. Ranges that overlap stay as they were to each other.
-    """
+    """The part of a Timeline in the ranges with `text` in their name, which may be the steady loop."""
     timeline = with_range(timeline, text)
-    picked = [one for one in timeline.ranges if _matches(one.name, text)]
+    return cut_to(timeline, [one for one in timeline.ranges if _matches(one.name, text)])
+
+
+def cut_to(timeline: Timeline, picked: Sequence[NamedRange]) -> Timeline:
+    """The ranges end to end from time 0, with their calls and those calls' commands.
+
+    A range lasts until its commands are done. Ranges that overlap stay as they were to each other.
+    """
     calls, commands = Calls(timeline.calls), Commands(timeline.commands)
     kept = _in_any(picked, calls.thread, (calls.start + calls.end) / 2)
     marked = np.array([(one.start_s, one.end_s) for one in picked]).T
@@ -112,7 +117,7 @@ def within(timeline: Timeline, text: str) -> Timeline:
             np.flatnonzero(run), moved(commands.start[run], commands.end[run]), strict=True
         )
     ]
-    start, end = np.array([(one.start_s, one.end_s) for one in timeline.ranges]).T
+    start, end = np.array([(one.start_s, one.end_s) for one in timeline.ranges]).reshape(-1, 2).T
     held = _inside(starts, ends, start) & (end <= ends[np.searchsorted(starts, start, "right") - 1])
     new_ranges = [
         replace(timeline.ranges[place], **times)  # type: ignore[arg-type]

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microbench.base.errors import InputError
-from microbench.base.files import did_you_mean
 from perfmodel.timeline.analysis.arrays import (
     Floats,
     Ints,
@@ -244,12 +242,7 @@ def range_uses(
 
 
 def _matching(nesting: Nesting, text: str) -> Mask:
-    if not nesting.names:
-        raise InputError(f"The trace has no named ranges, so none has {text!r} in its name. Leave it out.")
     found = [text.casefold() in name.casefold() for name in nesting.names]
-    if not any(found):
-        remedy = did_you_mean(text, nesting.names[:MOST_RANGES]) or " Leave it out to see the ranges."
-        raise InputError(f"No range has {text!r} in its name.{remedy}")
     for number, parent in enumerate(nesting.parents):
         found[number] |= parent >= 0 and found[parent]
     for number, parent in reversed(list(enumerate(nesting.parents))):

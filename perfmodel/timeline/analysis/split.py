@@ -52,8 +52,10 @@ class Split:
 
 
 def bound_of(breakdown: dict[str, float]) -> str:
-    """With no time at all, the answer is the host."""
-    return max(reversed(breakdown), key=breakdown.__getitem__)
+    """Launch and sync count together, under the larger's name. With no time at all, it is the host."""
+    larger = max(("sync", "launch"), key=breakdown.__getitem__)
+    together = breakdown | {larger: breakdown["launch"] + breakdown["sync"]}
+    return max(reversed(together), key=together.__getitem__)
 
 
 def split_time(calls: Calls, commands: Commands, end_s: float, *, warm: bool = False) -> Split:

@@ -12,12 +12,15 @@ import numpy as np
 from perfmodel.timeline.analysis.arrays import Floats, Mask, coded, durations_by, rows_of, union_s
 from perfmodel.timeline.analysis.columns import Calls, Commands, runs_kernels
 from perfmodel.timeline.analysis.fusion import FusionCandidate, fusion_candidates
+from perfmodel.timeline.analysis.loop import steady_loops, with_range
+from perfmodel.timeline.analysis.origins import ProcessUse, SiteUse, process_uses, site_uses
 from perfmodel.timeline.analysis.ranges import Inventory, Nesting, RangeUse, Stocktaker, range_uses
 from perfmodel.timeline.analysis.split import TRACE_CAUSES, Split, bound_of, split_time
 from perfmodel.timeline.timeline import Timeline
 
 MOST_KERNELS = 20_000
 MOST_CANDIDATES = 1_000
+MOST_SITES = 1_000
 _SLICES = 160
 _FEWEST_FOR_STEADY = 10
 
@@ -78,8 +81,19 @@ class Steady:
 
 
 @dataclass(frozen=True, slots=True)
+class SteadyLoop(Steady):
+    """From the loop's first call until its commands are done. `turn_seconds` is the median, and `site` that
+    of a turn's first launch. Of several processes' loops, it is the one with the most launches."""
+
+    turns: int
+    turn_seconds: float
+    launches: int
+    site: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Analysis:
-    """`breakdown` sums to `seconds`, and `bound` is its largest key.
+    """`breakdown` sums to `seconds`. `bound` is its largest key, with launch and sync counted together.
 
     `overhead_share` is that of launch and sync. `omitted` counts what a very large Timeline's lists lack.
     `over_time` has the breakdowns of equal slices of the time.
@@ -90,6 +104,7 @@ class Analysis:
     breakdown: dict[str, float]
     overhead_share: float
     steady: Steady | None
+    loop: SteadyLoop | None
     costliest_calls: dict[str, Costliest]
     kernel_count: int
     kernel_seconds: float
@@ -105,6 +120,8 @@ class Analysis:
     kernels: tuple[KernelUse, ...]
     fusion_candidates: tuple[FusionCandidate, ...]
     transfers: dict[str, TransferUse]
+    sites: tuple[SiteUse, ...]
+    processes: tuple[ProcessUse, ...]
     api: Inventory
     api_outside_ranges: Inventory
     ranges: tuple[RangeUse, ...]
@@ -120,6 +137,7 @@ def analyze(
     warm: bool = False,
 ) -> Analysis:
     """`everything` lifts the limits on lists. `warm` says that the Timeline has no start-up in it."""
+    timeline = timeline if only_range is None else with_range(timeline, only_range)
     calls, ungrouped = Calls(timeline.calls), Commands(timeline.commands)
     commands = _without_fusion_numbers(ungrouped) if group_fusions else ungrouped
     split = split_time(calls, commands, timeline.end_s, warm=warm)
@@ -127,7 +145,13 @@ def analyze(
     ranges, outside, more_ranges = range_uses(nesting, commands, split, stock, only_range, everything)
     kernels, more_kernels = _kernel_uses(commands, ungrouped, None if everything else MOST_KERNELS)
     candidates, more_candidates = fusion_candidates(commands, split, None if everything else MOST_CANDIDATES)
-    omitted = {"kernels": more_kernels, "fusion_candidates": more_candidates, **more_ranges}
+    sites, more_sites = site_uses(calls, split, None if everything else MOST_SITES)
+    omitted = {
+        "kernels": more_kernels,
+        "fusion_candidates": more_candidates,
+        "sites": more_sites,
+        **more_ranges,
+    }
 
     breakdown = split.between(0, timeline.end_s)
     first_s, last_s = (float(commands.start[0]), float(commands.end.max())) if len(commands) else (0.0, 0.0)
@@ -138,6 +162,7 @@ def analyze(
         breakdown=breakdown,
         overhead_share=_overhead_share(breakdown),
         steady=None if warm else _steady(commands, split, min(last_s, timeline.end_s)),
+        loop=None if warm else _loop(timeline, calls, ungrouped, split),
         costliest_calls=_costliest_calls(calls, split),
         kernel_count=int(launches.sum()),
         kernel_seconds=float(commands.seconds[launches].sum()),
@@ -153,6 +178,8 @@ def analyze(
         kernels=tuple(kernels),
         fusion_candidates=tuple(candidates),
         transfers=_transfer_uses(calls, commands),
+        sites=tuple(sites),
+        processes=tuple(process_uses(timeline, calls, commands)),
         api=stock.whole(),
         api_outside_ranges=outside,
         ranges=tuple(ranges),
@@ -169,6 +196,25 @@ def _steady(commands: Commands, split: Split, end_s: float) -> Steady | None:
         return None
     breakdown = split.between(start_s, end_s)
     return Steady(start_s, end_s - start_s, bound_of(breakdown), breakdown, _overhead_share(breakdown))
+
+
+def _loop(timeline: Timeline, calls: Calls, commands: Commands, split: Split) -> SteadyLoop | None:
+    found = max(steady_loops(timeline, calls, commands), key=lambda one: len(one.launches), default=None)
+    if found is None:
+        return None
+    end_s = max(found.end_s, float(commands.end[found.launches].max()))
+    breakdown, caller = split.between(found.start_s, end_s), int(commands.call[found.turns[0]])
+    return SteadyLoop(
+        found.start_s,
+        end_s - found.start_s,
+        bound_of(breakdown),
+        breakdown,
+        _overhead_share(breakdown),
+        turns=len(found.turns),
+        turn_seconds=float(np.median(np.diff(np.sort(commands.start[found.turns]), append=end_s))),
+        launches=int(runs_kernels(calls, commands)[found.launches].sum()),
+        site=None if caller < 0 else timeline.calls[caller].site,
+    )
 
 
 def _costliest_calls(calls: Calls, split: Split) -> dict[str, Costliest]:
