@@ -23,7 +23,7 @@ from microbench.measure.timetable import Demand
 from microbench.measure.waking import Waker
 from microbench.measure.worker_handle import OrderFailed, WorkerHandle
 from microbench.samples.fingerprint import scrub
-from microbench.samples.records import Failure, FailureKind, ProbeSamples, Visit
+from microbench.samples.records import Failure, FailureKind, ProbeSamples, StartupSample, Visit
 from microbench.samples.writing import SampleWriter
 
 _FAILURES_IN_A_ROW = 10
@@ -68,6 +68,12 @@ class Journal:
     writer: SampleWriter | None = None
     failures: list[Failure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    startups: tuple[StartupSample, ...] = ()
+
+    def started(self, startups: tuple[StartupSample, ...]) -> None:
+        self.startups = startups
+        if self.writer:
+            self.writer.add_startups(startups)
 
     def visited(self, visits: Sequence[tuple[Job, Visit]]) -> None:
         if self.writer:
@@ -149,8 +155,8 @@ class Bench:
         def due(key: int) -> bool:
             return self.entries[key].live and wanted(self.entries[key])
 
-        if queue and self._precompiling:
-            self._precompile()
+        if queue:
+            self.precompile()
         sentinels = [key for key in self.live() if self.entries[key].job.sentinel]
         while queue:
             pause_s = _SENTINELS_PAUSE * sum(self.entries[key].demand.visit_s for key in sentinels)
@@ -208,7 +214,10 @@ class Bench:
                 raise OutOfTime from None
             raise
 
-    def _precompile(self) -> None:
+    def precompile(self) -> None:
+        """Once, and only if it is worth it. The first round would do it too."""
+        if not self._precompiling:
+            return
         self._precompiling, self._warm = False, True
         until_s = self.began_s + _COMPILING_SHARE * self.deadline_s
         limit_s, tick = _PATIENCE * self._timeout_s, self._journal.progressed

@@ -18,6 +18,7 @@ from microbench.features import features_of
 from microbench.job import Device, DeviceSession, Job
 from microbench.machine import Load, device_lock
 from microbench.measure.orders import Ready
+from microbench.measure.startup import time_startups
 from microbench.measure.supervisor import Bench, Entry, Journal, OutOfTime
 from microbench.measure.timetable import Demand, affordable_processes, shuffled_rounds, visit_counts
 from microbench.measure.worker_handle import IDLE_S, pickled
@@ -80,6 +81,7 @@ def measure(
     resume: bool = False,
     overwrite: bool = False,
     context: Mapping[str, int | float | str] | None = None,
+    startup: bool = False,
     review: Callable[[Sweep], Guidance | None] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_warning: Callable[[str], None] | None = None,
@@ -89,13 +91,14 @@ def measure(
     The budget covers set-up and compiling, but not a wait for another measurement of the device. Every
     job is visited `min_rounds` times, even past the budget; with 0 the budget is kept whatever is left out.
     A job that is too big for the device or for `memory_bytes` of the host's, fails, or is silent for
-    `timeout_s` is dropped with a warning.
+    `timeout_s` is dropped with a warning. With `startup`, an OpenCL runtime's start and builds are timed too.
 
     `review` gets the samples so far, in a thread, while each later process is getting ready.
     The other callbacks run in this thread while the worker is idle: draw from them, never from your own.
     """
     _check_limits(budget_s, processes, min_rounds, max_rounds)
     check_jobs(jobs)
+    index = device.index if isinstance(device, Listed) else None
     device = openable(device)
     fingerprint = take_fingerprint(device.info, context or {})
     journal = Journal(on_warning)
@@ -128,6 +131,9 @@ def measure(
         if review:
             rounds.review = lambda: partial(review, _measurements(bench, fingerprint, journal).sweep)
         try:
+            if startup and index is not None:
+                bench.precompile()  # first, since its share of the budget is counted from the beginning
+                journal.started(time_startups(index, journal.warn))
             with suppress(OutOfTime):
                 rounds.run(processes, earlier)
         except KeyboardInterrupt:
@@ -188,7 +194,7 @@ def _case_samples(entry: Entry) -> CaseSamples:
 def _measurements(bench: Bench, fingerprint: Fingerprint, journal: Journal) -> Measurements:
     probes = tuple(_probe_samples(entry) for entry in bench.entries if entry.job.probe and entry.visits)
     return Measurements(
-        sweep=Sweep(fingerprint, probes, tuple(journal.failures)),
+        sweep=Sweep(fingerprint, probes, tuple(journal.failures), startups=journal.startups),
         cases=tuple(_case_samples(entry) for entry in bench.entries if not entry.job.probe),
         rounds=bench.rounds,
         processes=len({visit.process for entry in bench.entries for visit in entry.visits}),

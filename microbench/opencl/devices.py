@@ -162,16 +162,21 @@ def _tested(device: Listed) -> Listed:
 
 
 def _ask(question: str) -> Any:
+    return ask_child("microbench.opencl.selftest", question, TIMEOUT_S)
+
+
+def ask_child(module: str, question: str, timeout_s: float) -> Any:
+    """What a fresh process prints after ANSWER. If it fails, ChildProcessError says how."""
     try:
         use_writable_cache()  # here, since a child that is killed could not remove a temporary one
         with new_log() as log:
-            child = start_child("microbench.opencl.selftest", [question], log)
+            child = start_child(module, [question], log)
             try:
-                status, said = child.wait(TIMEOUT_S), log_tail(log, _LOG_BYTES)
+                status, said = child.wait(timeout_s), log_tail(log, _LOG_BYTES)
             finally:
                 kill_child(child)
     except subprocess.TimeoutExpired:
-        raise ChildProcessError(f"it gave no answer in {TIMEOUT_S:g} s") from None
+        raise ChildProcessError(f"it gave no answer in {timeout_s:.3g} s") from None
     except OSError as error:
         raise DeviceError(
             f"Cannot start a process to test the devices ({error.strerror}). Free some memory, and some "

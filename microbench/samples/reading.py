@@ -21,6 +21,7 @@ from microbench.samples.records import (
     Failure,
     Fingerprint,
     ProbeSamples,
+    StartupSample,
     Sweep,
     Visit,
     check_fingerprint,
@@ -72,6 +73,7 @@ class Record(_Strict):
     probe: ProbeRecord | None = None
     visit: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeFloat, _Seconds] | None = None
     failure: Failure | None = None
+    startup: StartupSample | None = None
 
 
 @dataclass(slots=True)
@@ -83,6 +85,7 @@ class Part:
     probes: dict[int, ProbeSamples] = field(default_factory=dict)
     visits: list[tuple[int, Visit]] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    startups: list[StartupSample] = field(default_factory=list)
     torn_line: int | None = None
 
     def next_visit(self) -> Visit:
@@ -156,6 +159,7 @@ def merge(parts: list[Part]) -> Sweep:
         tuple(replace(probe, visits=tuple(visits[key])) for key, probe in probes.items() if key in visits),
         tuple(failure for part in parts for failure in part.failures),
         tuple(warnings),
+        tuple(startup for part in parts for startup in part.startups),
     )
 
 
@@ -257,6 +261,8 @@ def _add(part: Part, place: str, record: Record, check: ProbeCheck | None, field
             raise InputError(f"{place}: {error} {_REMEDY}") from None
     elif record.failure is not None:
         part.failures.append(record.failure)
+    elif record.startup is not None:
+        part.startups.append(record.startup)
     else:
         raise InputError(f"{place}: the record is null. {_REMEDY}")
 

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from microbench.base.json_text import Misfit
 from microbench.device import DeviceInfo
@@ -130,6 +132,35 @@ class ProbeSamples(Visited):
         return self.name.partition(".")[0]
 
 
+_Seconds = Annotated[float, Field(ge=0, le=1e6)]
+_Count = Annotated[int, Field(gt=0, lt=LARGEST)]
+
+
+@dataclass(frozen=True, slots=True)
+class TimedBuild:
+    """A program of so many `kernels`, built from `nbytes` of source."""
+
+    seconds: _Seconds
+    nbytes: _Count
+    kernels: _Count
+
+
+@dataclass(frozen=True, slots=True)
+class StartupSample:
+    """One fresh process, with the driver's disk cache warm. It opens the device, and then builds programs.
+
+    The first is like `small`, and `first_s` has its first launch too. `launch_s` is what the first launch of
+    `small` takes beyond the second, and `binary_s` is building that program again from its binary.
+    """
+
+    open_s: _Seconds
+    first_s: _Seconds
+    small: TimedBuild
+    large: TimedBuild
+    binary_s: _Seconds
+    launch_s: _Seconds
+
+
 @dataclass(frozen=True, slots=True)
 class Sweep:
     """All that a fit needs. Each of `probes` has a visit. `warnings` come from reading its files."""
@@ -138,6 +169,7 @@ class Sweep:
     probes: tuple[ProbeSamples, ...]
     failures: tuple[Failure, ...] = ()
     warnings: tuple[str, ...] = ()
+    startups: tuple[StartupSample, ...] = ()
 
     @property
     def sample_count(self) -> int:

@@ -17,7 +17,7 @@ from microbench.base.files import StrPath, detect_encoding, write_atomic
 from microbench.features import Features
 from microbench.samples.fingerprint import differences, library_differences
 from microbench.samples.reading import FORMAT, VERSION, following, merge, read_parts, same_probe
-from microbench.samples.records import Failure, Fingerprint, ProbeSamples, Sweep, Visit
+from microbench.samples.records import Failure, Fingerprint, ProbeSamples, StartupSample, Sweep, Visit
 
 _FEATURES = TypeAdapter(tuple[Features, ...])
 
@@ -30,6 +30,7 @@ def write_sweep(path: StrPath, sweep: Sweep) -> None:
         with closing(SampleWriter(whole, sweep.fingerprint, sweep.probes)) as writer:
             for failure in sweep.failures:
                 writer.add_failure(failure)
+            writer.add_startups(sweep.startups)
             writer.add_visits([(probe.label, visit) for probe in sweep.probes for visit in probe.visits])
         write_atomic(path, whole.read_bytes())
 
@@ -84,6 +85,11 @@ class SampleWriter:
         self._queue(failure={**asdict(failure), "axes": dict(failure.axes)})
         if not self._replaces:
             self._flush()
+
+    def add_startups(self, startups: Sequence[StartupSample]) -> None:
+        """They are written with the next visit, since no model can be made of them alone."""
+        for startup in startups:
+            self._queue(startup=asdict(startup))
 
     def close(self) -> None:
         with suppress(OSError):

@@ -16,6 +16,7 @@ from perfmodel.calibration.back_pressure import held_from_bytes, may_block, prob
 from perfmodel.calibration.doubts import Doubts, doubts_of
 from perfmodel.calibration.probes import drift_jobs, recorded_features
 from perfmodel.calibration.regression import Problem, Solution, solve
+from perfmodel.calibration.startup import fit_startup
 from perfmodel.calibration.state import swing
 from perfmodel.calibration.tape import Vector
 from perfmodel.model.estimate import count_launches
@@ -119,6 +120,7 @@ def _model(sweep: Sweep, problem: Problem, solution: Solution, doubts: Doubts) -
         sentinels={probe.label: _rounded(probe.median_s) for probe in probes if probe.label in kept},
         warnings=tuple(_warnings(probes, quality, solution)),
         covariance=_covariance(doubts.covariance, {name: problem.columns[name] for name in fitted}),
+        startup=fit_startup(sweep.startups),
     )
 
 

@@ -177,6 +177,17 @@ class KernelFit(_Part):
     error: NonNegative = Field(description="The most by which the other points miss one that is left out.")
 
 
+class Startup(_Part):
+    """What a program pays the runtime before its kernels run, when the driver's disk cache is warm."""
+
+    open_s: NonNegative = Field(description="Loading the drivers, and making a context and a queue.")
+    compiler_s: NonNegative = Field(description="What a process's first build from source adds.")
+    program_s: NonNegative = Field(description="Each program that is built from source.")
+    kernel_s: NonNegative = Field(description="Each kernel in it, if there is 1 KiB of source to a kernel.")
+    binary_s: NonNegative = Field(description="Each program that is built from a binary.")
+    first_launch_s: NonNegative = Field(description="What a kernel's first launch adds.")
+
+
 class Version1(_Part):
     """What a version 1 file held, before its costs were turned into today's. Nothing is priced by it."""
 
@@ -236,6 +247,7 @@ class Model(_Part):
         description="Of the costs' logarithms. Each pair stands once, or is taken for 0.",
     )
     kernels: dict[str, KernelFit] = Field(default={}, description="By a digest of their code and options.")
+    startup: Startup | None = Field(default=None, description="Null if it was not measured.")
     version_1: Version1 | None = Field(default=None, repr=False)
 
     def coefficients(self) -> Iterator[tuple[str, Coefficient]]:

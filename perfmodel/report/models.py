@@ -41,6 +41,14 @@ def show_explanation(explanation: Explanation) -> None:
             for point in explanation.break_even
         ),
     )
+    if startup := explanation.startup:
+        page.line()
+        page.line(
+            f" takes {duration(startup.open_s)}. With a warm cache, a build takes "
+            f"{duration(startup.program_s)}, plus {duration(startup.kernel_s)} for each kernel of 1 KiB, "
+            f"and the first {duration(startup.compiler_s)} more.",
+            lead="Starting the runtime",
+        )
     if explanation.notes:
         page.line()
     for note in explanation.notes:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from microbench.base.errors import DeviceError, InputError
 from microbench.base.files import StrPath
 from microbench.measure.pacing import measure_pace
+from microbench.measure.startup import LEAST_BUDGET_S
 from microbench.measure.sweep import PROCESSES, Guidance, check_budget, measure
 from microbench.samples.fingerprint import differences, take_fingerprint
 from microbench.samples.records import Failure, Measurements, Sweep
@@ -155,6 +156,7 @@ def calibrate_into(
         memory_bytes=DEFAULT_MEMORY_BYTES,
         output=samples,
         context=CONTEXT,
+        startup=budget_s >= LEAST_BUDGET_S,
         review=steering.review,
         on_progress=on_progress,
         on_warning=warn,

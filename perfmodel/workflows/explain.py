@@ -12,7 +12,7 @@ from perfmodel.compiler.lower import lower
 from perfmodel.model.costs import Costs
 from perfmodel.model.estimate import unmeasured
 from perfmodel.model.formula import BreakEven, Example, Formula, break_evens, formula
-from perfmodel.model.model import Effect, Findings, HostUnit, Model, PartName, Timing
+from perfmodel.model.model import Effect, Findings, HostUnit, Model, PartName, Startup, Timing
 from perfmodel.model.prices.launch import price_launch
 from perfmodel.model.specs import EMPTY, launch_s, wait_s
 from perfmodel.pipeline.config import pipeline_from_dict
@@ -90,6 +90,7 @@ class Explanation:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     host: dict[HostUnit, Timing] = field(default_factory=dict)
+    startup: Startup | None = None
 
 
 def explain(model: ModelLike) -> Explanation:
@@ -115,6 +116,7 @@ def explain(model: ModelLike) -> Explanation:
         ),
         warnings=_warnings(model, costs),
         host=findings.host,
+        startup=model.startup,
     )
 
 

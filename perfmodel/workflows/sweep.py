@@ -12,6 +12,7 @@ from microbench.base.files import StrPath, did_you_mean
 from microbench.factors import design as factors
 from microbench.job import Job
 from microbench.measure.pacing import measure_pace
+from microbench.measure.startup import LEAST_BUDGET_S
 from microbench.measure.sweep import PROCESSES, measure
 from microbench.probes.pace import Pace
 from microbench.samples.records import Failure, FailureKind
@@ -88,6 +89,7 @@ def sweep(
         resume=resume,
         overwrite=overwrite,
         context=CONTEXT,
+        startup=budget_s >= LEAST_BUDGET_S and set(families) >= set(FAMILIES),
         on_progress=on_progress,
         on_warning=warn,
     )

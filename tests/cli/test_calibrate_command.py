@@ -23,6 +23,9 @@ def test_a_calibration_gives_a_model_that_says_what_it_lacks_and_replaces_no_sam
     probes = perfmodel.load_samples(result["samples"])["label"].nunique()
     assert probes > 500 or any("left out" in warning for warning in result["warnings"])
     assert perfmodel.load_model(tmp_path / "m.json").fingerprint.device.name == result["device"]
+    startup, again = (perfmodel.load_model(tmp_path / name).startup for name in ("m.json", "again.json"))
+    assert startup == again
+    assert startup or any("could not be timed" in warning for warning in result["warnings"])
 
 
 def test_a_refresh_moves_a_model_that_is_far_off(model_path, tmp_path):

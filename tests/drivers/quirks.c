@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 enum { GROUP_LIMIT = 24, BUFFER_LIMIT = 1 << 16 };
 
@@ -42,6 +43,13 @@ static cl_program program(cl_context context, cl_uint count, const char **texts,
     if (!has("no barrier")) return next->clCreateProgramWithSource(context, count, texts, lengths, error);
     const char *parts[] = {"#undef barrier\n#define barrier(flags)\n", texts[0]};
     return next->clCreateProgramWithSource(context, 2, parts, NULL, error);
+}
+
+static cl_program from_binary(cl_context context, cl_uint count, const cl_device_id *devices, const size_t *lengths,
+                              const unsigned char **binaries, cl_int *status, cl_int *error) {
+    if (has("binaries crash")) abort();
+    if (has("binaries hang")) pause();
+    return next->clCreateProgramWithBinary(context, count, devices, lengths, binaries, status, error);
 }
 
 static cl_int kernel_info(cl_kernel kernel, cl_device_id device, cl_uint what, size_t size, void *value, size_t *ret) {
@@ -84,6 +92,7 @@ cl_int clInitLayer(cl_uint slots, const cl_icd_dispatch *target, cl_uint *slots_
         .clGetPlatformInfo = platform_info, .clGetDeviceInfo = device_info, .clCreateContext = context,
         .clCreateBuffer = buffer, .clCreateProgramWithSource = program, .clGetKernelWorkGroupInfo = kernel_info,
         .clSetKernelArg = argument, .clEnqueueNDRangeKernel = launch, .clEnqueueWriteBufferRect = write_rectangle,
+        .clCreateProgramWithBinary = from_binary,
     };
     *slots_ret = sizeof table / sizeof(void *);
     *ours = &table;
