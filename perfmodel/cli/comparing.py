@@ -13,34 +13,46 @@ from perfmodel.cli.options import (
     load_pipelines,
 )
 from perfmodel.cli.output import emit
+from perfmodel.report import runs
 from perfmodel.report.models import listed, show_comparison
 
 
 def compare(
     models: Annotated[
-        list[str], Argument(metavar="MODEL MODEL...", help="The others are compared with the first.")
+        list[str],
+        Argument(
+            metavar="FIRST OTHER...",
+            help="Models, or traces. A folder of traces holds repeats of one run.",
+        ),
     ],
     pipeline: Annotated[
         str | None, Option("--pipeline", metavar="PIPELINE", help="Compare this pipeline's time too.")
     ] = None,
     params: Params = None,
     schedule: ScheduleOption = None,
+    only_range: Annotated[
+        str | None, Option("--range", metavar="TEXT", help="Compare only the ranges with this in their name.")
+    ] = None,
     threshold: Annotated[
-        float, Option("--threshold", metavar="FRACTION", help="The least difference that matters.")
+        float, Option("--threshold", metavar="FRACTION", help="The least difference in time that matters.")
     ] = 0.15,
     fail_on_regression: Annotated[
-        bool, Option("--fail-on-regression", help="Exit with 1 if a model is really slower than the first.")
+        bool, Option("--fail-on-regression", help="Exit with 1 if a time really rose, or a count did.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Set models side by side, and say which differences are real."""
+    """Set models or runs side by side, and say which differences are real."""
     loaded = load_pipelines([] if pipeline is None else [pipeline], params, schedule)
-    result = perfmodel.compare(models, pipeline=loaded[0] if loaded else None, threshold=threshold)
-    emit(result, as_json, lambda: show_comparison(result), result.warnings)
+    result = perfmodel.compare(
+        models, pipeline=loaded[0] if loaded else None, threshold=threshold, only_range=only_range
+    )
+    of_runs = result.models[0].runs > 0
+    emit(result, as_json, lambda: (runs.show_runs if of_runs else show_comparison)(result), result.warnings)
     if fail_on_regression and result.regressions:
         slower = result.regressions[0].model
-        where = listed(own for own in result.regressions if own.model == slower)
+        where = (runs.listed if of_runs else listed)(own for own in result.regressions if own.model == slower)
+        worse, noun = ("worse", "run") if of_runs else ("slower", "model")
         raise CheckError(
-            f"{slower} is slower than {models[0]}: {where}. "
-            "Look for what changed, or make it the new first model if that was meant."
+            f"{slower} is {worse} than {models[0]}: {where}. "
+            f"Look for what changed, or make it the new first {noun} if that was meant."
         )

@@ -1,4 +1,4 @@
-"""`compare`: sets models side by side, and says which differences are larger than noise and drift."""
+"""`compare`: sets models or runs side by side, and says which differences are larger than noise and drift."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from math import exp, hypot, inf, log, log1p, log2
 from typing import Literal
 
 from microbench.base.errors import InputError
+from microbench.base.files import StrPath
 from microbench.features import CopyFeatures, LaunchFeatures, features_of, flattened
 from microbench.plan import Direction
 from microbench.probes import allocation
@@ -24,6 +25,7 @@ from perfmodel.model.terms import MIB, unit_of
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.target import Target
+from perfmodel.timeline.readers import is_trace
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, Warnings, as_model, as_pipeline
 from perfmodel.workflows.predict import model_warnings, predict
 
@@ -163,12 +165,13 @@ DifferenceVerdict = Literal["real", "unchanged", "cannot tell"]
 
 @dataclass(frozen=True, slots=True)
 class Compared:
-    """`changes` say how its device and software differ from the first model's."""
+    """`changes` say how a model's device and software differ from the first's. `runs` counts traces."""
 
     name: str
     device: str
     coarse: bool
     changes: tuple[str, ...]
+    runs: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +183,17 @@ class Difference:
     ratio: float
     interval: tuple[float, float]
     verdict: DifferenceVerdict
+
+
+def judged(model: str, quantity: str, shift: float, spread: float, threshold: float) -> Difference:
+    """Real if its whole interval is beyond `threshold`, and unchanged if it is within. `shift` is the log of
+    the ratio, and `spread` half of that log's interval."""
+    verdict: DifferenceVerdict = "cannot tell"
+    if abs(shift) - spread > log1p(threshold):
+        verdict = "real"
+    elif abs(shift) + spread <= log1p(threshold):
+        verdict = "unchanged"
+    return Difference(model, quantity, exp(shift), (exp(shift - spread), exp(shift + spread)), verdict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,7 +209,8 @@ class QuantityValues:
 class Comparison:
     """`differences` are against the first model, and `regressions` are those that are real and slower.
 
-    `outliers` are real differences from the median model, where most models agree with that one.
+    `outliers` are real differences from the median model, where most models agree with that one. Runs take
+    the place of models, and have no outliers.
     """
 
     threshold: float
@@ -229,18 +244,14 @@ class _Row:
     def against(self, reference: str, threshold: float) -> list[Difference]:
         if reference not in self.times:
             return []
-        base, limit, found = self.times[reference], log1p(threshold), []
-        for model, own in self.times.items():
-            shift, spread = log(own.seconds / base.seconds), hypot(own.spread, base.spread)
-            verdict: DifferenceVerdict = "cannot tell"
-            if abs(shift) - spread > limit:
-                verdict = "real"
-            elif abs(shift) + spread <= limit:
-                verdict = "unchanged"
-            if model != reference:
-                bounds = exp(shift - spread), exp(shift + spread)
-                found.append(Difference(model, self.name, exp(shift), bounds, verdict))
-        return found
+        base = self.times[reference]
+        return [
+            judged(
+                model, self.name, log(own.seconds / base.seconds), hypot(own.spread, base.spread), threshold
+            )
+            for model, own in self.times.items()
+            if model != reference
+        ]
 
     def outliers(self, threshold: float) -> list[Difference]:
         if len(self.times) < 3:
@@ -251,17 +262,42 @@ class _Row:
 
 
 def compare(
-    models: Sequence[ModelLike], *, pipeline: PipelineLike | None = None, threshold: float = 0.15
+    models: Sequence[ModelLike],
+    *,
+    pipeline: PipelineLike | None = None,
+    threshold: float = 0.15,
+    only_range: str | None = None,
 ) -> Comparison:
-    """A difference is real if its whole interval is beyond `threshold`, and unchanged if it is within."""
+    """Compare models, or else runs: each a trace, or a folder of traces that repeat one run.
+
+    A time's difference is real if its whole interval is beyond `threshold`, and unchanged if it is within.
+    `pipeline` is for models. `only_range` is for runs, and keeps the ranges with that text in their name.
+    """
     if isinstance(models, str | os.PathLike | Model) or len(models) < 2:
-        raise InputError("There is nothing to compare one model with. Give two models or more.")
+        raise InputError(
+            "There is nothing to compare one with. Give two models or more, or two traces or more."
+        )
     if not 0 <= threshold < inf:
         raise InputError(f"The threshold is {threshold}. Give a fraction of 0 or more, as in 0.15 for 15%.")
-    named, warn = _named(models), Warnings()
-    names, first = list(named), next(iter(named.values()))
+    given, warn = _named(models), Warnings()
     if threshold >= 1:
         warn(f"The threshold is a fraction, so {threshold:g} means {threshold:.0%}.")
+    if runs := _runs(given):
+        from perfmodel.workflows.compare_runs import compare_runs
+
+        if pipeline is not None:
+            raise InputError("These are traces, and --pipeline is for models. Leave it out.")
+        return compare_runs(runs, threshold, only_range, warn)
+    named = {name: as_model(model) for name, model in given.items()}
+    if only_range is not None:
+        raise InputError("These are models, and --range is for traces. Leave it out.")
+    return _compare_models(named, pipeline, threshold, warn)
+
+
+def _compare_models(
+    named: dict[str, Model], pipeline: PipelineLike | None, threshold: float, warn: Warnings
+) -> Comparison:
+    names, first = list(named), next(iter(named.values()))
     for name, model in named.items():
         warn(*(f"{name}: {warning}" for warning in model_warnings(model)))
 
@@ -284,12 +320,34 @@ def compare(
     )
 
 
-def _named(models: Sequence[ModelLike]) -> dict[str, Model]:
-    named: dict[str, Model] = {}
+def _named(models: Sequence[ModelLike]) -> dict[str, ModelLike]:
+    named: dict[str, ModelLike] = {}
     for number, model in enumerate(models, 1):
         name = f"model {number}" if isinstance(model, Model) else os.fspath(model)
-        named[f"{name} ({number})" if name in named else name] = as_model(model)
+        named[f"{name} ({number})" if name in named else name] = model
     return named
+
+
+def _runs(given: dict[str, ModelLike]) -> dict[str, StrPath]:
+    """All of them if any is a trace or a folder, and otherwise none."""
+    paths = {name: one for name, one in given.items() if not isinstance(one, Model)}
+    runs = [name for name, path in paths.items() if is_trace(path) or os.path.isdir(path)]  # noqa: PTH112
+    if runs and (
+        model := next((name for name in given if name not in runs and _is_model(given[name])), None)
+    ):
+        raise InputError(
+            f"{model} is a model, and {runs[0]} is not. Give only models, or only traces. "
+            "To set a trace beside a model's prediction of it, use `perfmodel diagnose TRACE -m MODEL`."
+        )
+    return paths if runs else {}
+
+
+def _is_model(given: ModelLike) -> bool:
+    try:
+        as_model(given)
+    except InputError:
+        return False
+    return True
 
 
 def _changes(model: Model, first: Model) -> tuple[str, ...]:
