@@ -42,6 +42,17 @@ def without_calls(plan: Plan, places: Container[int | None]) -> Plan:
     return _without_waits(Plan(tuple(steps)), lambda step: step.place in places)
 
 
+def without_delays(plan: Plan) -> Plan:
+    """As if every kernel had been launched before."""
+
+    def warm(step: Command) -> Command:
+        if not (isinstance(step, TracedCall) and any(one.delay_s for one in step.commands)):
+            return step
+        return replace(step, commands=tuple(replace(one, delay_s=0) for one in step.commands))
+
+    return Plan(tuple(map(warm, plan.commands)))
+
+
 def _without_waits(plan: Plan, goes: Callable[[TracedCall], bool]) -> Plan:
     """Where a wait that goes kept one queue behind another, an event does. The last wait stays."""
     steps: list[Command | None] = list(plan.commands)

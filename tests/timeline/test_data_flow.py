@@ -215,8 +215,8 @@ SOURCE = Code(
 @pytest.mark.parametrize("second", SECOND)
 def test_with_source_launches_that_keep_to_their_own_elements_are_fused(second):
     def turn(script, _):
-        for name in ("fill", second):
-            script.launch(name, Use(0, 0, 16384), Use(1, 0, 16384), grid=(4096,), code=SOURCE)
+        for name, y in (("fill", 2), (second, 1)):
+            script.launch(name, Use(0, 0, 16384), Use(y, 0, 16384), grid=(4096,), code=SOURCE)
         script.read(1, 16384)
 
     assert len(advised(looped(turn), "fusion")) == SECOND[second][1]

@@ -15,6 +15,7 @@ from perfmodel.programs.advice.flow import AdviceKind, Finding, Flow
 from perfmodel.programs.advice.fusing import fusable_launches
 from perfmodel.programs.advice.spare import remade_buffers, repeated_copies, small_reads, spare_waits
 from perfmodel.programs.constants import fit_constants, own_costs
+from perfmodel.programs.edits import without_delays
 from perfmodel.programs.lift import Lifted, lift
 from perfmodel.simulate.simulator import unroll
 from perfmodel.timeline.analysis.loop import cut_to
@@ -50,16 +51,19 @@ def advice(
         return ()
     part = _middle(timeline)
     is_whole = part is timeline
+    if with_polls(part).polled:  # TAU's own waits hide what the program's are for
+        return ()
     if lifted is None or not is_whole:
-        part = with_polls(part)
         lifted = lift(part)
     flow = Flow(part, lifted)
     findings = [finding for finder in _FINDERS for finding in finder(flow)]
     if not findings:
         return ()
     priced = costs or own_costs(fit_constants(part, lifted), lifted)[0]
-    before_s = _simulated_s(lifted.plans, priced)
-    whole_s = timeline.end_s * (before_s / (part.end_s or inf) if costs else 1)
+    whole_s = timeline.end_s * (_simulated_s(lifted.plans, priced) / (part.end_s or inf) if costs else 1)
+    # A first launch's compiling would seem to hide behind the host's builds, though both need the compiler.
+    plans = tuple(map(without_delays, lifted.plans))
+    before_s = _simulated_s(plans, priced)
     in_whole, in_part = (Counter((call.name, call.site) for call in one.calls) for one in (timeline, part))
 
     def advised(finding: Finding) -> ProgramAdvice:
@@ -67,7 +71,7 @@ def advice(
         total = in_whole[call.name, call.site]
         scale = total / in_part[call.name, call.site]
         count = round(len(finding.places) * scale)
-        gain_s = scale * max(0.0, before_s - _simulated_s(map(finding.edit, lifted.plans), priced))
+        gain_s = scale * max(0.0, before_s - _simulated_s(map(finding.edit, plans), priced))
         some = f" of the {total:,}" * (count < total and finding.kind != "fusion")
         origin = f" from {call.site}" if call.site else ""
         text = f"{'About ' * (not is_whole)}{count:,}{some} {call.name} calls{origin} {finding.remark}"

@@ -24,15 +24,14 @@ _LONGEST_NAME = 32
 
 Pattern = tuple[int, int | None, int | None]
 """The bytes of an access, and the bytes between neighbours' accesses and between one work-item's."""
-Accesses = dict[int, tuple[bool, Pattern | None]]
-"""By argument, as counted: whether it is written, and its pattern."""
+Accesses = dict[int, Pattern | None]
+"""By the place of the argument."""
 
 
 class _Touch(NamedTuple):
     """`pattern` is None unless each byte of the memory belongs to one work-item."""
 
     use: Use
-    writes: bool
     pattern: Pattern | None
 
 
@@ -50,8 +49,8 @@ def fusable_launches(flow: Flow) -> Iterator[Finding]:
     runs: dict[tuple[tuple[str, str | None], ...], list[list[_Issued]]] = defaultdict(list)
     for row in rows:
         for run in _runs(row, counted):
-            steps = ((one.command.name, flow.calls[one.place].site) for one in run)
-            runs[tuple(step for step, _ in groupby(steps))].append(run)
+            sited = ((one.command.name, flow.calls[one.place].site) for one in run)
+            runs[tuple(step for step, _ in groupby(sited))].append(run)
     for steps, own in runs.items():
         joining = [one for run in own for one in run[1:]]
         if len(joining) < FEWEST or (len(own) < FEWEST and len(steps) > 1):
@@ -145,7 +144,7 @@ def _accesses(name: str, shape: LaunchShape) -> Accesses:
         walks = [walk for one in work.written.stretches for walk in one.walks if walk.argument == number]
         if isinstance(use, Use) and walks:
             sizes = {one.row_bytes * one.rows for one in work.accesses if one.argument == number}
-            found[number] = any(walk.writes for walk in walks), _pattern(walks, sizes, use)
+            found[number] = _pattern(walks, sizes, use)
     return found
 
 
@@ -162,18 +161,18 @@ def _pattern(walks: list[Walk], sizes: set[int], use: Use) -> Pattern | None:
 
 
 def _touches(command: DeviceCommand, counted: dict[Hashable, Accesses]) -> list[_Touch]:
-    """A sample may miss a rare access, so an argument that it never saw used stays as it was given."""
     if command.shape is None or not (accesses := counted.get(_variant(command))):
-        return [_Touch(use, use.writes, None) for use in command.uses or ()]
+        return [_Touch(use, None) for use in command.uses or ()]
     uses = ((number, use) for number, use in enumerate(command.shape.arguments) if isinstance(use, Use))
-    return [_Touch(use, *accesses.get(number, (use.writes, None))) for number, use in uses]
+    return [_Touch(use, accesses.get(number)) for number, use in uses]
 
 
 def _clashes(first: list[_Touch], second: list[_Touch]) -> list[tuple[_Touch, _Touch]]:
     return [
         (a, b)
         for a, b in product(first, second)
-        if a.use.buffer == b.use.buffer and (a.writes or b.writes)
+        if a.use.buffer == b.use.buffer and (a.use.writes or b.use.writes)
+        if (a.use.reads or a.use.writes) and (b.use.reads or b.use.writes)
         if a.use.offset < b.use.offset + b.use.nbytes and b.use.offset < a.use.offset + a.use.nbytes
     ]
 

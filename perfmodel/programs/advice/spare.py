@@ -10,10 +10,12 @@ import numpy as np
 
 from perfmodel.programs.advice.flow import AdviceKind, Finding, Flow
 from perfmodel.programs.edits import without_calls
-from perfmodel.timeline.timeline import Call, DeviceCommand, Use
+from perfmodel.timeline.timeline import DeviceCommand, Use
 
 ONE_READ_IN = 10
 _SMALL_READ_BYTES = 4096
+_COMPARED_BYTES = 8192
+"""The recorder takes the content of a larger copy from a sample."""
 
 
 def _dropping(kind: AdviceKind, places: list[int], remark: str, also: Iterable[int] = ()) -> Finding:
@@ -28,7 +30,10 @@ def _with_their_waits(flow: Flow, places: list[int]) -> Iterator[int]:
 
 def spare_waits(flow: Flow) -> Iterator[Finding]:
     unless = "unless they time something or the host uses memory that it shares with the device."
-    for places in flow.by_site(flow.spare):
+    # pyopencl waits for a blocking copy's event as it frees that, which is no call of the user's.
+    after = ((place, flow.calls[place].after) for place in flow.spare)
+    own = (place for place, events in after if not events or not all(flow.calls[e].blocking for e in events))
+    for places in flow.by_site(own):
         yield _dropping("waits", places, f"order nothing. Remove them, {unless}")
     for places in flow.by_site(flow.unguarded & flow.ordering):
         does = "only keep" if flow.knows_buffers else "at most keep"
@@ -93,17 +98,17 @@ def _is_regular(values: list[Hashable]) -> bool:
 def remade_buffers(flow: Flow) -> Iterator[Finding]:
     """Buffers that are made once an earlier one from the same site has been freed."""
     calls, first_uses = flow.calls, _first_uses(flow)
-    makers: dict[int | None, int] = {}
+    makers: dict[int, int] = {}
     freed: dict[str | None, list[int]] = defaultdict(list)
     again: dict[int, int] = {}
     for place, call in enumerate(calls):
-        if call.kind != "allocation" or call.status:
+        if call.kind != "allocation" or call.buffer is None:
             continue
-        if not _frees(call):
+        if "Release" not in call.name and "Free" not in call.name:
             makers[call.buffer] = place
             if freed[call.site]:
                 again[place] = freed[call.site].pop()
-        elif call.buffer in makers and (call.size_bytes is not None or "Release" not in call.name):
+        elif call.buffer in makers and call.size_bytes is not None:
             freed[calls[makers[call.buffer]].site].append(place)
     for places in flow.by_site(again):
         # A buffer that is read before it is written came with its data, which would still have to be sent.
@@ -111,10 +116,6 @@ def remade_buffers(flow: Flow) -> Iterator[Finding]:
         remark = "make a buffer in place of one that was just freed. Keep that one, and use it again."
         gone = {*places, *map(again.__getitem__, places)} - filled
         yield Finding("buffers", places, remark, partial(without_calls, places=gone))
-
-
-def _frees(call: Call) -> bool:
-    return "Release" in call.name or "Free" in call.name
 
 
 def _first_uses(flow: Flow) -> dict[int | None, bool]:
@@ -152,7 +153,9 @@ def repeated_copies(flow: Flow) -> Iterator[Finding]:
         ),
     ):
         for places in flow.by_site(found):
-            yield _dropping("copies", places, remark, _with_their_waits(flow, places))
+            is_sampled = max(flow.calls[place].size_bytes or 0 for place in places) > _COMPARED_BYTES
+            doubt = " Only a sample of the bytes was compared." * is_sampled
+            yield _dropping("copies", places, remark + doubt, _with_their_waits(flow, places))
 
 
 def _forget(parts: dict[tuple[int, int], int], written: Use) -> None:

@@ -76,11 +76,6 @@ def advice_table(result: Diagnosis, room: Room) -> Table:
 
 def _process_table(result: Diagnosis, room: Room) -> Table:
     shown = result.processes[: room.scaled(2)]
-    causes = [
-        cause
-        for cause in result.breakdown
-        if any(one.breakdown[cause] > 0.005 * one.seconds for one in result.processes)
-    ]
     rows = [
         (
             room.name(one.name) + ("" if one.rank is None else f", rank {one.rank}"),
@@ -89,8 +84,9 @@ def _process_table(result: Diagnosis, room: Room) -> Table:
             duration(one.kernel_seconds),
             duration(one.seconds),
             ", ".join(
-                f"{cause} {percent(one.breakdown[cause] / (one.seconds or 1))}"
-                for cause in sorted(causes, key=lambda cause: -one.breakdown[cause])
+                f"{cause} {percent(seconds / one.seconds)}"
+                for cause, seconds in sorted(one.breakdown.items(), key=lambda pair: -pair[1])
+                if seconds > 0.01 * one.seconds > 0
             ),
         )
         for one in shown

@@ -9,7 +9,8 @@ import numpy as np
 
 from perfmodel.timeline.analysis.arrays import rows_of
 from perfmodel.timeline.analysis.columns import Calls, Commands
-from perfmodel.timeline.analysis.split import KERNELS, Split, bound_of, split_time
+from perfmodel.timeline.analysis.split import KERNELS, Split, split_time
+from perfmodel.timeline.causes import bound_of
 from perfmodel.timeline.timeline import ENQUEUES, Timeline
 
 
@@ -55,8 +56,8 @@ def site_uses(calls: Calls, split: Split, most: int | None) -> tuple[list[SiteUs
 
 
 def process_uses(timeline: Timeline, calls: Calls, commands: Commands) -> Iterator[ProcessUse]:
-    """Nothing for a program of one process. MPI's ranks come first, in their order."""
-    threads = set(np.unique(calls.thread).tolist())
+    """Those that use a device, if there are several. MPI's ranks come first, in their order."""
+    threads = set(np.unique(commands.of_call(calls.thread, -1)).tolist())
     processes = [one for one in timeline.processes if threads.intersection(one.threads)]
     if len(processes) < 2:
         return
