@@ -1,4 +1,4 @@
-"""What recording costs a loop of empty launches, against the same loop with profiling on.
+"""What recording costs a loop of empty launches, in C and in Python, against the same loop with profiling on.
 
     python benchmarks/record_cost.py [--rounds N] [--million]
 
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
@@ -31,8 +32,8 @@ LOOPS = {
 }
 
 
-def launch_s(active: Recorder | None, program: Path, count: int, burst: int) -> float:
-    command = [str(program), str(count), str(burst)]
+def launch_s(active: Recorder | None, program: Sequence[str], count: int, burst: int) -> float:
+    command = [*program, str(count), str(burst)]
     with tempfile.TemporaryFile() as log:
         if active:
             _, assembly = active.run(command, os.environ, log)
@@ -44,19 +45,17 @@ def launch_s(active: Recorder | None, program: Path, count: int, burst: int) -> 
         return float(log.read()) / count
 
 
-def loops(active: Recorder, program: Path, rounds: int) -> None:
+def loops(active: Recorder, language: str, program: Sequence[str], rounds: int) -> None:
     launch_s(None, program, 1, 1)
     visits = {
         (name, way): partial(launch_s, way, program, *LOOPS[name]) for name in LOOPS for way in (None, active)
     }
     times = samples_s(visits, rounds)
-    print("| loop | profiling on | recorded | ratio of medians | quartiles of the rounds' ratios |")
-    print("|---|--:|--:|--:|--:|")
     for name in LOOPS:
         plain, recorded = times[name, None], times[name, active]
         low, _, high = quantiles([ours / theirs for ours, theirs in zip(recorded, plain, strict=True)])
         print(
-            f"| {name} | {duration(median(plain))} | {duration(median(recorded))} | "
+            f"| {language} | {name} | {duration(median(plain))} | {duration(median(recorded))} | "
             f"{median(recorded) / median(plain):.2f}× | {low:.2f} to {high:.2f} |"
         )
 
@@ -81,8 +80,11 @@ def main() -> None:
     with recorder() as active:
         program = active.scratch / "empty_launches"
         source = Path(__file__).with_name("empty_launches.c")
-        subprocess.run(["cc", "-O2", "-o", program, source, "-lOpenCL"], check=True)
-        loops(active, program, arguments.rounds)
+        subprocess.run(["cc", "-O2", "-g", "-o", program, source, "-lOpenCL"], check=True)
+        print("| language | loop | profiling on | recorded | ratio of medians | the ratios' quartiles |")
+        print("|---|---|--:|--:|--:|--:|")
+        loops(active, "C", [str(program)], arguments.rounds)
+        loops(active, "Python", [sys.executable, str(source.with_suffix(".py"))], arguments.rounds)
         if arguments.million:
             million(program, active.scratch / "million.jsonl")
 

@@ -30,6 +30,8 @@ from perfmodel.timeline.timeline import Argument, Code, LaunchShape, Use
 if TYPE_CHECKING:
     from perfmodel.kernels.request import Arrays, Execute
 
+NO_SOURCE = "its source was not recorded"
+
 _FORMATS = {
     "int8": "b",
     "int16": "h",
@@ -48,7 +50,7 @@ def work_of(name: str, shape: LaunchShape, effort: float = 1) -> Work:
 
     Raises an InputError with the reason if it cannot be counted.
     """
-    signature = _checked_signature(name, shape)
+    signature = signature_of(name, shape)
     assert shape.code
     pairs = list(zip(shape.arguments, signature.parameters, strict=True))
     names: dict[tuple[int, ...], str] = {}
@@ -146,9 +148,10 @@ def _known_signature(name: str, shape: LaunchShape) -> Signature | None:
     return found if isinstance(found, Signature) and len(found.parameters) == len(shape.arguments) else None
 
 
-def _checked_signature(name: str, shape: LaunchShape) -> Signature:
+def signature_of(name: str, shape: LaunchShape) -> Signature:
+    """Raises an InputError with the reason if it is already plain that the launch cannot be counted."""
     if not shape.code:
-        raise InputError("its source was not recorded")
+        raise InputError(NO_SOURCE)
     if isinstance(found := _signature(name, shape.code), str):
         raise InputError(found)
     if len(found.parameters) != len(shape.arguments):

@@ -142,6 +142,7 @@ def _call_arguments(call: Call, place: int, features: int | None) -> dict[str, o
         "bytes": call.size_bytes,
         "awaits": call.awaits,
         "features": features,
+        "site": call.site,
     }
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.opencl.drivers import hidden_from_programs
 from perfmodel.kernels import counter
-from perfmodel.programs.counting import narrowed
+from perfmodel.programs.counting import NO_SOURCE, narrowed, signature_of
 from perfmodel.timeline.recorder.session import recorder
 from perfmodel.timeline.recording import write_recording
+from perfmodel.timeline.timeline import LaunchShape
 from perfmodel.workflows.outputs import check_output
+
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +50,17 @@ def record(
     with recorder() as active:
         ended, assembly = active.run(words, os.environ if env is None else env, kernels=kernels)
     header = assembly.header()
+    uncountable: dict[str, str] = {}
+
+    def checked(name: str, shape: LaunchShape) -> LaunchShape:
+        try:
+            signature_of(name, shape)
+        except InputError as error:
+            uncountable.setdefault(name, str(error))
+        return narrowed(name, shape)
+
     if assembly.commands:
-        write_recording(output, header, assembly.lines(narrowed))
+        write_recording(output, header, assembly.lines(checked if kernels else None))
     if not assembly.launches:
         kept = f"Its copies are in {output}." if assembly.commands else "Nothing was written."
         why = " ".join([assembly.why_no_launches(), *hidden_from_programs()])
@@ -65,20 +78,24 @@ def record(
             f"The driver gave missing or impossible times for {assembly.bad_stamps:,} of "
             f"{assembly.commands:,} commands."
         )
-    if kernels and (names := assembly.without_source()):
-        warnings.append(
-            "Kernels that were loaded as binaries have no source, and cannot be counted: "
-            f"{', '.join(names[:5])}{' and others' * (len(names) > 5)}. If the program caches its binaries, "
-            "empty that cache."
-        )
-    if kernels and not counter.is_installed():
-        warnings.append(
-            "Without the extra named kernels, it is not known which buffers steer a kernel, so the file "
-            "holds the contents of all. Install it from perfmodel's folder: pip install '.[kernels]'"
-        )
+    warnings += _counting_warnings(uncountable)
     return RecordResult(
         os.fspath(output), ended.exit_status, ended.seconds, assembly.launches, assembly.calls, (*warnings,)
     )
+
+
+def _counting_warnings(reasons: Mapping[str, str]) -> Iterator[str]:
+    if reasons and not counter.is_installed():
+        yield (
+            "Without the extra named kernels, it is not known which buffers steer a kernel, so the file "
+            "holds the contents of all. Install it from perfmodel's folder: pip install '.[kernels]'"
+        )
+        return
+    for name, reason in islice(reasons.items(), _MOST_NAMED):
+        remedy = " If the program keeps its binaries in a cache, empty that." * (reason == NO_SOURCE)
+        yield f"The work of {name} cannot be counted: {reason}.{remedy}"
+    if len(reasons) > _MOST_NAMED:
+        yield f"Nor can that of {len(reasons) - _MOST_NAMED:,} more."
 
 
 def command_words(command: Sequence[StrPath], example: str) -> list[str]:

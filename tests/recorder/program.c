@@ -124,6 +124,7 @@ int main(int argc, char **argv) {
     number = argc > 2 ? atol(argv[2]) : 0;
     int child = 0;
     MODE("fork") child = !fork();
+    MODE("list") return clGetDeviceIDs(NULL, CL_DEVICE_TYPE_ALL, 1, &device, NULL), 0;
     set_up();
     cl_event event, gate;
     MODE("tour") tour();
@@ -184,6 +185,16 @@ int main(int argc, char **argv) {
         long before = peak_kib();
         launch(queue, number);
         printf("%ld\n", peak_kib() - before);
+    }
+    MODE("held") { /* five launches finish, and the host then waits for ever behind `number` more */
+        cl_event open = clCreateUserEvent(context, NULL);
+        gate = clCreateUserEvent(context, NULL);
+        launch(queue, 1);
+        for (long i = 0; i < 5 + number; i++)
+            CHECK(clEnqueueNDRangeKernel(queue, empty, 1, NULL, &one, &one, i == 0 || i == 5, i == 0 ? &open : i == 5 ? &gate : NULL, NULL));
+        CHECK(clSetUserEventStatus(open, CL_COMPLETE));
+        puts("ready"), fflush(stdout);
+        clFinish(queue);
     }
     MODE("sized") {
         int *data = calloc((size_t)number, 512);

@@ -13,6 +13,7 @@ from perfmodel.timeline.recorder.spool import functions
 
 AGAINST_HEADERS = """
 #define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl_ext.h>
 #include <CL/cl_layer.h>
 %s
 #define USED(slot, name, role, type, parameters) \\

@@ -1,6 +1,7 @@
 """Real programs under the recorder, against what their source says that they do."""
 
 import getpass
+import json
 import os
 import signal
 import socket
@@ -8,6 +9,7 @@ import struct
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -45,7 +47,7 @@ def launches(timeline):
 
 
 def test_every_kind_of_call_is_recorded_with_what_it_was_given(program, trace, capfd):
-    result, timeline = recorded(trace, program, "tour")
+    result, timeline = recorded(trace, program, "tour", "secret")
     value, own_ns = map(int, capfd.readouterr().out.split())
     assert (value, result.exit_status, result.launches, result.warnings) == (14, 0, 2, ())
     assert [(one.name, one.kind, one.direction, one.size_bytes, one.queue) for one in timeline.commands] == [
@@ -58,11 +60,20 @@ def test_every_kind_of_call_is_recorded_with_what_it_was_given(program, trace, c
         ("clEnqueueUnmapMemObject", "map", None, None, 0),
         ("clEnqueueReadBufferRect", "copy", "to_host", 48, 0),
     ]
+    assert [one.uses for one in timeline.commands if not one.shape] == [
+        (Use(0, 0, 1024, reads=False),),
+        (Use(1, 0, 256, writes=False), Use(0, 0, 256, reads=False)),
+        (Use(0, 512, 128, reads=False),),
+        (Use(0, 0, 64, writes=False),),
+        (Use(0, 0, 64, writes=False),),
+        (Use(0, 0, 2 * 64 + 16, writes=False),),
+    ]
     first, clone = launches(timeline)
     a, b, part = Use(0, 0, 1024), Use(1, 0, 2048), Use(1, 0, 512)
     seven, nine = struct.pack("i", 7), struct.pack("i", 9)
     assert first.shape == LaunchShape((16, 8), (4, 2), (2048, 1024), (seven,), (), (b, a, seven, 64))
     assert clone.shape == LaunchShape((16, 8), (4, 2), (512, 1024), (nine,), (), (part, a, nine, 64))
+    assert clone.uses == (part, a)
     assert first.seconds == pytest.approx(own_ns * 1e-9, abs=1e-12)
 
     calls = timeline.calls
@@ -70,6 +81,7 @@ def test_every_kind_of_call_is_recorded_with_what_it_was_given(program, trace, c
     waits = [call for call in calls if call.kind == "wait"]
     assert [(call.name, call.queue) for call in waits] == [("clWaitForEvents", 1), ("clFinish", 0)]
     assert [call.size_bytes for call in calls if call.kind == "allocation"] == [1024, 2048, None, 1024, None]
+    assert [call.buffer for call in calls if call.kind == "allocation"] == [0, 1, None, 0, None]
     assert [(call.name, call.status) for call in calls if call.status] == [("clEnqueueNDRangeKernel", -53)]
     assert "clBuildProgram" in {call.name for call in calls if call.kind == "build"}
     for command in timeline.commands:
@@ -77,10 +89,11 @@ def test_every_kind_of_call_is_recorded_with_what_it_was_given(program, trace, c
     assert first.end_s <= waits[0].end_s + 1e-3
 
     text = trace.read_text()
-    assert "/" not in text.partition("\n")[2]
+    assert "/" not in text.partition("\n")[2] + str(json.loads(text.partition("\n")[0])["sites"])
     for private in (
         program,
-        "tour",
+        "secret",
+        "get_global_id",
         str(trace.parent),
         f'"{getpass.getuser()}"',
         f'"{socket.gethostname()}"',
@@ -102,6 +115,8 @@ def test_waits_and_other_queues_name_the_call_whose_event_they_were_given(progra
     first = timeline.commands[0].call
     awaited = [None if call.awaits is None else call.awaits - first for call in timeline.calls[first:]]
     assert awaited == [None, None, 1, None, 0, 3, None, None, None, None]
+    after = [[place - first for place in call.after] for call in timeline.calls[first:]]
+    assert after == [[], [0], [1], [], [0], [3], [0, 2], [], [], []]
 
 
 def test_a_second_loader_in_one_process_is_reported(program, trace):
@@ -119,6 +134,11 @@ ctypes.CDLL(shutil.copy(path, sys.argv[1])).{count}
 def test_pyopencl_is_recorded_through_its_own_loader(device, trace):
     _, timeline = recorded(trace, sys.executable, "-c", PYOPENCL, str(device.index))
     assert [(one.name, one.shape) for one in timeline.commands] == [("from_python", LaunchShape((8,)))] * 5
+    # A CPU runtime derives its memory from what happens to be free.
+    varying = {
+        key: getattr(device.info, key) for key in ("memory_bytes", "max_buffer_bytes", "kernel_group_size")
+    }
+    assert [replace(found, **varying) for found in timeline.devices] == [device.info]
 
 
 def test_threads_keep_their_own_calls(program, trace):
@@ -135,6 +155,13 @@ def test_forked_and_started_processes_are_each_recorded_once(program, trace):
     assert sorted(Counter(one.queue for one in timeline.commands).values()) == [5, 11, 21]
     assert [call.size_bytes for call in timeline.calls if call.kind == "allocation"] == [77]
     assert len({call.thread for call in timeline.calls}) == 4
+    assert timeline.processes == tuple(("program", None, (thread,)) for thread in range(4))
+
+
+def test_ranks_are_told_apart_and_their_launcher_is_left_out(program, trace):
+    script = 'OMPI_COMM_WORLD_RANK=3 SLURM_PROCID=9 "$0" launch 1; "$0" list; PMI_RANK=0 "$0" launch 2'
+    _, timeline = recorded(trace, "sh", "-c", script, program)
+    assert timeline.processes == (("program", 3, (0,)), ("program", 0, (1,)))
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGABRT])

@@ -1,18 +1,20 @@
-"""The recording's file. The fixture is a real recording of version 1, and must open for ever."""
+"""The recording's file. The fixtures are real recordings of each version, and must open for ever."""
 
 import gzip
 import json
+import struct
 from pathlib import Path
 
 import pytest
 
 from microbench.base.errors import InputError
 from perfmodel.timeline.recording import is_recording, read_recording
-from perfmodel.timeline.timeline import Call, DeviceCommand, LaunchShape
+from perfmodel.timeline.timeline import Call, DeviceCommand, LaunchShape, Use
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "recording-v1.jsonl"
 TEXT = FIXTURE.read_text()
 LINES = TEXT.splitlines(keepends=True)
+SECOND = FIXTURE.with_name("recording-v2.jsonl")
 
 
 @pytest.fixture
@@ -118,3 +120,51 @@ def test_a_faulty_file_is_refused_with_the_place(read, old, new, why):
     assert old in TEXT
     with pytest.raises(InputError, match=why):
         read(TEXT.replace(old, new))
+
+
+def test_version_2_opens_with_its_values():
+    timeline = read_recording(SECOND)
+    write, launch, read, again, _, _ = timeline.commands
+    uses = Use(0, 0, 16, writes=False), Use(1, 0, 16, writes=False), Use(2, 0, 16, reads=False)
+    assert (launch.uses, launch.shape.arguments) == (uses, (*uses, struct.pack("<f", 1)))
+    assert (launch.shape.global_offset, launch.shape.data) == ((2,), ((0, struct.pack("<4i", 3, 2, 1, 0)),))
+    assert (launch.shape.code.options, launch.shape.code.text[:18]) == (("-DBY=2",), "kernel void gather")
+    assert (write.content, again.content, read.content, read.uses) == (
+        0,
+        0,
+        None,
+        (Use(2, 8, 8, True, False),),
+    )
+    assert (timeline.calls[launch.call].after, timeline.calls[launch.call].site) == (
+        (write.call,),
+        "gather.c:22",
+    )
+    assert (timeline.calls[-1].name, timeline.calls[-1].buffer) == ("clReleaseMemObject", 1)
+    assert (timeline.processes, timeline.built) == ((("gather", 0, (0,)),), (("source", 156, 1),))
+    assert (timeline.unordered, timeline.devices[0].compute_units, timeline.complete) == ((0,), 2, True)
+    assert [span.name for span in timeline.ranges] == ["solve"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ('"compute_units":2', '"compute_units":"two"', "line 1: 'fingerprints' is missing or not valid"),
+        ('["source",156,1]', '["source",-1,1]', "line 1: 'built'"),
+        ('["solve",0', '["solve",-1', "line 2: a range is"),
+        (',"gather.c:26"', "", "the first line has no site 10"),
+        ('[2,8,8,"r"]', '[2,8,-8,"r"]', "a buffer's use is not"),
+        ('[2,0,16,"w"]', '[2,0,16,"x"]', "a buffer's use is not"),
+        ('"w"]],0]', '"w"]],"0"]', "content is not a number"),
+        ('{"code":[0', '{"code":[1', "code 0 should come next"),
+        ('["-DBY=2"]', '"-DBY=2"', "a list of options"),
+        ("AAAA==", "AAA?==", "is not a whole"),
+        (",0,[[0,0]]]", ",1,[[0,0]]]", "no line above defines code 1"),
+        (",0,[[0,0]]]", ",0,[[0,1]]]", "no line above defines data 1"),
+        (",0,[[0,0]]]", ",0,[[9,0]]]", "it has no argument 9"),
+        (",0,[[0,0]]]", ",0,[[3,0]]]", "that is no buffer"),
+    ],
+)
+def test_a_faulty_file_of_version_2_is_refused(read, old, new, why):
+    assert old in SECOND.read_text()
+    with pytest.raises(InputError, match=why):
+        read(SECOND.read_text().replace(old, new))

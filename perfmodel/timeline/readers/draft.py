@@ -48,6 +48,7 @@ class DraftCall(DraftSpan):
     size_bytes: int | None = None
     awaits: Hashable = None
     features: StepFeatures | None = None
+    site: str | None = None
 
 
 @dataclass(slots=True)
@@ -142,6 +143,7 @@ class Draft:
                 Call(
                     *(c.name, c.kind, seconds(c.start), seconds(c.end), c.track, c.queue),
                     *(c.blocking, c.status, c.size_bytes, _earlier(places.get(c.awaits), place), c.features),
+                    site=c.site,
                 )
                 for place, c in enumerate(_drained(calls))
             ),

@@ -1,4 +1,4 @@
-"""The Chrome traces that perfmodel itself writes, whose events carry all of a Timeline's fields."""
+"""The Chrome traces that perfmodel itself writes, whose events carry a Timeline's spans."""
 
 from __future__ import annotations
 
@@ -52,6 +52,7 @@ def read(events: Iterable[Event]) -> Timeline:
             blocking, awaits = args.get("blocking") is True, count(args.get("awaits"))
             call = DraftCall(name, *times(event), thread, kind, link, queue, blocking, status, size, awaits)
             call.features = known.get(count(args.get("features")))
+            call.site = intern(text(args.get("site"))) or None
             draft.calls.append(call)
         elif category == "command":
             direction, shape = _DIRECTIONS.get(text(args.get("direction"))), _shape(args)

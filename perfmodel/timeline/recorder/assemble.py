@@ -27,7 +27,7 @@ _NO_STAMPS = {_UNFINISHED: UNFINISHED, _FAILED: FAILED, _BAD: BAD}
 _BATCH = 1 << 14
 
 Narrow = Callable[[str, LaunchShape], LaunchShape]
-"""Given a kernel's name, improves a shape that has code: `perfmodel.programs.counting.narrowed` does."""
+"""Given a kernel's name, improves a shape, as `perfmodel.programs.counting.narrowed` does."""
 
 
 class Ended(NamedTuple):
@@ -85,11 +85,6 @@ class Assembly:
         slots = [slot for slot, function in functions().items() if function.kind in kinds]
         accepted: np.ndarray = np.isin(self._calls[:, SLOT], slots) & (self._calls[:, STATUS] == 0)
         return accepted
-
-    def without_source(self) -> list[str]:
-        """The names of the kernels that were launched, and whose source is not known."""
-        code_of = self._log.sources.code_of
-        return list(dict.fromkeys(own.name for own in self._log.launched if not code_of(own.program)))
 
     def why_no_launches(self) -> str:
         """The cause and the remedy."""
@@ -207,7 +202,7 @@ class Assembly:
                 if subject not in shapes:
                     own = launched[subject]
                     shape = own.shape(log.sources.code_of(own.program))
-                    shape = narrow(own.name, shape) if narrow and shape.code else shape
+                    shape = narrow(own.name, shape) if narrow else shape
                     shapes[subject], needed = writer.add(own.name, shape, own.is_known)
                     yield from needed
                 yield "command", [*call, False, shapes[subject], times, after, site]

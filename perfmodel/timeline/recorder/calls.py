@@ -6,7 +6,7 @@ import os
 import struct
 from array import array
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, filterfalse
 from sys import maxsize
 
 import numpy as np
@@ -72,7 +72,7 @@ class Calls:
         self._contents: dict[bytes, int] = {}
         buffers, processes = count(), dict[int, _Process]()
         stamps = [np.zeros((0, 6), np.int64)]
-        for spool in spools:
+        for spool in filterfalse(Spool.only_looks, spools):
             processes[spool.id] = _Process(spool, buffers, processes.get(spool.parent))
             stamps.append(self._read(processes[spool.id]))
         self.table = np.frombuffer(self._rows, np.int64).reshape(-1, CONTENT + 1)

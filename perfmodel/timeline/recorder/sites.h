@@ -10,6 +10,7 @@
 #define MOST_FRAMES 48
 #define MOST_CHAINS 65536
 #define BUCKETS 4096
+#define LATEST_LINES 512
 
 /* ---- Native code. Unwinding takes microseconds, so a chain of calls is unwound once. It is known again by its return
  * addresses, which then lie at the same places on the stack. ---- */
@@ -134,13 +135,20 @@ __attribute__((noinline)) static const struct chain *native_site(void) {
 #define FIND(type, name, parameters) &&(name = (type(*) parameters)dlsym(RTLD_DEFAULT, #name))
 PYTHON(DECLARE)
 
-static void find_python(void) { is_python = 1 PYTHON(FIND); }
+static int (*instruction_of)(void *frame);
 
-enum author { NOBODY, LIBRARY, USER };
+static void find_python(void) {
+    is_python = 1 PYTHON(FIND);
+    if (!(instruction_of = (int (*)(void *))dlsym(RTLD_DEFAULT, "PyFrame_GetLasti"))) instruction_of = PyFrame_GetLineNumber;
+}
 
+enum author { NOBODY, LIBRARY, UNSURE, USER };
+
+/* "<string>" is the text after `python -c`, or else what some library has given to exec(). */
 static enum author author_of(const char *file) {
-    if (!file || strstr(file, "/pyopencl/")) return NOBODY;
-    if (*file == '<') return !strcmp(file, "<string>") || strstr(file, "stdin") || strstr(file, "input") ? USER : NOBODY;
+    if (!file || strstr(file, "-packages/pyopencl/")) return NOBODY;
+    if (!strcmp(file, "<string>")) return UNSURE;
+    if (*file == '<') return strstr(file, "stdin") || strstr(file, "input") ? USER : NOBODY;
     return strstr(file, "-packages/") || strstr(file, "/lib/python3") || strstr(file, "/lib64/python3") ? LIBRARY : USER;
 }
 
@@ -156,26 +164,45 @@ static uint64_t python_line(const char *file, int line) {
     return site;
 }
 
+struct line {
+    void *code; /* it is kept alive, so that no other gets its address */
+    int instruction;
+    enum author author;
+    uint64_t site;
+};
+
+/* Finding a line's number takes as long as its function is, so the latest are kept. */
+static struct line line_of(void *frame) {
+    static __thread struct line latest[LATEST_LINES];
+    static void *co_filename;
+    struct line line = {PyFrame_GetCode(frame), instruction_of(frame), NOBODY, 0};
+    struct line *kept = &latest[mixed((uintptr_t)line.code, (uint64_t)line.instruction) % LATEST_LINES], old = *kept;
+    if (old.code == line.code && old.instruction == line.instruction) return Py_DecRef(line.code), old;
+    if (!co_filename) co_filename = PyUnicode_InternFromString("co_filename");
+    void *name = co_filename ? PyObject_GetAttr(line.code, co_filename) : NULL;
+    const char *file = name ? PyUnicode_AsUTF8(name) : NULL;
+    if ((line.author = author_of(file))) line.site = python_line(file, PyFrame_GetLineNumber(frame));
+    *kept = line;
+    Py_DecRef(name), Py_DecRef(old.code);
+    return line;
+}
+
 /* The innermost line of the user's, or else of a library's. The caller holds the interpreter's lock. */
 static uint64_t python_site(void *thread) {
-    static void *co_filename;
-    void *raised[3], *frame, *outer;
-    uint64_t site = 0;
-    enum author best = NOBODY;
+    void *raised[3], *outer;
+    struct line best = {0}, inner = {0};
     int collecting = PyGC_Disable();
     PyErr_Fetch(raised, raised + 1, raised + 2);
-    if (!co_filename) co_filename = PyUnicode_InternFromString("co_filename");
-    for (frame = co_filename ? PyThreadState_GetFrame(thread) : NULL; frame; frame = outer) {
-        void *code = PyFrame_GetCode(frame), *name = PyObject_GetAttr(code, co_filename);
-        const char *file = name ? PyUnicode_AsUTF8(name) : NULL;
-        enum author author = author_of(file);
-        if (author > best) best = author, site = python_line(file, PyFrame_GetLineNumber(frame));
-        outer = best == USER ? NULL : PyFrame_GetBack(frame);
-        Py_DecRef(name), Py_DecRef(code), Py_DecRef(frame);
+    for (void *frame = PyThreadState_GetFrame(thread); frame; frame = outer) {
+        struct line line = line_of(frame);
+        if (line.author > best.author || (line.author == UNSURE && inner.author != UNSURE)) best = line;
+        inner = line;
+        outer = best.author == USER ? NULL : PyFrame_GetBack(frame);
+        Py_DecRef(frame);
     }
     PyErr_Restore(raised[0], raised[1], raised[2]);
     if (collecting) PyGC_Enable();
-    return site;
+    return best.site;
 }
 
 /* A native library may have let the interpreter's lock go and taken one of its own. Waiting for the first could then

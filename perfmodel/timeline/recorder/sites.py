@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 _TIMEOUT_S = 60
-_INSTALLED = re.compile(r"/(usr|usr/local|opt|\w*conda\w*)/(.*/)?include/|/(CL|boost|viennacl|vexcl)/")
+_INSTALLED = re.compile(r"/(usr|opt|\w*conda\w*)/(.*/)?include/|/(CL|boost|viennacl|vexcl)/.*\.h(pp)?$")
 _WRAPPER = re.compile(r"(cl|std|boost|viennacl|vex|__gnu_cxx)::")
 
 

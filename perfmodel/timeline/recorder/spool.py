@@ -75,6 +75,11 @@ class Spool(NamedTuple):
                     else:
                         yield fields, payload
 
+    def only_looks(self) -> bool:
+        """Whether it does no more than list the devices, as an MPI launcher does."""
+        slots = (fields[1] for fields, _ in self.records())
+        return all(slot >= MORE or functions()[slot].name == "clGetDeviceIDs" for slot in slots)
+
     def stamps(self) -> NDArray[np.int64]:
         path = self.path.with_suffix(".stamps")
         words = np.fromfile(path, np.int64) if path.exists() else np.zeros(0, np.int64)
