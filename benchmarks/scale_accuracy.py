@@ -1,104 +1,127 @@
-"""`perfmodel scale` on two real programs at 4× and 16× the largest recorded size, beside Extra-P.
+"""How far program models are off, on the programs in programs/catalog.py, beside Extra-P.
 
-    python benchmarks/scale_accuracy.py [cg] [radix] [-m MODEL] [--repeat N] [--save FILE.json]
+    python benchmarks/scale_accuracy.py FOLDER -m MODEL --python PYTHON [PROGRAM...] [--peek]
 
-The runs at the large sizes are spread among those that `scale` makes, and neither tool sees them. Extra-P
-gets the wall time of every run that `scale` timed, and has its default modeller. Needs g++, libviennacl-dev,
-ocl-icd-opencl-dev, a system OpenCL driver, and `pip install mako extrap`,
-best in an environment of its own.
+Each program is modelled from its small sizes, and then run at 16 times the work. With --peek it is run at 64
+times the work too, and modelled again with a peek of a quarter of that run or less. Neither tool sees the
+times of the large runs. Extra-P gets the wall time of every run that `scale` timed, and has its default
+modellers. PYTHON is an interpreter with the catalog's packages and extrap. FOLDER keeps the program models,
+and the results, so that a program that is already there is not run again.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
-import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
-from child import run
-from extrap.entities.callpath import Callpath
-from extrap.entities.coordinate import Coordinate
-from extrap.entities.measurement import Measurement
-from extrap.entities.metric import Metric
-from extrap.modelers.single_parameter.basic import SingleParameterModeler
+from programs.catalog import HELD_OUT, PROGRAMS, Program
 
 import perfmodel
-from perfmodel.report.document import to_json
-from perfmodel.report.units import change, duration, span
+from perfmodel.report.units import change, duration, percent, span
 
-HERE = Path(__file__).parent
-SIZES = {"cg": (2_000, 4_000, 8_000, 16_000, 32_000), "radix": (62_500, 125_000, 250_000, 500_000, 1_000_000)}
-REFERENCE_RUNS = {4: 11, 16: 3}
+EXTRA_P = Path(__file__).with_name("extra_p.py")
+PEEK_SHARE = 0.25
 
 
-def command_of(name: str, scratch: Path) -> list[str]:
-    if name == "radix":
-        return [sys.executable, str(HERE / "radix_sort.py")]
+def wall_s(
+    program: Program, command: list[str], params: dict, env: dict | None = None, limit_s: float | None = None
+) -> float:
+    words = [word.format(**params) for word in command]
+    start = time.perf_counter()
     subprocess.run(
-        ["g++", "-O2", "-w", "-o", scratch / name, HERE / "viennacl_cg.cpp", "-lOpenCL"], check=True
+        words, env=os.environ | program.env | (env or {}), check=True, capture_output=True, timeout=limit_s
     )
-    return [str(scratch / name)]
+    return time.perf_counter() - start
 
 
-def extra_p(result: perfmodel.ScaleResult):
-    measurements = [
-        Measurement(
-            Coordinate(one.at), Callpath("main"), Metric("time"), [*one.samples, *one.recorded_samples]
-        )
-        for one in result.measured
-    ]
-    return SingleParameterModeler().create_model(measurements).hypothesis.function
+def formula_s(explanation: perfmodel.ProgramExplanation, params: dict) -> float:
+    import math
+
+    functions = {name: getattr(math, name) for name in ("log2", "sqrt", "ceil", "floor")}
+    return eval(explanation.formula, functions | explanation.specs | params)
 
 
-def compare(name: str, command: list[str], model: str | None, repeat: int) -> dict:
-    sizes = SIZES[name]
-    references = {factor: [] for factor in REFERENCE_RUNS}
-    run([*command, 4 * sizes[-1]])
-
-    def between_runs(done: int, total: int) -> None:
-        for factor, count in REFERENCE_RUNS.items():
-            while len(references[factor]) < round(count * done / total):
-                references[factor].append(run([*command, factor * sizes[-1]]).seconds)
-
-    targets = [factor * sizes[-1] for factor in references]
+def trial(program: Program, at: dict, peek: bool, arguments: argparse.Namespace) -> dict:
+    """The first large run fills the driver's cache and sets the peek's length, and is not scored."""
+    command, path = program.command(arguments.folder, arguments.python), arguments.folder / program.name
+    first_s = wall_s(program, command, at)
+    runs_s = [wall_s(program, command, at)]
+    peek_s = PEEK_SHARE * min(first_s, *runs_s) if peek else None
     result = perfmodel.scale(
-        [*command, "{n}"], "n", sizes, targets, model=model, repeat=repeat, on_progress=between_runs
+        command,
+        over=program.over,
+        at=[at],
+        model=arguments.model,
+        output=(path := path.with_suffix(".peek.json" if peek else ".json")),
+        peek=peek_s,
+        env=os.environ | program.env,
     )
-    theirs = extra_p(result)
-    for (factor, samples), ours in zip(references.items(), result.predictions, strict=True):
-        truth, plain = median(samples), ours.seconds - ours.breakdown["cache"]
-        inside = sum(ours.interval[0] <= sample <= ours.interval[1] for sample in samples)
-        cells = [
-            f"{name}, {factor}× ({ours.at:,})",
-            f"{duration(truth)} ({span(min(samples), max(samples))})",
-            f"{duration(plain)}, {change(plain / truth)}",
-            f"{duration(ours.seconds)}, {change(ours.seconds / truth)}" if model else "",
-            f"{span(*ours.interval)}, holds {inside} of {len(samples)}",
-            f"{duration(theirs.evaluate(ours.at))}, {change(theirs.evaluate(ours.at) / truth)}",
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
-    return {"scale": json.loads(to_json(result)), "references": references, "extra_p": theirs.to_string()}
+    runs_s += [wall_s(program, command, at) for _ in range(1 if peek else 2)]
+    timed = [(one.params, [*one.samples, *one.recorded_samples]) for one in result.measured]
+    theirs = subprocess.run(
+        [arguments.python, EXTRA_P],
+        input=json.dumps([timed, at]),
+        text=True,
+        check=True,
+        stdout=subprocess.PIPE,
+    )
+    (ours,) = result.predictions
+    return {
+        "at": at,
+        "runs": runs_s,
+        "seconds": ours.seconds,
+        "interval": ours.interval,
+        "peek": peek_s,
+        "extra_p": float(theirs.stdout.split()[-1]),
+        "formula": formula_s(perfmodel.explain_program(path), at),
+    }
+
+
+def summary(name: str, rows: list[dict]) -> str:
+    ours, theirs = (
+        [abs(row[key] / median(row["runs"]) - 1) for row in rows] for key in ("seconds", "extra_p")
+    )
+    inside = [row["interval"][0] <= run <= row["interval"][1] for row in rows for run in row["runs"]]
+    formulas = max(abs(row["formula"] / row["seconds"] - 1) for row in rows)
+    return (
+        f"{name}: median {percent(median(ours))}, worst {percent(max(ours))}, "
+        f"{sum(inside)} of {len(inside)} runs inside. "
+        f"Extra-P: {percent(median(theirs))}, {percent(max(theirs))}. Formula: within {percent(formulas)}."
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("programs", nargs="*", metavar="PROGRAM", help="cg or radix; default: both")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("programs", nargs="*", metavar="PROGRAM")
     parser.add_argument("-m", "--model")
-    parser.add_argument("--repeat", type=int, default=5)
-    parser.add_argument("--save", type=Path, metavar="FILE.json")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.programs) - SIZES.keys():
-        parser.error(f"there is no program named {unknown.pop()}")
-    print("| program | measured median (range) | scale | with the model | 90% interval | Extra-P |")
-    print("|---|--:|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as scratch:
-        results = {
-            name: compare(name, command_of(name, Path(scratch)), arguments.model, arguments.repeat)
-            for name in arguments.programs or SIZES
-        }
-    if arguments.save:
-        arguments.save.write_text(json.dumps(results, indent=1))
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--peek", action="store_true")
+    arguments = parser.parse_intermixed_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    chosen = [own for own in (*PROGRAMS, *HELD_OUT) if own.name in (arguments.programs or [own.name])]
+    kept = arguments.folder / ("peeks.json" if arguments.peek else "results.json")
+    rows = json.loads(kept.read_text()) if kept.exists() else {}
+    print("| program | measured | predicted | error | 90% interval | Extra-P |\n|---|--:|--:|--:|--:|--:|")
+    for program in chosen:
+        if program.name not in rows:
+            at = program.at64 if arguments.peek else program.at16
+            rows[program.name] = trial(program, at, arguments.peek, arguments)
+            kept.write_text(json.dumps(rows, indent=1))
+        row = rows[program.name]
+        truth = median(row["runs"])
+        cells = program.name, duration(truth), duration(row["seconds"]), change(row["seconds"] / truth)
+        print(
+            f"| {' | '.join(cells)} | {span(*row['interval'])} | {change(row['extra_p'] / truth)} |",
+            flush=True,
+        )
+    for name, programs in (("all", chosen), ("held out", [own for own in chosen if own in HELD_OUT])):
+        if programs:
+            print(summary(name, [rows[own.name] for own in programs]))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from microbench.plan import (
     Range,
     Repeat,
     Ring,
+    Side,
     Slot,
     Step,
     TracedCall,
@@ -223,7 +224,7 @@ class _History:
             case Launch():
                 buffers = sum(isinstance(arg, Buffer | Ring) for arg in step.args)
                 arguments = buffers, len(step.args) - buffers, step.sets_arguments
-                traffic = tuple(_traffic(step, reuses))
+                traffic = tuple(_traffic(step.work, reuses, step.places))
                 yield LaunchFeatures(step.kernel.name, step.work, traffic, *arguments, self._queueing(step))
             case Copy():
                 sets = [round(max(reuse.parts)[1]) for reuse in reuses]
@@ -270,11 +271,17 @@ def _names(buffer: Buffer | Ring[Buffer]) -> list[str]:
     return [page.name for page in choices(buffer)[:4]]
 
 
-def _traffic(launch: Launch, reuses: Sequence[Reuse]) -> Iterator[Traffic]:
-    accesses = (access for access in launch.work.accesses if access.argument is not None)
-    written = {access.argument: access.row_bytes for access in launch.work.accesses if access.writes}
+def traffic_of(work: Work, working_set_bytes: float) -> Iterator[Traffic]:
+    """Of a launch that is in no Plan, and whose accesses all have one working set."""
+    count = sum(access.argument is not None for access in work.accesses)
+    return _traffic(work, [Reuse([(1, working_set_bytes)])] * count, ())
+
+
+def _traffic(work: Work, reuses: Sequence[Reuse], places: Sequence[Side]) -> Iterator[Traffic]:
+    accesses = (access for access in work.accesses if access.argument is not None)
+    written = {access.argument: access.row_bytes for access in work.accesses if access.writes}
     for access, reuse in zip(accesses, reuses, strict=True):
-        apart = launch.places and launch.places[access.argument or 0].pitch > access.row_bytes
+        apart = places and places[access.argument or 0].pitch > access.row_bytes
         for part in reuse.parts:
             share, working_set = part
             runs = access.rows if apart and part == max(reuse.parts) else 1

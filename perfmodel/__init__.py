@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from perfmodel.model.model import Model as Model
     from perfmodel.pipeline.config import load_pipeline as load_pipeline
     from perfmodel.pipeline.graph import Pipeline as Pipeline
+    from perfmodel.programs.scaling.model import ProgramModel as ProgramModel, load_program as load_program
     from perfmodel.timeline.marks import mark as mark
     from perfmodel.workflows.calibrate import Calibration as Calibration, calibrate as calibrate
     from perfmodel.workflows.compare import Comparison as Comparison, compare as compare
@@ -32,6 +33,12 @@ if TYPE_CHECKING:
     from perfmodel.workflows.fit import fit as fit
     from perfmodel.workflows.plan import PlanReport as PlanReport, plan as plan
     from perfmodel.workflows.predict import Prediction as Prediction, predict as predict
+    from perfmodel.workflows.program import (
+        ProgramExplanation as ProgramExplanation,
+        ProgramPrediction as ProgramPrediction,
+        explain_program as explain_program,
+        predict_program as predict_program,
+    )
     from perfmodel.workflows.record import RecordResult as RecordResult, record as record
     from perfmodel.workflows.replay import Replay as Replay, replay as replay
     from perfmodel.workflows.run import RunResult as RunResult, run as run
@@ -58,6 +65,13 @@ _HOMES = {
     "perfmodel.workflows.fit": ("fit",),
     "perfmodel.workflows.plan": ("PlanReport", "plan"),
     "perfmodel.workflows.predict": ("Prediction", "predict"),
+    "perfmodel.programs.scaling.model": ("ProgramModel", "load_program"),
+    "perfmodel.workflows.program": (
+        "ProgramExplanation",
+        "ProgramPrediction",
+        "explain_program",
+        "predict_program",
+    ),
     "perfmodel.workflows.record": ("RecordResult", "record"),
     "perfmodel.workflows.replay": ("Replay", "replay"),
     "perfmodel.workflows.run": ("RunResult", "run"),

@@ -52,11 +52,13 @@ class Program:
         return binary
 
 
-_FFMPEG = (
-    "ffmpeg -nostdin -v error -init_hw_device opencl=cl:0.0 -filter_hw_device cl"
-    " -f lavfi -i testsrc2=size={n}x{n} -frames:v {frames} -vf format=yuv420p,hwupload,avgblur_opencl=2,"
-    "unsharp_opencl,sobel_opencl,transpose_opencl,hwdownload,format=yuv420p -f null -"
-)
+def _ffmpeg(frames: str, filters: str) -> tuple[str, ...]:
+    return (
+        *("ffmpeg", "-nostdin", "-v", "error", "-init_hw_device", "opencl=cl:0.0", "-filter_hw_device", "cl"),
+        *("-f", "lavfi", "-i", "testsrc2=size={n}x{n}", "-frames:v", frames),
+        *("-vf", f"format=yuv420p,hwupload,{filters},hwdownload,format=yuv420p", "-f", "null", "-"),
+    )
+
 
 PROGRAMS = (
     # Work is n² log n. Only powers of two keep one algorithm, and the nearest give 19 and 83 times.
@@ -115,7 +117,7 @@ PROGRAMS = (
         over={"n": (96, 160, 240, 320), "frames": (2, 4, 6, 10)},
         at16={"n": 640, "frames": 40},
         at64={"n": 1280, "frames": 40},
-        words=tuple(_FFMPEG.split()),
+        words=_ffmpeg("{frames}", "avgblur_opencl=2,unsharp_opencl,sobel_opencl,transpose_opencl"),
     ),
     # n
     Program(
@@ -173,3 +175,53 @@ PROGRAMS = (
         words=("heat.py", "{n}", "{steps}"),
     ),
 )
+
+HELD_OUT = (
+    # n
+    Program(
+        "pyopencl_arrays",
+        True,
+        {"n": (30_000, 60_000, 120_000, 200_000, 300_000)},
+        {"n": 4_800_000},
+        {"n": 19_200_000},
+        words=("pyopencl_arrays.py", "{n}"),
+    ),
+    # n²
+    Program(
+        "tinygrad_conv",
+        True,
+        {"n": (64, 96, 128, 192, 256)},
+        {"n": 1024},
+        {"n": 2048},
+        {"DEV": "CL"},
+        ("tinygrad_conv.py", "{n}"),
+    ),
+    # n²
+    Program(
+        "viennacl_power",
+        True,
+        {"n": (200, 400, 600, 800, 1000)},
+        {"n": 4000},
+        {"n": 8000},
+        words=("viennacl_power.cpp", "{n}"),
+    ),
+    # n²
+    Program(
+        "ffmpeg_edges",
+        True,
+        {"n": (64, 128, 192, 256, 320)},
+        {"n": 1280},
+        {"n": 2560},
+        words=_ffmpeg("10", "erosion_opencl,dilation_opencl,prewitt_opencl"),
+    ),
+    # n³
+    Program(
+        "shortest_paths",
+        False,
+        {"n": (140, 280, 420, 560, 700)},
+        {"n": 1764},
+        {"n": 2800},
+        words=("shortest_paths.py", "{n}"),
+    ),
+)
+"""No prediction of these was looked at while the program model's form was chosen."""

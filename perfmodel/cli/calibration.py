@@ -1,4 +1,4 @@
-"""The commands that get to know a device: devices, calibrate, sweep, fit, explain and compare."""
+"""The commands that get to know a device: devices, calibrate, sweep, fit and explain."""
 
 from typing import Annotated, Any
 
@@ -190,15 +190,29 @@ def fit(
 
 
 def explain(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model from `perfmodel calibrate`.")],
+    model: Annotated[
+        str,
+        Argument(
+            metavar="MODEL-OR-PROGRAM", help="From `perfmodel calibrate`, or from `perfmodel scale -o`."
+        ),
+    ],
+    device_model: Annotated[str | None, model_option("For a program: the device to explain it on.")] = None,
     html: Annotated[
         str | None, Option("--html", metavar="FILE", help="Also write a page with figures.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Say what a launch costs, and what affects that."""
+    """Say what a launch costs and what affects that, or give a program's formula."""
+    from perfmodel.model.file import PROGRAM_FILE
     from perfmodel.workflows.outputs import check_output
 
+    if PROGRAM_FILE.holds(model):
+        from perfmodel.cli.programs import explain_program
+
+        explain_program(model, device_model, html, as_json)
+        return
+    if device_model is not None:
+        raise InputError(f"-m is for a program model, and {model} is none. Leave it out.")
     loaded = perfmodel.load_model(model)
     explanation = perfmodel.explain(loaded)
     if html is not None:

@@ -86,6 +86,14 @@ def sizes_of(option: str, texts: Texts) -> list[int]:
         raise InputError(f"{option}: {error}") from None
 
 
+def size_of(option: str, text: str) -> float:
+    """A value of a program's param."""
+    try:
+        return float(text) if re.fullmatch(r"\d*\.\d+", text) else parse_size(text)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
+
+
 def key_and_values(over: str) -> tuple[str, list[Any]]:
     from perfmodel.pipeline.config import parse_override
 

@@ -1,6 +1,6 @@
-"""The `predict` command, for a pipeline or a trace."""
+"""The `predict` command, for a pipeline, a trace or a program model."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,10 +16,15 @@ from perfmodel.cli.options import (
     latest,
     load_pipelines,
     model_option,
+    size_of,
 )
 from perfmodel.cli.output import emit
+from perfmodel.model.file import PROGRAM_FILE
 from perfmodel.report.prediction import show_prediction, show_series
 from perfmodel.timeline.readers import is_trace
+
+if TYPE_CHECKING:
+    from perfmodel.workflows.over import Series
 
 WhatIfOption = Annotated[
     Texts,
@@ -28,7 +33,7 @@ WhatIfOption = Annotated[
         metavar="SPEC=VALUE",
         help="Change a spec of the machine, by a factor (2x) or to a value: launch_cost=2us, wait_cost=10us, "
         "host_speed=2x, transfer_bandwidth=25GB/s, memory_bandwidth=900GB/s, compute_rate=500GFLOP/s, "
-        "clock=1.8GHz. For a pipeline, also compute_units=40 or cache=40MiB. "
+        "clock=1.8GHz. For a pipeline or a program, also compute_units=40 or cache=40MiB. "
         "For a trace, also waits=none, waits=0.1x, fuse=4 or fuse=all.",
     ),
 ]
@@ -41,6 +46,10 @@ Over = Annotated[
     ),
 ]
 
+_IN_SCALE = {
+    "--range": "A program model has the range that `perfmodel scale --range` was given.",
+    "--from": "A program model has the model that `perfmodel scale -m` was given.",
+}
 _INSTEAD = {
     "--html": "Use `perfmodel diagnose TRACE --html FILE`, or --perfetto for the replayed timeline.",
     "--over": "For a program at other sizes, use `perfmodel scale`. For another machine, use --what-if.",
@@ -49,13 +58,29 @@ _INSTEAD = {
 
 def predict(
     source: Annotated[
-        str, Argument(metavar="PIPELINE-OR-TRACE", help="A pipeline config, or a trace to replay.")
+        str,
+        Argument(
+            metavar="PIPELINE-OR-TRACE",
+            help="A pipeline config, a trace to replay, or a program from `scale -o`.",
+        ),
     ],
-    model: Annotated[str | None, model_option("From `perfmodel calibrate`. A trace needs none.")] = None,
+    model: Annotated[
+        str | None, model_option("From `perfmodel calibrate`. Only a pipeline needs one.")
+    ] = None,
     params: Params = None,
     schedule: ScheduleOption = None,
     what_if: WhatIfOption = None,
     over: Over = None,
+    only_range: Annotated[
+        str | None,
+        Option("--range", metavar="TEXT", help="Replay only a trace's ranges of this name, such as loop."),
+    ] = None,
+    recorded_on: Annotated[
+        str | None,
+        Option(
+            "--from", metavar="MODEL", help="The model of the device that a trace was recorded on, beside -m."
+        ),
+    ] = None,
     plot: Annotated[str | None, Option("--plot", metavar="FILE.png", help="Draw what --over finds.")] = None,
     html: Annotated[str | None, Option("--html", metavar="FILE", help="Also write a page.")] = None,
     perfetto: Annotated[
@@ -64,20 +89,31 @@ def predict(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Predict a pipeline's time or replay a trace, with no device."""
+    """Predict a pipeline's or a program's time, or replay a trace, with no device."""
     specs = latest("--what-if", map(_spec, what_if or ()))
     if is_trace(source):
         _refuse_for_trace({"-p": params, "-s": schedule, "--over": over, "--plot": plot, "--html": html})
-        from perfmodel.report.programs import show_replay
+        from perfmodel.report.replay import show_replay
 
-        replayed = perfmodel.replay(source, model, what_if=specs, perfetto=perfetto)
+        replayed = perfmodel.replay(
+            source, model, what_if=specs, perfetto=perfetto, only_range=only_range, recorded_on=recorded_on
+        )
         emit(replayed, as_json, lambda: show_replay(replayed), replayed.warnings)
+        return
+    for option, given in {"--range": only_range, "--from": recorded_on}.items():
+        if given is not None:
+            raise InputError(f"{option} is for a trace, and {source} is none. {_IN_SCALE[option]}")
+    if PROGRAM_FILE.holds(source):
+        if schedule or perfetto is not None:
+            raise InputError(f"{source}: this is a program model, which takes neither -s nor --perfetto.")
+        _check_outputs(bool(over), plot, html, perfetto, [source, model])
+        _predict_program(source, model, params, specs, over, plot, html, as_json)
         return
     if model is None:
         raise _without_model(source)
     _check_outputs(bool(over), plot, html, perfetto, [source, model])
     if over:
-        _predict_over(source, model, params, schedule, specs, over, plot, as_json)
+        _show_series(_predict_over(source, model, params, schedule, specs, over), plot, as_json)
         return
     loaded, measured = load_pipelines([source], params, schedule)[0], perfmodel.load_model(model)
     result = perfmodel.predict(loaded, measured, what_if=specs, perfetto=perfetto)
@@ -105,36 +141,65 @@ def _without_model(source: str) -> InputError:
     )
 
 
-def _predict_over(
-    pipeline: str,
-    model: str,
+def _predict_program(
+    path: str,
+    model: str | None,
     params: Texts,
-    schedule: Texts,
     specs: dict[str, str],
-    over: list[str],
+    over: Texts,
     plot: str | None,
+    html: str | None,
     as_json: bool,
 ) -> None:
+    from perfmodel.cli.programs import params_of, predict_program
+    from perfmodel.workflows.program import predict_program_over
+
+    if not over:
+        predict_program(path, model, params_of(params), specs, html, as_json)
+        return
+    program, (key, values) = perfmodel.load_program(path), _one_key(over)
+    if key in program.largest:
+        values = [size_of("--over", own) if isinstance(own, str) else own for own in values]
+    else:
+        values = _as_specs(key, values)
+    _show_series(
+        predict_program_over(program, key, values, params_of(params), model, what_if=specs), plot, as_json
+    )
+
+
+def _one_key(over: list[str]) -> tuple[str, list[Any]]:
+    if len(over) > 1:
+        raise InputError("--over varies one key at a time. Give it once, and set the others with -p or -s.")
+    return key_and_values(over[0])
+
+
+def _as_specs(name: str, values: list[Any]) -> list[Any]:
+    """As text, a number needs its unit, as it does after --what-if."""
     from perfmodel.model.what_if import IN_MHZ, spelt
+
+    return values if spelt(name) in ("compute_units", IN_MHZ) else list(map(str, values))
+
+
+def _predict_over(
+    pipeline: str, model: str, params: Texts, schedule: Texts, specs: dict[str, str], over: list[str]
+) -> "Series":
     from perfmodel.pipeline.config import parse_override
     from perfmodel.workflows.over import home, predict_over
 
-    if len(over) > 1:
-        raise InputError("--over varies one key at a time. Give it once, and set the others with -p or -s.")
-    key, values = key_and_values(over[0])
+    key, values = _one_key(over)
     table, name = home(key, pipeline)
-    if table == "specs" and spelt(name) not in ("compute_units", IN_MHZ):
-        # As text, a number needs its unit, as it does after --what-if.
-        values = list(map(str, values))
-    series = predict_over(
+    return predict_over(
         pipeline,
         model,
         key,
-        values,
+        _as_specs(name, values) if table == "specs" else values,
         params=latest("-p", map(parse_override, params or ())),
         schedule=latest("-s", map(parse_override, schedule or ())),
         what_if=specs,
     )
+
+
+def _show_series(series: "Series", plot: str | None, as_json: bool) -> None:
     if plot is not None:
         from perfmodel.report.figures.prediction import series_figure
         from perfmodel.report.figures.style import image
@@ -144,7 +209,7 @@ def _predict_over(
 
 
 def _check_outputs(
-    over: bool, plot: str | None, html: str | None, perfetto: str | None, inputs: list[str]
+    over: bool, plot: str | None, html: str | None, perfetto: str | None, inputs: list[str | None]
 ) -> None:
     if plot is not None and not over:
         raise InputError("--plot draws what --over finds. Add --over, or use --html for one prediction.")

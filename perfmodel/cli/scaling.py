@@ -2,13 +2,14 @@
 
 import re
 import time
+from collections.abc import Set
+from itertools import product
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import perfmodel
 from microbench.base.errors import InputError
-from microbench.base.units import parse_size
 from perfmodel.cli.options import (
     Json,
     Seed,
@@ -16,6 +17,7 @@ from perfmodel.cli.options import (
     check_commas,
     items,
     model_option,
+    size_of,
 )
 from perfmodel.cli.output import emit
 from perfmodel.cli.recording import users_environment
@@ -29,26 +31,45 @@ _SAY_EVERY_S = 10.0
 
 def scale(
     over: Annotated[
-        list[str], Option("--over", metavar="n=V1,V2,...", help="The parameter, and at least 3 sizes to run.")
+        list[str],
+        Option("--over", metavar="n=V1,V2,...", help="A param, and at least 3 sizes to run. Up to 3 params."),
     ],
-    at: Annotated[list[str], Option("--at", metavar="n=V,...", help="The sizes to predict.")],
+    at: Annotated[
+        Texts,
+        Option("--at", metavar="n=V,...", help="Sizes to predict, as in n=9000,12000 or n=9000,steps=50."),
+    ] = None,
     command: Annotated[
         Texts,
         Argument(
             metavar="COMMAND", help="After --, the program, with {n} where the size goes.", show_default=False
         ),
     ] = None,
-    model: Annotated[str | None, model_option("Allow for buffers that outgrow this device's cache.")] = None,
+    model: Annotated[str | None, model_option("The model of the device that the program runs on.")] = None,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="PROGRAM.json", help="Save a model of the program.")
+    ] = None,
+    peek: Annotated[
+        float | None,
+        Option(
+            "--peek", metavar="SECONDS", help="Also start the program at each --at, and stop it after this."
+        ),
+    ] = None,
+    only_range: Annotated[
+        str | None, Option("--range", metavar="TEXT", help="Time only the ranges of this name, such as loop.")
+    ] = None,
     repeat: Annotated[
         int, Option("--repeat", metavar="N", help="Runs of each size, with and without the recorder.")
     ] = 5,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Predict a program's time at large sizes from small runs."""
-    from perfmodel.report.programs import show_scale
+    """Model a program from small runs, and predict its time at large sizes."""
+    from perfmodel.report.scaling import show_scale
 
-    name = over[0].partition("=")[0].strip()
+    sizes: dict[str, list[float]] = {}
+    for text in over:
+        for name, values in _values("--over", text).items():
+            sizes.setdefault(name, []).extend(values)
     shown, said_s = Status(), time.monotonic()
 
     def on_progress(done: int, total: int) -> None:
@@ -59,10 +80,12 @@ def scale(
 
     result = perfmodel.scale(
         command or (),
-        name,
-        _values("--over", name, over),
-        _values("--at", name, at),
+        over=sizes,
+        at=_points(at or [], sizes.keys()),
         model=model,
+        output=output,
+        peek=peek,
+        only_range=only_range,
         repeat=repeat,
         seed=seed,
         env=users_environment(),
@@ -72,20 +95,29 @@ def scale(
     emit(result, as_json, lambda: show_scale(result))
 
 
-def _values(option: str, name: str, texts: list[str]) -> list[float]:
-    values: list[float] = []
-    for text in texts:
-        own, equals, listed = text.partition("=")
-        if not equals:
-            raise InputError(f"{option}: {text!r} names no parameter. Write it like n=1000,2000,4000.")
-        if own.strip() != name:
-            raise InputError(
-                f"{option}: only one parameter can vary, and that is {name!r}, not {own.strip()!r}."
-            )
-        check_commas(option, text)
-        for item in items([listed]):
-            try:
-                values.append(float(item) if re.fullmatch(r"\d*\.\d+", item) else parse_size(item))
-            except InputError as error:
-                raise InputError(f"{option}: {error}") from None
+def _points(texts: list[str], names: Set[str]) -> list[dict[str, float]]:
+    """An --at that names every param stands alone. The others are taken together."""
+    grids: list[dict[str, list[float]]] = []
+    rest: dict[str, list[float]] = {}
+    for grid in (_values("--at", text) for text in texts):
+        if grid.keys() >= names:
+            grids.append(grid)
+        else:
+            rest |= {name: rest.get(name, []) + values for name, values in grid.items()}
+    return [
+        dict(zip(grid, own, strict=True))
+        for grid in (*grids, rest)
+        if grid
+        for own in product(*grid.values())
+    ]
+
+
+def _values(option: str, text: str) -> dict[str, list[float]]:
+    first, *named = re.split(r"(?:^|,)\s*([^,=]*?)\s*=", text)
+    if first:
+        raise InputError(f"{option}: {text!r} names no parameter. Write it like n=1000,2000,4000.")
+    check_commas(option, text)
+    values: dict[str, list[float]] = {}
+    for name, listed in zip(named[::2], named[1::2], strict=True):
+        values.setdefault(name, []).extend(size_of(option, item) for item in items([listed]))
     return values

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import exp, hypot, log1p, sqrt
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from microbench.features import Features, LaunchFeatures, features_of, flattened
 from microbench.plan import Launch, Plan
@@ -39,8 +39,10 @@ UNTIMED = 2.0
 """The least for a hand-written kernel that was not timed. Other people's miss by more than the probes do."""
 _FAR = 8
 """A kernel's correction is trusted this many times beyond the sizes that were timed."""
-_NINE_IN_TEN = 1.645
+NINE_IN_TEN = 1.645
 """Standard deviations."""
+_LIKE = {"host": "compute", "compilation": "compute"}
+"""The family of probes that drifts as a program's own host work does."""
 
 
 def spread(
@@ -71,6 +73,36 @@ def _drift(quality: Quality | None, side: Side) -> float:
     if quality and quality.state and side != "both":
         return 1 / quality.state[0] - 1 if side == "below" else quality.state[1] - 1
     return quality.drift if quality and quality.drift_known else UNKNOWN_DRIFT
+
+
+class Doubt(NamedTuple):
+    """Nine times in ten, a part of a time is at most so much shorter or longer than was predicted."""
+
+    less_s: float
+    more_s: float
+
+    @staticmethod
+    def within(seconds: float, error: float) -> Doubt:
+        return Doubt(seconds * error / (1 + error), seconds * error)
+
+
+def around_measured(
+    breakdown: Mapping[str, float], model: Model | None, doubts: Iterable[Doubt]
+) -> tuple[float, float]:
+    """The interval of a time that rests on measured ones: the machine's drift, and independent `doubts`."""
+    seconds, doubts, bounds = sum(breakdown.values()), list(doubts), []
+    if not seconds:
+        return 0, 0
+    qualities = model.quality if model and not model.coarse else {}
+    signs: dict[Side, int] = {"below": -1, "above": 1}
+    for side, sign in signs.items():
+        drift = sum(
+            part_s * log1p(hypot(LATER_RUN, _drift(qualities.get(_LIKE.get(cause, cause)), side)))
+            for cause, part_s in breakdown.items()
+        )
+        shares = (max(-0.99, sign * doubt[sign > 0] / seconds) for doubt in doubts)
+        bounds.append(seconds * exp(sign * hypot(drift / seconds, *map(log1p, shares))))
+    return bounds[0], bounds[1]
 
 
 def known_of(work: Work, model: Model) -> Known:
@@ -123,7 +155,7 @@ def _costs_spread(features: Sequence[Features], model: Model) -> float:
         for other, both in model.covariance.get(name, {}).items()
     )
     assumed = sum(abs(slope) for name, slope in slopes.items() if name not in model.covariance)
-    return min(log1p(ASSUMED), hypot(_NINE_IN_TEN * sqrt(max(0, variance)), assumed * log1p(ASSUMED)))
+    return min(log1p(ASSUMED), hypot(NINE_IN_TEN * sqrt(max(0, variance)), assumed * log1p(ASSUMED)))
 
 
 _NAMED = 4

@@ -1,15 +1,18 @@
-"""A model's JSON file: reading, checking and writing it."""
+"""A model's JSON file: reading, checking and writing it. A program model is read in the same way."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import fields
-from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from microbench.base.errors import InputError
-from microbench.base.files import did_you_mean, read_text, write_atomic
-from microbench.base.json_text import Misfit, dotted, line_of, parse_json, validate
+from microbench.base.files import StrPath, did_you_mean, read_text, write_atomic
+from microbench.base.json_text import Misfit, Schema, dotted, line_of, parse_json, validate
 from microbench.samples.records import LARGEST, MOST_UNITS, check_fingerprint
 from perfmodel.model import version_1
 from perfmodel.model.model import Model
@@ -17,41 +20,77 @@ from perfmodel.model.terms import CURVES, assumed_costs, unit_of
 from perfmodel.target import Target
 from perfmodel.timeline.causes import CAUSES
 
+
+class FileFormat(NamedTuple):
+    """A JSON file of ours: its "format", its latest version, what it holds, and the command that makes it."""
+
+    name: str
+    version: int
+    what: str
+    maker: str
+    most_bytes: int
+
+    def holds(self, path: StrPath) -> bool:
+        """Whether the file names this format. An unreadable one does not, and a pipe is left unread."""
+        with suppress(InputError, OSError, ValueError):
+            return Path(path).is_file() and self.is_in(read_text(path, self.what, self.most_bytes))
+        return False
+
+    def is_in(self, text: str) -> bool:
+        return bool(re.search(rf'"format"\s*:\s*"{self.name}"', text))
+
+
 FORMAT = "perfmodel-model"
 VERSION = 2
 MAX_BYTES = 16 << 20
+PROGRAM_FILE = FileFormat("perfmodel-program", 1, "program model", "perfmodel scale -o", MAX_BYTES)
+_MODEL_FILE = FileFormat(FORMAT, VERSION, "model", "perfmodel fit", MAX_BYTES)
 
 
-def load_model(path: str | PathLike[str]) -> Model:
-    text = read_text(path, "model", MAX_BYTES)
-    remedy = "Make a model with `perfmodel fit`."
+def load_model(path: StrPath) -> Model:
+    model = read_document(path, _MODEL_FILE, Model, check_model)
+    return model.migrated() if model.version == 1 else model.replaced(written_baseline=None)
+
+
+def read_document(
+    path: StrPath, file: FileFormat, kind: type[Schema], check: Callable[[Schema, dict[str, Any]], None]
+) -> Schema:
+    """`check` gets the result and the bare JSON, and raises a Misfit for what the schema cannot tell."""
+    what = file.what
+    text = read_text(path, what, file.most_bytes)
+    remedy = f"Make a {what} with `{file.maker}`."
     try:
         document = parse_json(text)
     except json.JSONDecodeError as error:
         if '"perfmodel-samples"' in text[:256]:
-            raise InputError(f"{path}: these are samples, not a model. {remedy}") from None
-        raise InputError(f"{path}: this is not a model's JSON ({error}). {remedy}") from None
+            raise InputError(f"{path}: these are samples, not a {what}. {remedy}") from None
+        raise InputError(f"{path}: this is not a {what}'s JSON ({error}). {remedy}") from None
     except InputError as error:
         raise InputError(f"{path}: {error} {remedy}") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(f'{path}: this is not a model, as it lacks "format": "{FORMAT}". {remedy}')
+    if not isinstance(document, dict) or document.get("format") != file.name:
+        if file != PROGRAM_FILE and PROGRAM_FILE.is_in(text):
+            raise InputError(f"{path}: this is a model of a program, and not of a device. {remedy}")
+        raise InputError(f'{path}: this is not a {what}, as it lacks "format": "{file.name}". {remedy}')
     version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, int) and version > file.version:
         raise InputError(
-            f"{path}: this is a model of version {version}, and this perfmodel reads up to {VERSION}. "
+            f"{path}: this is a {what} of version {version}, and this perfmodel reads up to {file.version}. "
             "Upgrade perfmodel."
         )
     try:
-        model = validate(Model, text)
-        check_fingerprint(model.fingerprint)
-        _check_target(model.target, document["target"])
-        _check_costs(model)
+        check(result := validate(kind, text), document)
     except Misfit as error:
         raise InputError(
-            f"{path}, line {line_of(text, error.steps)}: {dotted(error.steps) or 'the model'} {error} "
-            "Correct it, or make the model again with `perfmodel fit`."
+            f"{path}, line {line_of(text, error.steps)}: {dotted(error.steps) or f'the {what}'} {error} "
+            f"Correct it, or make the {what} again with `{file.maker}`."
         ) from None
-    return model.migrated() if model.version == 1 else model.replaced(written_baseline=None)
+    return result
+
+
+def check_model(model: Model, document: dict[str, Any]) -> None:
+    check_fingerprint(model.fingerprint)
+    _check_target(model.target, document["target"])
+    _check_costs(model)
 
 
 def _check_target(target: Target, written: Collection[str]) -> None:
@@ -96,5 +135,5 @@ def _check_costs(model: Model) -> None:
             )
 
 
-def save_model(model: Model, path: str | PathLike[str]) -> None:
+def save_model(model: Model, path: StrPath) -> None:
     write_atomic(path, model.model_dump_json(indent=1) + "\n")

@@ -167,10 +167,13 @@ def kernel_specs(asked: Collection[str]) -> list[str]:
     return [name for name in ("memory_bandwidth", arithmetic) if name in asked]
 
 
+def is_factor(given: str | float) -> bool:
+    return str(given).strip().lower().endswith(("x", "×"))
+
+
 def _read_change(name: str, given: str | float, now: float | None) -> SpecChange:
-    is_factor = str(given).strip().lower().endswith(("x", "×"))
     if now is None:
-        if name != "host_speed" and not is_factor:
+        if name != "host_speed" and not is_factor(given):
             raise InputError(
                 f"--what-if {name}: the device's present {name} is not known, so {show(given)} cannot be "
                 "set against it. Give a factor such as 2x."
@@ -178,7 +181,7 @@ def _read_change(name: str, given: str | float, now: float | None) -> SpecChange
         return SpecChange(name, "x", 1.0, read_value(name, given, "x", "", 1.0), asked=True)
     after = read_value(name, given, _FACTORS[name], _EXAMPLES[name], now)
     if name == "compute_units":
-        if not (1 <= round(after) <= MOST_UNITS and (is_factor or after == round(after))):
+        if not (1 <= round(after) <= MOST_UNITS and (is_factor(given) or after == round(after))):
             raise InputError(
                 f"--what-if {name}: {show(given)} would be {after:,g} units. "
                 f"Give a whole number from 1 to {MOST_UNITS:,}."

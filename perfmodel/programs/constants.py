@@ -65,13 +65,12 @@ def constants_of(costs: Costs, fitted: Sequence[Constant] = ()) -> tuple[Constan
     return tuple(replace(constant, seconds=found[constant.name]) for constant in before)
 
 
-def own_costs(constants: Sequence[Constant], lifted: Lifted) -> tuple[Costs, dict[str, Spec]]:
+def own_costs(constants: Sequence[Constant], lifted: Lifted | None = None) -> tuple[Costs, dict[str, Spec]]:
     """The costs of a trace's own machine, and its specs. Those that a trace cannot show are factors."""
     enqueue, latency, gap, wake, wait_call, *of_copies = (constant.seconds for constant in constants)
     enqueue = max(enqueue, _LEAST_S)
-    copies = [
-        (c.nbytes, c.seconds) for call in lifted.calls() for c in call.commands if c.direction and c.nbytes
-    ]
+    calls = lifted.calls() if lifted else ()
+    copies = [(c.nbytes, c.seconds) for call in calls for c in call.commands if c.direction and c.nbytes]
     values = {
         **dict.fromkeys(CONSTANTS, 0.0),
         **dict.fromkeys(("compute.resident_groups", COMPUTE_SCALE, "memory.scale"), 1.0),

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from perfmodel.model.what_if import SpecChange
     from perfmodel.workflows.over import Point, Series
     from perfmodel.workflows.predict import KernelTime, Prediction
+    from perfmodel.workflows.program import ProgramPrediction
     from perfmodel.workflows.replay import Replay
 
 CAUSES = {
@@ -127,12 +128,21 @@ def _shapes(shapes: Sequence[Sequence[int]]) -> str:
     return ", ".join(distinct[:_NAMED_SHAPES]) + ", ..." * (len(distinct) > _NAMED_SHAPES)
 
 
-def show_breakdown(page: Page, prediction: Prediction | Replay, causes: Mapping[str, str] = CAUSES) -> None:
+def show_breakdown(
+    page: Page, prediction: Prediction | Replay | ProgramPrediction, causes: Mapping[str, str] = CAUSES
+) -> None:
     """What bounds the time, what any what-if changed, and each cause's share."""
     total_s = prediction.seconds or 1.0
-    if prediction.seconds:
-        share = percent(prediction.breakdown[prediction.bound] / total_s)
-        page.line(f"Bound by {prediction.bound}: {share} of the time goes to {causes[prediction.bound]}.")
+    bound, breakdown = prediction.bound, prediction.breakdown
+    if breakdown[bound] < max(breakdown.values()):
+        # It is the larger of two causes that count together.
+        pair = ("launch", "sync") if bound in ("launch", "sync") else ("memory", "compute")
+        share = percent(sum(breakdown[cause] for cause in pair) / total_s)
+        page.line(f"Bound by {' and '.join(pair)}, which have {share} of the time together.")
+    elif prediction.seconds:
+        page.line(
+            f"Bound by {bound}: {percent(breakdown[bound] / total_s)} of the time goes to {causes[bound]}."
+        )
     if what_if := prediction.what_if:
         page.line(
             f"{duration(what_if.before)} before, {duration(prediction.seconds)} after "
@@ -207,7 +217,7 @@ def _show_specs(page: Page, specs: Sequence[SpecChange]) -> None:
     )
 
 
-def _show_causes(page: Page, prediction: Prediction | Replay) -> None:
+def _show_causes(page: Page, prediction: Prediction | Replay | ProgramPrediction) -> None:
     total_s = prediction.seconds or 1.0
     earlier = [prediction.what_if.breakdown_before] if prediction.what_if else []
     page.table(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,9 +63,7 @@ def predict_over(
     what_if: WhatIfs | None = None,
 ) -> Series:
     """Predict the config at `path` with `key` set to each of `values`, on top of `params` and `schedule`."""
-    values = list(values)
-    if not 1 <= len(values) <= MAX_VALUES:
-        raise InputError(f"--over: there are {len(values)} values. Give from 1 to {MAX_VALUES}.")
+    values = check_values(values)
     table, key = home(key, path)
     given = {"params": dict(params or {}), "schedule": dict(schedule or {})}
     if table == "specs":
@@ -79,7 +77,7 @@ def predict_over(
     common = with_specs(measured, asked) if asked else (measured, ())
 
     points = []
-    warned: dict[str, list[str]] = {}
+    warned = []
     for value, pipeline, own in zip(values, pipelines, varied, strict=True):
         changed, specs = with_specs(measured, asked | own) if own else common
         as_lowered = lower(pipeline, measured.target)
@@ -104,16 +102,32 @@ def predict_over(
                 next((spec for spec in specs if spec.spec in own), None),
             )
         )
-        for warning in dict.fromkeys(warnings_for(as_lowered, as_measured, measured) + notes):
-            warned.setdefault(warning, []).append(setting_text(value))
-    warnings = [
-        warning if len(at) == len(values) else f"At {key}={','.join(at)}: {warning}"
-        for warning, at in warned.items()
-    ]
+        warned.append(warnings_for(as_lowered, as_measured, measured) + notes)
+    warnings = placed_warnings(key, values, warned)
     if is_overruled:
         warnings.append(f"--over sets {key}, so the other value given for it is not used.")
     device = measured.fingerprint.device.name
     return Series(pipelines[0].name, device, table, key, tuple(points), common[1], tuple(warnings))
+
+
+def check_values(values: Iterable[Any]) -> list[Any]:
+    if not 1 <= len(values := list(values)) <= MAX_VALUES:
+        raise InputError(f"--over: there are {len(values)} values. Give from 1 to {MAX_VALUES}.")
+    return values
+
+
+def placed_warnings(key: str, values: Sequence[Any], warned: Sequence[Sequence[str]]) -> list[str]:
+    """Each once, with the values that it holds for unless that is all of them."""
+    places: dict[str, list[str]] = {}
+    for value, warnings in zip(values, warned, strict=True):
+        for warning in dict.fromkeys(warnings):
+            places.setdefault(warning, []).append(setting_text(value))
+    return [
+        warning
+        if len(at) == len(values) or warning.startswith("At ")
+        else f"At {key}={','.join(at)}: {warning}"
+        for warning, at in places.items()
+    ]
 
 
 def home(key: str, path: StrPath) -> tuple[str, str]:

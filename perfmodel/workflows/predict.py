@@ -13,6 +13,7 @@ from microbench.features import Features, LaunchFeatures, features_of, flattened
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.caches import cache_bytes
 from perfmodel.model.estimate import Estimate, Known, baseline_seconds, estimate, known_of
+from perfmodel.model.file import PROGRAM_FILE
 from perfmodel.model.model import Model
 from perfmodel.model.prices import simulate_plan
 from perfmodel.model.prices.launch import Bound, bound_of
@@ -115,6 +116,8 @@ def predict(
     """
     if isinstance(pipeline, str | PathLike) and is_trace(pipeline):
         raise InputError(f"{pipeline}: this is a trace. Pass it to perfmodel.replay.")
+    if isinstance(pipeline, str | PathLike) and PROGRAM_FILE.holds(pipeline):
+        raise InputError(f"{pipeline}: this is a program model. Pass it to perfmodel.predict_program.")
     pipeline = as_pipeline(pipeline)
     if perfetto is not None:
         from perfmodel.workflows.outputs import check_output

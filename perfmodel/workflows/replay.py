@@ -13,8 +13,10 @@ from microbench.base.files import StrPath
 from microbench.features import features_of
 from microbench.plan import TracedCall
 from perfmodel.model.costs import Costs
+from perfmodel.model.estimate import Doubt, around_measured
 from perfmodel.model.model import Model
 from perfmodel.model.prices import price_one
+from perfmodel.model.prices.measured import KERNEL_SCALE
 from perfmodel.model.specs import SPECS
 from perfmodel.model.what_if import (
     CHANGES,
@@ -24,17 +26,22 @@ from perfmodel.model.what_if import (
     by_name,
     changed_costs,
     hardware_of,
+    is_factor,
     kernel_specs,
 )
+from perfmodel.programs.advice import ProgramAdvice, advice
+from perfmodel.programs.carry import ERRORS, Move, Uncarried, same_runtime
 from perfmodel.programs.constants import Constant, constants_of, fit_constants, own_costs
 from perfmodel.programs.edits import only_waits, with_fewer_waits, with_fused_launches
 from perfmodel.programs.lift import Lifted, lift
+from perfmodel.programs.moved import Moved
 from perfmodel.programs.window import replayed_timeline
 from perfmodel.simulate.priced import Enqueue
 from perfmodel.simulate.simulator import unroll
 from perfmodel.timeline.analysis.columns import Calls, Commands
+from perfmodel.timeline.analysis.loop import within
 from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S, delays, split_time
-from perfmodel.timeline.causes import IN_A_TRACE
+from perfmodel.timeline.causes import IN_A_TRACE, bound_of
 from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.polls import with_polls
 from perfmodel.timeline.readers import collector_paused, read_trace
@@ -44,6 +51,9 @@ from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.predict import WhatIf
 
 _NOTABLE = 0.1
+_EDIT_ERROR = 0.3
+"""Of what a what-if gains or loses."""
+_UNKNOWN = "the traced device"
 _WHAT_IFS = {
     "waits": "The program is still right without the waits. Blocking copies, waits that bring the host data "
     "and the last wait stay. A kernel takes as long on a busy device as it did on an idle one.",
@@ -64,7 +74,8 @@ class Replay:
     `measured` twin. `breakdown` is a diagnosis's of the simulated timeline, with kernels under "compute".
 
     `held_out_error` is that of the span of the last three quarters of the commands, replayed unchanged with
-    constants from the first quarter. It is None with a model, or for too short a trace.
+    constants from the first quarter. It is None with a model, or for too short a trace. `interval` should
+    hold nine later runs in ten. `not_carried` is what a model could not move from the device `recorded_on`.
     """
 
     name: str
@@ -86,6 +97,10 @@ class Replay:
     unmatched: int
     bad_stamps: int
     warnings: tuple[str, ...]
+    interval: tuple[float, float] = (0, inf)
+    recorded_on: str = _UNKNOWN
+    not_carried: tuple[Uncarried, ...] = ()
+    advice: tuple[ProgramAdvice, ...] = ()
 
 
 def replay(
@@ -94,21 +109,36 @@ def replay(
     *,
     what_if: WhatIfs | None = None,
     perfetto: StrPath | None = None,
+    only_range: str | None = None,
+    recorded_on: ModelLike | None = None,
 ) -> Replay:
     """Simulate a trace's calls and commands, with a model's costs or with constants fitted on the trace.
 
     `what_if` takes `predict`'s specs, `{"waits": "none"}` or a share such as "0.1x", and `{"fuse": 4}` or
-    "all". `perfetto` names a file for the simulated timeline.
+    "all". `perfetto` names a file for the simulated timeline. `only_range` keeps the ranges with that text
+    in their name. `recorded_on` is the model of the trace's own device, to carry it from.
     """
     asked = by_name(what_if or {}, (*NAMES, *CHANGES))
     if perfetto is not None:
-        check_output(perfetto, [trace, None if isinstance(model, Model) else model])
-    loaded = None if model is None else as_model(model)
-    return replay_timeline(trace, read_trace(trace), loaded, asked, perfetto)
+        check_output(perfetto, [trace, *(own for own in (model, recorded_on) if not isinstance(own, Model))])
+    if recorded_on is not None and model is None:
+        raise InputError("--from says where a trace is carried from. Add -m with the model to carry it to.")
+    loaded, home = (None if own is None else as_model(own) for own in (model, recorded_on))
+    timeline = read_trace(trace) if only_range is None else within(read_trace(trace), only_range)
+    result = replay_timeline(trace, timeline, loaded, asked, perfetto, home)
+    if asked or (loaded and result.device != result.recorded_on):
+        return result
+    with collector_paused():
+        return replace(result, advice=advice(timeline))
 
 
 def replay_timeline(
-    trace: StrPath, timeline: Timeline, model: Model | None, asked: WhatIfs, perfetto: StrPath | None = None
+    trace: StrPath,
+    timeline: Timeline,
+    model: Model | None,
+    asked: WhatIfs,
+    perfetto: StrPath | None = None,
+    home: Model | None = None,
 ) -> Replay:
     """For a caller that has already read `trace`."""
     has_features = any(call.features for call in timeline.calls)
@@ -116,7 +146,7 @@ def replay_timeline(
         _check_replayable(trace, timeline)
     try:
         with collector_paused():
-            return _replay(trace, timeline, model, asked, perfetto)
+            return _replay(trace, timeline, model, asked, perfetto, home)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         if isinstance(error, InputError) or not has_features:
             raise
@@ -124,11 +154,15 @@ def replay_timeline(
 
 
 def _replay(
-    trace: StrPath, traced: Timeline, model: Model | None, asked: WhatIfs, perfetto: StrPath | None
+    trace: StrPath,
+    traced: Timeline,
+    model: Model | None,
+    asked: WhatIfs,
+    perfetto: StrPath | None,
+    home: Model | None,
 ) -> Replay:
     timeline = with_polls(traced)
     lifted = lift(timeline, use_features=model is not None)
-    edited, edits = _edited(lifted, asked)
     fitted = () if model else fit_constants(timeline, lifted)
     costs, specs = (model.table.fresh(), SPECS) if model else own_costs(fitted, lifted)
     wanted = {name: value for name, value in asked.items() if name in NAMES}
@@ -136,14 +170,39 @@ def _replay(
     changed, changes = changed_costs(costs, wanted, specs, hardware) if wanted else (costs, ())
     check = None if model else held_out(timeline, lifted)
 
-    simulated, breakdown = _simulated(timeline, lifted, costs)
     warnings, what_if = [*timeline.notes, *(model.warnings if model else ())], None
-    warnings += _misfit(timeline, simulated, model)
+    moved = _moved(timeline, lifted, model, home, asked)
+    is_placed = bool(timeline.devices or home)
+    carried, lost, doubts = _carried(timeline, lifted, moved, model, costs, is_placed)
+    if (
+        moved
+        and moved.has_uncarried_kernels()
+        and (given := [own for own in kernel_specs(asked) if not is_factor(asked[own])])
+    ):
+        changed = changed.fresh(changed.values | {KERNEL_SCALE: 1.0})
+        warnings.append(
+            f"The {given[0]} of {moved.move.device.name} is not known, so uncounted kernels do not "
+            "follow the what-if. Record with --kernels, give its model with --from, or give a factor."
+        )
+
+    simulated, breakdown = _simulated(timeline, carried, costs)
+    if not (moved and moved.move.moved):
+        warnings += _misfit(timeline, simulated, model)
+        doubts.append(Doubt(*[abs(simulated.end_s - timeline.end_s)] * 2))
+    doubts.append(Doubt(*[abs(check[0] - check[1]) if check else 0] * 2))
+    edited = carried
     if asked:
+        before_s = simulated.end_s
+        if kernel_specs(asked):
+            carried, lost, doubts = _carried(timeline, lifted, moved, model, changed, is_placed)
+        edited, edits = _edited(carried, asked)
         what_if = WhatIf((*changes, *edits), simulated.end_s, breakdown)
         del simulated
         simulated, breakdown = _simulated(timeline, edited, changed)
         warnings += _without_effect(edits)
+        shorter = min(1, simulated.end_s / before_s)
+        doubts = [Doubt(own.less_s * shorter, own.more_s * shorter) for own in doubts]
+        doubts.append(Doubt.within(min(abs(simulated.end_s - before_s), 3 * simulated.end_s), _EDIT_ERROR))
     if perfetto is not None:
         write_trace(simulated, perfetto)
     return Replay(
@@ -155,18 +214,56 @@ def _replay(
         _span_s(simulated),
         _span_s(traced),
         abs(check[0] / check[1] - 1) if check else None,
-        max(breakdown, key=breakdown.__getitem__),
+        bound_of(breakdown),
         breakdown,
         _count(edited, "launch"),
         _count(edited, "copy"),
         _count(edited, "wait"),
         constants_of(changed, fitted),
         what_if,
-        tuple(_assumptions(lifted, fitted, asked, model, timeline.polled)),
+        (
+            *_assumptions(lifted, fitted, asked, model, timeline.polled, moved),
+            *(moved.move.assumptions() if moved else ()),
+        ),
         timeline.unmatched,
         timeline.bad_stamps,
         tuple(warnings),
+        around_measured(breakdown, model, doubts),
+        timeline.devices[0].name if timeline.devices else home.fingerprint.device.name if home else _UNKNOWN,
+        tuple(lost),
     )
+
+
+def _moved(
+    timeline: Timeline, lifted: Lifted, model: Model | None, home: Model | None, asked: WhatIfs
+) -> Moved | None:
+    """None if there is nothing to carry, or if it is not known from where."""
+    devices = (*timeline.devices, *([home.fingerprint.device] if home else ()))
+    if not (model and devices) or any(call.features for call in timeline.calls):
+        return None
+    if home and not same_runtime(devices[0], devices[-1]):
+        raise InputError(
+            f"--from: that is a model of {devices[-1].name} ({devices[-1].driver_version}), and the trace is "
+            f"from {devices[0].name} ({devices[0].driver_version}). Give that one's model, or leave it out."
+        )
+    move = Move.between(devices[0], home, model)
+    return Moved(timeline, lifted, move) if move.moved or kernel_specs(asked) else None
+
+
+def _carried(
+    timeline: Timeline,
+    lifted: Lifted,
+    moved: Moved | None,
+    model: Model | None,
+    costs: Costs,
+    is_placed: bool,
+) -> tuple[Lifted, list[Uncarried], list[Doubt]]:
+    if moved:
+        return moved.carried(lifted, costs)
+    if is_placed or not model or any(call.features for call in timeline.calls):
+        return lifted, [], []
+    seconds = sum(command.seconds for command in timeline.commands if command.kind == "launch")
+    return lifted, [Uncarried("its kernels", seconds)], [Doubt.within(seconds, ERRORS["not carried"])]
 
 
 def held_out(timeline: Timeline, lifted: Lifted, first: int | None = None) -> tuple[float, float] | None:
@@ -270,7 +367,12 @@ def _most_fused(given: str | float) -> int:
 
 
 def _assumptions(
-    lifted: Lifted, constants: Sequence[Constant], asked: Collection[str], model: Model | None, polled: bool
+    lifted: Lifted,
+    constants: Sequence[Constant],
+    asked: Collection[str],
+    model: Model | None,
+    polled: bool,
+    moved: Moved | None,
 ) -> Iterator[str]:
     is_known = any(call.known for call in lifted.calls())
     if is_known:
@@ -285,7 +387,12 @@ def _assumptions(
     elif not is_known:
         yield (
             "Launches and waits cost what the model gives. Copies of a known size take the model's time for "
-            "pageable memory. Kernels take as long as traced."
+            "pageable memory. "
+            + (
+                "Kernels follow their counted work, where there is any."
+                if moved
+                else "Kernels take as long as traced."
+            )
         )
     yield "Each queue runs in order, and waits for another only where the trace records that."
     if polled:
@@ -302,11 +409,15 @@ def _assumptions(
             yield "Almost every enqueue follows a wait, so one in a batch costs as much as the shortest did."
     yield from (f"{_GUESSES[guess]} ({count:,})." for guess, count in lifted.guesses.items())
     yield from (sentence for name, sentence in _WHAT_IFS.items() if name in asked)
+    which = "uncounted " * bool(moved)
     match [] if is_known else kernel_specs(asked):
         case [only]:
-            yield f"Every kernel is bound by {only}, which a trace cannot show. This is the most it can do."
+            yield (
+                f"Every {which}kernel is bound by {only}, which a trace cannot show. "
+                "This is the most it can do."
+            )
         case [first, second]:
-            yield f"Every kernel follows whichever of {first} and {second} helps less."
+            yield f"Every {which}kernel follows whichever of {first} and {second} helps less."
 
 
 def _misfit(timeline: Timeline, simulated: Timeline, model: Model | None) -> Iterator[str]:

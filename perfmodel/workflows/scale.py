@@ -1,27 +1,49 @@
-"""Predict a program's wall time at sizes that were never run, from recordings at small ones."""
+"""`scale`: records a program at small sizes, fits a model of it, and predicts sizes that were never run."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Real
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath
-from perfmodel.programs.scaling.forecast import ScalePart, ScalePrediction, forecast
-from perfmodel.programs.scaling.laws import typical
-from perfmodel.programs.scaling.observe import Runs, run_rounds
+from perfmodel.model.model import Model
+from perfmodel.programs.carry import same_runtime
+from perfmodel.programs.scaling import laws
+from perfmodel.programs.scaling.fit import fit_program
+from perfmodel.programs.scaling.forecast import Forecaster
+from perfmodel.programs.scaling.laws import Params
+from perfmodel.programs.scaling.model import MOST_PARAMS, RESERVED, ProgramModel, checked_size, save_program
+from perfmodel.programs.scaling.parts import PART_KINDS, ScalePart, parts_of
+from perfmodel.programs.scaling.runs import Point, Runner
+from perfmodel.programs.scaling.search import design, typical
+from perfmodel.timeline.recorder.session import recorder
 from perfmodel.workflows.arguments import ModelLike, OnWarning, Warnings, as_model
+from perfmodel.workflows.outputs import check_output
+from perfmodel.workflows.program import prediction_of
 from perfmodel.workflows.record import command_words
-
-if TYPE_CHECKING:
-    from perfmodel.model.model import Model
 
 EXAMPLE = "perfmodel scale --over n=1000,2000,4000,8000 --at n=32000 -- ./program {n}"
 LEAST_SIZES = 3
+_LONGEST_PEEK_S = 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class ScalePrediction:
+    """`interval` should hold 90% of single runs. `breakdown` sums to `seconds`. `at` is the first param."""
+
+    at: float
+    seconds: float
+    interval: tuple[float, float]
+    launches: int
+    peak_device_bytes: int
+    breakdown: dict[str, float]
+    params: dict[str, float] = field(default_factory=dict)
+    peeked: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +56,13 @@ class ScaleSample:
     recorded_samples: tuple[float, ...]
     launches: int
     peak_device_bytes: int
+    params: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class ScaleResult:
+    """`parameter` is the first param. `program` is the model, which is saved as `output` if there is one."""
+
     parameter: str
     devices: tuple[str, ...]
     predictions: tuple[ScalePrediction, ...]
@@ -46,15 +71,20 @@ class ScaleResult:
     measured: tuple[ScaleSample, ...]
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    output: str | None = None
+    program: ProgramModel | None = field(default=None, repr=False, compare=False)
 
 
 def scale(
     command: Sequence[StrPath],
-    parameter: str,
-    over: Sequence[float],
-    at: Sequence[float],
+    parameter: str | None = None,
+    over: Sequence[float] | Mapping[str, Sequence[float]] = (),
+    at: Sequence[float | Params] | Params = (),
     *,
     model: ModelLike | None = None,
+    output: StrPath | None = None,
+    peek: float | None = None,
+    only_range: str | None = None,
     repeat: int = 5,
     seed: int = 0,
     env: Mapping[str, str] | None = None,
@@ -63,108 +93,154 @@ def scale(
 ) -> ScaleResult:
     """Run `command` with each value of `over` in place of "{parameter}", and predict its time at `at`.
 
-    `on_progress` is called after each run, with the number done and the number in all.
+    For up to three params, leave `parameter` out, and give `over={"n": [...], "steps": [...]}` and a list of
+    such dicts as `at`. `model` is that of the device that it runs on. `peek` starts the program at each of
+    `at`, and stops it after so many seconds. `on_progress` is told the runs that are done, and those in all.
     """
     words = command_words(command, EXAMPLE)
-    sizes, targets = sorted(set(_checked("--over", over))), _checked("--at", at)
-    _check_plan(words, parameter, sizes, targets, repeat, seed)
-    loaded = None if model is None else as_model(model)
-    warn = Warnings(on_warning)
-    if len(sizes) == LEAST_SIZES:
+    sizes = _sizes(words, over if isinstance(over, Mapping) else {str(parameter): over}, output is not None)
+    targets = _targets([at] if isinstance(at, Mapping) else at, sizes)
+    _check_options(targets, sizes, output, peek, repeat, seed)
+    check_output(output, [*filter(os.path.isfile, words), None if isinstance(model, Model) else model])
+    loaded, warn = None if model is None else as_model(model), Warnings(on_warning)
+    if min(map(len, sizes.values())) == LEAST_SIZES:
         warn("Three sizes leave little to tell one formula from another. Five are better.")
 
-    environment = os.environ if env is None else env
-    runs = run_rounds(words, environment, parameter, sizes, repeat, seed, on_progress, warn)
-    predictions, parts, launches = forecast(runs, parameter, targets, loaded, seed, warn)
-    measured = [_sample(runs, size) for size in sizes]
-    if loaded:
-        warn(*_device_warnings(loaded, runs, parameter, measured[-1], predictions))
+    with recorder() as active:
+        runner = Runner(active, words, os.environ if env is None else env, only_range, warn)
+        planned, watched, done = design(sizes), targets if peek else [], count(1)
+        runs = len(planned) * (1 + repeat * len(runner.ways())) + len(watched)
+
+        def on_run() -> None:
+            if on_progress:
+                on_progress(next(done), runs)
+
+        points, peeks = runner.rounds(planned, repeat, seed, on_run), []
+        for params in watched:
+            peeks.append(runner.peek(params, peek or 0))
+            on_run()
+    devices = points[-1].first.devices
+    if loaded and not same_runtime(theirs := loaded.fingerprint.device, devices[0]):
+        warn(
+            f"The model is of {theirs.name!r} ({theirs.driver_version}), but the program ran on "
+            f"{devices[0].name!r} ({devices[0].driver_version}). The prediction is for the latter, and the "
+            "model is not used. For the former, save the program with -o, and give both to `predict`."
+        )
+        loaded = None
+    if len(devices) > 1:
+        warn(
+            f"The program uses {len(devices)} devices. All its commands are taken for {devices[0].name!r}'s."
+        )
+    program = fit_program(_name(words), points, list(filter(None, peeks)), loaded, targets, seed, only_range)
+    if output is not None:
+        save_program(program, output)
+    return _result(program, points, targets, output, warn)
+
+
+def _result(
+    program: ProgramModel,
+    points: Sequence[Point],
+    targets: Sequence[dict[str, float]],
+    output: StrPath | None,
+    warn: Warnings,
+) -> ScaleResult:
+    forecaster, first = Forecaster(program), next(iter(program.largest))
+    results = [prediction_of(forecaster, params) for params in targets or [program.largest]]
+    parts, predictions = parts_of(forecaster, targets), []
+    for place, (params, result) in enumerate(zip(targets, results, strict=False)):
+        breakdown = {
+            kind: sum(own.seconds[place] for own in parts if own.kind == kind) + 0.0 for kind in PART_KINDS
+        }
+        figures = result.seconds, result.interval, result.launches, result.peak_device_bytes
+        predictions.append(
+            ScalePrediction(params[first], *figures, breakdown, params, params in program.peeked)
+        )
+    warn(*(warning for result in results for warning in result.warnings))
+    measured = (
+        ScaleSample(
+            point.params[first],
+            typical(own.samples),
+            own.samples,
+            own.recorded_samples,
+            round(typical([run.are("kernel").sum() for run in point.recorded])),
+            round(typical([run.peak_bytes for run in point.recorded])),
+            dict(point.params),
+        )
+        for point, own in zip(points, program.measured, strict=True)
+    )
     return ScaleResult(
-        parameter,
-        tuple(runs.devices),
+        first,
+        tuple(dict.fromkeys(device.name for point in points for device in point.first.devices)),
         tuple(predictions),
-        launches,
+        laws.text(program.launches()),
         tuple(parts),
         tuple(measured),
-        _assumptions(loaded is not None),
+        results[0].assumptions,
         warn.messages,
+        None if output is None else os.fspath(output),
+        program,
     )
 
 
-def _checked(option: str, values: Sequence[float]) -> list[float]:
-    for value in values:
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < 1e30:
-            raise InputError(f"{option}: {value!r} is not a size. Give numbers above 0 and below 1e30.")
-    return [int(value) if value == int(value) else float(value) for value in values]
+def _name(words: Sequence[str]) -> str:
+    """The script's, if an interpreter runs one. A program model holds no path."""
+    scripts = (word for word in words[1:3] if word.endswith((".py", ".sh")))
+    return Path(next(scripts, words[0])).name
 
 
-def _check_plan(
-    words: list[str], parameter: str, sizes: list[float], targets: list[float], repeat: int, seed: int
+def _sizes(words: list[str], over: Mapping[str, Sequence[float]], is_saved: bool) -> dict[str, list[float]]:
+    if not 1 <= len(over) <= MOST_PARAMS:
+        raise InputError(
+            f"--over: there are {len(over)} params. Give from 1 to {MOST_PARAMS}, as in: {EXAMPLE}"
+        )
+    sizes = {name: sorted({checked_size("--over", own) for own in values}) for name, values in over.items()}
+    for name, values in sizes.items():
+        if not name.isidentifier():
+            raise InputError(f"--over: {name!r} is not a name. Write it as in: {EXAMPLE}")
+        if is_saved and name in RESERVED:
+            raise InputError(f"--over: {name!r} means something else in a formula. Choose another name.")
+        if not any(f"{{{name}}}" in word for word in words):
+            others = [own for own in re.findall(r"\{\w+\}", " ".join(words)) if own[1:-1] not in over]
+            hint = f" It has {others[0]}." if others else ""
+            raise InputError(f"The command has no {{{name}}}.{hint} Put {{{name}}} where the size goes.")
+        if len(values) < LEAST_SIZES:
+            raise InputError(
+                f"--over: a formula needs at least {LEAST_SIZES} different sizes, and there "
+                f"{'is' if len(values) == 1 else 'are'} {len(values)} of {name}. "
+                "Give about five, each twice the last."
+            )
+    return sizes
+
+
+def _targets(at: Sequence[float | Params], sizes: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
+    """A param that is left out is as in the largest run."""
+
+    def complete(given: Params) -> Iterator[tuple[str, float]]:
+        for name in given.keys() - sizes.keys():
+            which = "only one param varies, and that is" if len(sizes) == 1 else "the params that vary are"
+            raise InputError(f"--at: {which} {' and '.join(map(repr, sizes))}, not {name!r}.")
+        return ((name, checked_size("--at", given.get(name, own[-1]))) for name, own in sizes.items())
+
+    return [dict(complete(own if isinstance(own, Mapping) else {next(iter(sizes)): own})) for own in at]
+
+
+def _check_options(
+    targets: Sequence[Params],
+    sizes: Mapping[str, Sequence[float]],
+    output: StrPath | None,
+    peek: float | None,
+    repeat: int,
+    seed: int,
 ) -> None:
-    if not parameter.isidentifier():
-        raise InputError(f"--over: {parameter!r} is not a name. Write it as in: {EXAMPLE}")
-    if not any(f"{{{parameter}}}" in word for word in words):
-        others = re.findall(r"\{\w+\}", " ".join(words))
-        hint = f" It has {others[0]}." if others else ""
-        raise InputError(
-            f"The command has no {{{parameter}}}.{hint} Put {{{parameter}}} where the size goes."
-        )
-    if len(sizes) < LEAST_SIZES:
-        raise InputError(
-            f"--over: a formula needs at least {LEAST_SIZES} different sizes, and there "
-            f"{'is' if len(sizes) == 1 else 'are'} {len(sizes)}. Give about five, each twice the last."
-        )
-    if not targets:
-        raise InputError(
-            f"--at: there is no size to predict. Give one, as in --at {parameter}={4 * sizes[-1]}."
-        )
+    if not targets and (output is None or peek is not None):
+        example = ",".join(f"{name}={4 * own[-1]}" for name, own in sizes.items())
+        saving = ", or save a model with -o" * (peek is None)
+        raise InputError(f"--at: there is no size to predict. Give one, as in --at {example}{saving}.")
+    if peek is not None and not 0 < peek <= _LONGEST_PEEK_S:
+        raise InputError(f"--peek: it is {peek}. Give the seconds to run for, above 0 and up to a day's.")
     if repeat < 2:
         raise InputError(
             f"--repeat: it is {repeat}, and the noise needs at least 2 runs of each size. Raise it."
         )
     if seed < 0:
         raise InputError(f"--seed: it is {seed}. Give 0 or more.")
-
-
-def _sample(runs: Runs, size: float) -> ScaleSample:
-    recorded = runs.recorded[size]
-    return ScaleSample(
-        at=size,
-        seconds=typical(runs.plain[size]),
-        samples=tuple(runs.plain[size]),
-        recorded_samples=tuple(run.seconds for run in recorded),
-        launches=round(typical([run.launches for run in recorded])),
-        peak_device_bytes=round(typical([run.peak_bytes for run in recorded])),
-    )
-
-
-def _device_warnings(
-    model: Model, runs: Runs, name: str, largest: ScaleSample, predictions: list[ScalePrediction]
-) -> Iterator[str]:
-    device = model.fingerprint.device
-    if device.name not in runs.devices:
-        yield (
-            f"The model is of {device.name!r}, but the program ran on {', '.join(map(repr, runs.devices))}. "
-            "The prediction is for the latter; only the cache's effect is from the model."
-        )
-    for prediction in predictions:
-        buffers = f"At {name}={prediction.at} the buffers, {prediction.peak_device_bytes / 2**20:,.0f} MiB,"
-        if prediction.peak_device_bytes > device.memory_bytes:
-            yield f"{buffers} exceed the device's {device.memory_bytes / 2**20:,.0f} MiB. It may not run."
-        elif largest.peak_device_bytes <= device.cache_bytes < prediction.peak_device_bytes:
-            yield (
-                f"{buffers} outgrow the cache of {device.cache_bytes / 2**20:,g} MiB, which held them in "
-                "every run. The model's slowdown for streaming is added, but strided or random access loses "
-                "more. Record one size past the cache if you can."
-            )
-
-
-def _assumptions(has_model: bool) -> tuple[str, ...]:
-    return (
-        "The kernel cache is warm, and the machine is as busy as it was during these runs.",
-        "The program keeps its algorithm, and host work and queues that overlapped the device's still do.",
-        "Memory slows with the buffers' total size as the model's curves do."
-        if has_model
-        else "A byte costs what it did at the largest size. Give -m MODEL to allow for outgrowing the cache.",
-        "The interval has an assumed allowance for what small runs cannot show, which widens with distance.",
-    )

@@ -75,10 +75,10 @@ def _price_command(command: DeviceTime, host_s: float, costs: Costs) -> Enqueue:
     elif command.direction:
         fixed_s = min(seconds, costs.values.get(COPY_FIXED, 0))
         seconds = fixed_s + (seconds - fixed_s) * costs.values.get(COPY_SCALE, 1)
-    elif cause == "launch" and command.kind != "allocation":
+    elif cause == "launch" and command.kind != "allocation" and not command.bound:
         seconds *= costs.values.get(KERNEL_SCALE, 1)
     if command.delay_s:
         latency_s = gap_s = command.delay_s
-    parts: Parts = (("compute" if cause == "launch" else cause, seconds),)
+    parts: Parts = (((command.bound or "compute") if cause == "launch" else cause, seconds),)
     order = command.queue, command.queue, command.after, command.signal
     return Enqueue(command.name, cause, host_s, latency_s, gap_s, parts, *order)

@@ -1,1 +1,1 @@
-"""The steps of `scale`: run a command, split each run's time, and fit each part in the parameter."""
+"""A model of a program in its params: its runs, their laws, and the Plan and formula that those give."""

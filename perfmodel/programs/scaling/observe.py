@@ -1,235 +1,273 @@
-"""Runs a command at each size, and reduces each recorded run to its counts, sizes and split of time."""
+"""Reduces recorded runs to figures for each command, and sums those by the program's phases."""
 
 from __future__ import annotations
 
-import signal
-import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import prod
-from random import Random
-from typing import IO
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from microbench.base.errors import InputError
-from microbench.base.processes import log_tail
-from perfmodel.timeline.analysis.arrays import covered
-from perfmodel.timeline.recorder.assemble import Assembly, Ended
-from perfmodel.timeline.recorder.session import recorder, run_command
-from perfmodel.timeline.recording import timeline_of
-from perfmodel.timeline.timeline import ENQUEUES, DeviceCommand, Timeline, TimeSpan
+from microbench.plan import Plan
+from perfmodel.model.prices import simulate_plan
+from perfmodel.programs.constants import Constant, fit_constants, own_costs
+from perfmodel.programs.lift import lift
+from perfmodel.programs.scaling.layout import Issued, laid_out
+from perfmodel.programs.scaling.model import ALLOCATION, BUILDS, EXIT, SET_UP, START, GroupKind
+from perfmodel.timeline.analysis import split as causes
+from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask, coded, reached, union_s
+from perfmodel.timeline.analysis.columns import Calls, Commands
+from perfmodel.timeline.timeline import ENQUEUES, DeviceCommand, Timeline
 
-START, SET_UP, BETWEEN, EXIT = "start-up", "set-up", "between commands", "exit"
-LAUNCH, FEEDING, ALLOCATION, BUILD = "launch and sync", "waiting for the next launch", "allocation", "builds"
-
-_COPIES = {
+SOME_SIZES = "those that only some sizes use"
+COPIES: dict[GroupKind, str] = {
     "to_device": "copies to the device",
     "to_host": "copies to the host",
     "on_device": "copies on the device",
+    "map": "maps",
+    "copy": "other copies",
 }
-_RECURRING = 8
-
-GroupKey = tuple[str, str]
-"""The kind of a group of commands, "kernel" or "transfer", and its name."""
-
-_TAIL_BYTES = 2000
-_TAIL_LINES = 8
+_LOOP = 8
+"""A phase with fewer launches is no loop."""
+_USUAL = 10
+"""A pause of the host's is taken for its usual one up to so many medians."""
 
 
-@dataclass(slots=True)
-class Totals:
+class Key(NamedTuple):
+    kind: GroupKind
+    name: str
+
+
+class Totals(NamedTuple):
     """Over a group's commands. `nbytes` is what they copy, or the size of the buffers that they are given."""
 
-    count: float = 0
+    commands: float = 0
     seconds: float = 0
     nbytes: float = 0
     items: float = 0
+    most_bytes: float = 0
 
-    def __add__(self, other: Totals) -> Totals:
-        return Totals(
-            self.count + other.count,
-            self.seconds + other.seconds,
-            self.nbytes + other.nbytes,
-            self.items + other.items,
-        )
+
+class Tally(NamedTuple):
+    """Of some of a run's commands. `overhead_s` is what launching and waiting add to the device's time when
+    they are simulated, and `stalled_s` what they added beyond that."""
+
+    groups: dict[Key, Totals]
+    stops: int = 0
+    overlapped_s: float = 0
+    between_s: float = 0
+    overhead_s: float = 0
+    stalled_s: float = 0
+
+
+def in_order(timeline: Timeline) -> list[DeviceCommand]:
+    """As the host enqueued them."""
+    return sorted((own for own in timeline.commands if own.call is not None), key=lambda own: own.call or 0)
 
 
 @dataclass(frozen=True, slots=True)
-class Observation:
-    """The groups' seconds and the `idle` ones sum to the wall time.
+class Run:
+    """The arrays have an entry for each command, `in_order`. `key` holds places in `keys`.
 
-    `paced_s` is the device time of the commands after which the device had to wait for the next launch.
+    `wall_s` is the time from a command's turn to the next one's, without the builds and allocations that are
+    in `serial`. So those two sum to `seconds`. In `host_s` of it, only the host works. After some commands
+    the host `stops` until they have run.
     """
 
     seconds: float
-    groups: dict[GroupKey, Totals]
-    idle: dict[str, float]
-    paced_s: float
-    calls: int
+    serial: dict[str, float]
+    constants: tuple[Constant, ...]
+    waits: int
+    blocking_calls: int
     allocated_bytes: int
     peak_bytes: int
+    keys: tuple[Key, ...]
+    key: Ints
+    device_s: Floats
+    nbytes: Floats
+    items: Floats
+    wall_s: Floats
+    host_s: Floats
+    overlapped_s: Floats
+    stops: Mask
 
-    @property
-    def launches(self) -> float:
-        return sum(totals.count for (kind, _), totals in self.groups.items() if kind == "kernel")
+    def are(self, kind: GroupKind) -> Mask:
+        return np.array([key.kind == kind for key in self.keys])[self.key]
+
+    def tally(self, these: Mask, names: dict[Key, Key], constants: Sequence[Constant] = ()) -> Tally:
+        """What the simulator leaves of the wall time is the host's, as far as only the host worked."""
+        groups = {}
+        for home, mask in self.masks(these, names).items():
+            seconds, nbytes, items = (own[mask] for own in (self.device_s, self.nbytes, self.items))
+            groups[home] = Totals(len(seconds), float(seconds.sum()), nbytes.sum(), items.sum(), nbytes.max())
+        if not groups:
+            return Tally({})
+        stops, overlapped_s = int(self.stops[these].sum()), float(self.overlapped_s[these].sum())
+        issued = [
+            Issued(
+                key.name,
+                int(own.commands),
+                own.seconds / own.commands,
+                "compute" if key.kind == "kernel" else "transfer",
+            )
+            for key, own in groups.items()
+        ]
+        plan = Plan(tuple(laid_out(issued, stops, overlapped_s)))
+        simulated_s = simulate_plan(plan, own_costs(constants or self.constants)[0], breakdown=False).seconds
+        overhead_s = simulated_s - sum(own.seconds for own in groups.values())
+        left_s = float(self.wall_s[these].sum()) - simulated_s
+        between_s = max(0, min(left_s, float(self.host_s[these].sum())))
+        return Tally(groups, stops, overlapped_s, between_s, overhead_s, left_s - between_s)
+
+    def masks(self, these: Mask, names: dict[Key, Key]) -> dict[Key, Mask]:
+        """Which of `these` commands each group has, under the `names` that the program model gives them."""
+        homes, codes = coded(names.get(key, key) for key in self.keys)
+        home = codes[self.key]
+        return {homes[own]: these & (home == own) for own in np.unique(home[these]).tolist()}
 
 
-def observe(timeline: Timeline) -> Observation:
-    starved = _starved(timeline)
-    idle = _idle(timeline, [(before.end_s, until_s) for before, until_s in starved])
-    # Commands that overlap share the time that they take together.
-    total_s = sum(command.seconds for command in timeline.commands)
-    share = (timeline.end_s - sum(idle.values())) / total_s if total_s else 0
-    groups: dict[GroupKey, Totals] = defaultdict(Totals)
-    for command in timeline.commands:
-        totals = groups[_key(command)]
-        totals.count += 1
-        totals.seconds += command.seconds * share
-        totals.nbytes += sum(command.shape.buffer_bytes) if command.shape else command.size_bytes or 0
-        totals.items += prod(command.shape.global_size) if command.shape else 0
+def observe(timeline: Timeline) -> Run:
+    calls, commands = Calls(timeline.calls), in_order(timeline)
+    split = causes.split_time(calls, Commands(timeline.commands), timeline.end_s)
+
+    def spent(these: Sequence[int], starts: Floats, ends: Floats) -> Floats:
+        return cast(Floats, sum(split.spent(cause, starts, ends) for cause in these))
+
+    call = np.array([own.call for own in commands])
+    start, end = np.array([(own.start_s, own.end_s) for own in commands]).T
+    stopping = np.flatnonzero(calls.are("wait") | calls.blocking)
+    # The last command before each wait. One that outlasts the wait was not what it waited for.
+    before = np.searchsorted(call, stopping, "right") - 1
+    waited = (before >= 0) & ((start + end)[before] / 2 <= calls.end[stopping])
+    stops = np.isin(np.arange(len(call)), before[waited])
+
+    acting = np.append(calls.start[calls.are(*ENQUEUES, "wait")], timeline.end_s)
+    returned = calls.end[call]
+    resumed = np.maximum(returned, acting[np.searchsorted(acting[:-1], calls.start[call], "right")])
+    resumed[calls.blocking[call]] = returned[calls.blocking[call]]
+    apart = causes.ALLOCATION, causes.COMPILATION
+    pauses_s = resumed - returned - spent(apart, returned, resumed)
+    usual_s = _USUAL * np.median(pauses_s[pauses_s > 0]) if (pauses_s > 0).sum() >= _LOOP else 0
+    hidden_s = spent((causes.KERNELS, causes.TRANSFER), returned, resumed)
+
+    turns = np.maximum.accumulate(np.maximum(calls.start[call], np.minimum(start, reached(end, 0))))
+    last_s = min(timeline.end_s, max([end.max(), *calls.end[stopping[waited]]]))
+    edges = np.concatenate(([0, calls.start[0]], turns, [max(last_s, turns[-1]), timeline.end_s]))
+    walls_s = np.maximum(0, np.diff(edges) - spent(apart, edges[:-1], edges[1:]))
+    whole = split.between(0, timeline.end_s)
     changes = [
-        (call.size_bytes or 0) * (-1 if call.name in ("clReleaseMemObject", "clSVMFree") else 1)
-        for call in timeline.calls
-        if call.kind == "allocation"
+        (own.size_bytes or 0) * (-1 if own.name in ("clReleaseMemObject", "clSVMFree") else 1)
+        for own in timeline.calls
+        if own.kind == "allocation"
     ]
-    return Observation(
-        seconds=timeline.end_s,
-        groups=dict(groups),
-        idle=idle,
-        paced_s=sum(before.seconds for before, _ in starved),
-        calls=len(timeline.calls),
-        allocated_bytes=sum(change for change in changes if change > 0),
-        peak_bytes=max(accumulate(changes, initial=0)),
+    # Commands that overlap share the time that they take together.
+    order = np.argsort(start)
+    share = union_s(start[order], end[order]) / ((end - start).sum() or 1)
+    return Run(
+        timeline.end_s,
+        {
+            START: float(walls_s[0]),
+            SET_UP: float(walls_s[1]),
+            BUILDS: whole["compilation"],
+            ALLOCATION: whole["allocation"],
+            EXIT: float(walls_s[-1]),
+        },
+        _constants(timeline),
+        int(calls.are("wait").sum()),
+        int((calls.blocking & ~calls.are("wait")).sum()),
+        sum(change for change in changes if change > 0),
+        max(accumulate(changes, initial=0)),
+        *coded(map(_key, commands)),
+        (end - start) * share,
+        np.array([sum(c.shape.buffer_bytes) if c.shape else c.size_bytes or 0 for c in commands], float),
+        np.array([prod(c.shape.global_size) if c.shape else 0 for c in commands], float),
+        walls_s[2:-1],
+        split.spent(causes.HOST, edges[2:-2], edges[3:-1]),
+        np.maximum(np.minimum(pauses_s, usual_s), hidden_s),
+        stops,
     )
 
 
-def _key(command: DeviceCommand) -> GroupKey:
+def _constants(timeline: Timeline) -> tuple[Constant, ...]:
+    """With one latency for kernels and copies, since a phase does not say which of them starts a batch."""
+    enqueue, latency, gap, wake, wait_call, *of_copies = fit_constants(timeline, lift(timeline))
+    if of_copies:
+        seconds, samples = zip(*((own.seconds, own.samples) for own in (latency, *of_copies)), strict=True)
+        latency = replace(latency, seconds=float(np.average(seconds, weights=np.add(samples, 1))))
+    return enqueue, latency, gap, wake, wait_call
+
+
+def _key(command: DeviceCommand) -> Key:
     if command.kind == "launch":
-        return "kernel", command.name
-    return "transfer", "maps" if command.kind == "map" else _COPIES.get(
-        command.direction or "", "other copies"
-    )
+        return Key("kernel", command.name)
+    kind: GroupKind = "map" if command.kind == "map" else command.direction or "copy"
+    return Key(kind, COPIES[kind])
 
 
-def _starved(timeline: Timeline) -> list[tuple[DeviceCommand, float]]:
-    """In loops, each command that ended before the host, not having waited for it, had enqueued the next."""
-    waits = list(accumulate((call.kind == "wait" or call.blocking for call in timeline.calls), initial=0))
-    pairs = [
-        (before, after, timeline.calls[after.call].end_s)
-        for before, after in pairwise(timeline.commands)
-        if before.call is not None and after.call is not None and waits[before.call] == waits[after.call]
+class Phases:
+    """Kernels whose launches alternate in any run are in one loop, which is one phase.
+
+    So are the commands between two loops. `runs` has the repeats at each point, the largest last.
+    """
+
+    def __init__(self, runs: Sequence[Sequence[Run]]) -> None:
+        seen = Counter(key for own in runs for key in {key for run in own for key in run.keys})
+        # A generated kernel may have the size in its name, and then has no history of its own.
+        self._own = {key for key, points in seen.items() if points == len(runs)}
+        spans = [self._spans(run) for own in runs for run in own]
+        last = {key: span for own in spans for key, span in own.items()}
+        loops, count = [{key} for key in sorted(last, key=last.__getitem__)], 0
+        while count != len(loops):
+            count = len(loops)
+            for own in spans:
+                loops = _joined(loops, own)
+        run = runs[-1][0]
+        launches = {key: mask.sum() for key, mask in run.masks(run.are("kernel"), self.names(run)).items()}
+        is_loop = [sum(launches.get(key, 0) for key in keys) >= _LOOP for keys in loops]
+        # Loops have odd numbers, and what lies between them even ones.
+        numbers = [2 * sum(is_loop[:place]) + own for place, own in enumerate(is_loop)]
+        self._number = {key: number for keys, number in zip(loops, numbers, strict=True) for key in keys}
+        self.count = 2 * sum(is_loop) + 1
+
+    def names(self, run: Run) -> dict[Key, Key]:
+        return {
+            key: Key("kernel", SOME_SIZES)
+            for key in run.keys
+            if key.kind == "kernel" and key not in self._own
+        }
+
+    def of(self, run: Run, unfinished: bool = False) -> Ints:
+        """Each command's phase. A kernel that no earlier run had goes with its neighbours."""
+        names = self.names(run)
+        own = np.array([self._number.get(names.get(key, key), -1) for key in run.keys])[run.key]
+        known = np.flatnonzero(own >= 0)
+        after = np.searchsorted(known, np.arange(len(own)))
+        numbers = np.concatenate(([0], own[known], [-1]))
+        earlier, later = numbers[after], numbers[after + 1]
+        inside = (earlier == later) | (unfinished & (later < 0))
+        return np.where(own >= 0, own, np.where(inside, earlier, earlier + earlier % 2))
+
+    def _spans(self, run: Run) -> dict[Key, tuple[int, int]]:
+        masks = run.masks(run.are("kernel"), self.names(run))
+        return {
+            key: (int(mask.argmax()), len(mask) - int(mask[::-1].argmax())) for key, mask in masks.items()
+        }
+
+
+def _joined(loops: list[set[Key]], spans: dict[Key, tuple[int, int]]) -> list[set[Key]]:
+    """In the order of this run, with those that overlap in it made one."""
+    absent = [keys for keys in loops if not keys & spans.keys()]
+    hulls = [
+        (min(spans[key][0] for key in own), max(spans[key][1] for key in own), keys)
+        for keys in loops
+        if (own := keys & spans.keys())
     ]
-    seen = Counter((before.name, after.name) for before, after, _ in pairs)
-    return [
-        (before, until_s)
-        for before, after, enqueued_s in pairs
-        if (until_s := min(enqueued_s, after.start_s)) > before.end_s
-        and seen[before.name, after.name] >= _RECURRING
-    ]
-
-
-def _idle(timeline: Timeline, starved: list[tuple[float, float]]) -> dict[str, float]:
-    """The time in which no command runs. Where causes overlap, the one that is listed later has it."""
-
-    def spans(own: Sequence[TimeSpan], *kinds: str) -> list[tuple[float, float]]:
-        return [(span.start_s, span.end_s) for span in own if not kinds or span.kind in kinds]
-
-    calls, end_s = timeline.calls, timeline.end_s
-    enqueuing = spans(calls, *ENQUEUES)
-    causes = {
-        BETWEEN: [(0.0, end_s)],
-        SET_UP: [(0.0, enqueuing[0][0])],
-        START: [(0.0, calls[0].start_s)],
-        EXIT: [(max(command.end_s for command in timeline.commands), end_s)],
-        LAUNCH: enqueuing + spans(calls, "wait"),
-        FEEDING: starved,
-        ALLOCATION: spans(calls, "allocation"),
-        BUILD: spans(calls, "build"),
-    }
-    layers = [np.array(own).reshape(-1, 2) for own in (*causes.values(), spans(timeline.commands))]
-    edges = np.unique(np.concatenate(layers))
-    owner = np.zeros(len(edges) - 1, int)
-    for number, layer in enumerate(layers):
-        owner[covered(edges, *layer.T)] = number
-    return dict(zip(causes, np.bincount(owner, np.diff(edges), len(layers))[:-1].tolist(), strict=True))
-
-
-@dataclass(slots=True)
-class Runs:
-    """By size. `plain` has the wall times of the runs without the recorder."""
-
-    recorded: dict[float, list[Observation]] = field(default_factory=dict)
-    plain: dict[float, list[float]] = field(default_factory=dict)
-    devices: dict[str, None] = field(default_factory=dict)
-
-
-def run_rounds(
-    command: Sequence[str],
-    environment: Mapping[str, str],
-    parameter: str,
-    sizes: Sequence[float],
-    repeat: int,
-    seed: int,
-    on_progress: Callable[[int, int], None] | None,
-    warn: Callable[[str], None],
-) -> Runs:
-    """Each size is run once beforehand, since a driver compiles a kernel again for some new geometries."""
-    runs, random = Runs(), Random(seed)
-    order = [(size, True) for size in sizes]
-    for _ in range(repeat):
-        order += random.sample([(size, way) for size in sizes for way in (True, False)], 2 * len(sizes))
-    with recorder() as active:
-        for done, (size, recording) in enumerate(order, 1):
-            words = [word.replace(f"{{{parameter}}}", str(size)) for word in command]
-            place = f"At {parameter}={size}, {words[0]}"
-            with tempfile.TemporaryFile(dir=active.scratch) as log:
-                if recording:
-                    ended, assembly = active.run(words, environment, log)
-                    _check(ended, place, log)
-                    observation = observe(_timeline(assembly, place, warn))
-                    runs.devices.update(assembly.devices)
-                    if done > len(sizes):
-                        runs.recorded.setdefault(size, []).append(observation)
-                else:
-                    ended = run_command(words, environment, log)
-                    _check(ended, place, log)
-                    runs.plain.setdefault(size, []).append(ended.seconds)
-            if on_progress:
-                on_progress(done, len(order))
-    return runs
-
-
-def _timeline(assembly: Assembly, place: str, warn: Callable[[str], None]) -> Timeline:
-    if not assembly.launches:
-        raise InputError(f"{place} launched no kernel: {assembly.why_no_launches()}")
-    header = assembly.header()
-    timeline = timeline_of(header, assembly.lines())
-    if not any(command.kind == "launch" for command in timeline.commands):
-        raise InputError(
-            f"{place} gave no device times for its launches. Check that it waits for them "
-            "before it exits, and that the device supports profiling."
-        )
-    for note in header.notes:
-        warn(note)
-    if 100 * (timeline.unmatched + timeline.bad_stamps) > assembly.commands:
-        warn("Over 1% of the commands have no device times. Their time is taken for the host's.")
-    return timeline
-
-
-def _check(ended: Ended, place: str, log: IO[bytes]) -> None:
-    if ended.relayed == signal.SIGINT:
-        raise KeyboardInterrupt
-    if ended.relayed in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-        error = InputError(f"Stopped by {signal.Signals(ended.relayed).name}. Nothing was predicted.")
-        error.exit_status = 128 + ended.relayed
-        raise error
-    if ended.returncode:
-        lines = log_tail(log, _TAIL_BYTES).strip().splitlines()[-_TAIL_LINES:]
-        said = "".join(f"\n  {line}" for line in lines)
-        raise InputError(
-            f"{place} {ended.how}. It must succeed at every size, with nothing on its standard input."
-            + f" Its output ended:{said}" * bool(said)
-        )
+    joined: list[set[Key]] = []
+    until = 0
+    for first, stop, keys in sorted(hulls, key=lambda hull: hull[0]):
+        joined.append(keys | joined.pop() if first < until else keys)
+        until = max(until, stop)
+    return joined + absent

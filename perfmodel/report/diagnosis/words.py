@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perfmodel.report.names import short
 from perfmodel.report.units import change, counted, duration, percent, size
-from perfmodel.timeline.analysis.split import bound_of
+from perfmodel.timeline.causes import bound_of
 
 if TYPE_CHECKING:
     from perfmodel.workflows.diagnose import ContractRun, Diagnosis

@@ -139,8 +139,8 @@ def _draw_times(axes: Axes, series: Series) -> None:
 def _draw_shares(axes: Axes, series: Series) -> None:
     points = series.predictions
     bottoms = [0.0] * len(points)
-    for cause, colour in COLOURS.items():
-        shares = [point.breakdown[cause] / (point.seconds or 1.0) for point in points]
+    for cause, colour in (COLOURS | {"compilation": GREY}).items():
+        shares = [point.breakdown.get(cause, 0) / (point.seconds or 1.0) for point in points]
         if max(shares) > 0.002:
             axes.bar(range(len(points)), shares, bottom=bottoms, color=colour, linewidth=0, label=cause)
         bottoms = [bottom + share for bottom, share in zip(bottoms, shares, strict=True)]

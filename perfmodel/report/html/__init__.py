@@ -17,8 +17,9 @@ from perfmodel.compiler.lower import lower
 from perfmodel.model.model import Model
 from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.programs.scaling.laws import named
 from perfmodel.programs.window import predicted_timeline
-from perfmodel.report import units
+from perfmodel.report import scaling, units
 from perfmodel.report.diagnosis.tables import (
     Room,
     advice_table,
@@ -41,6 +42,7 @@ from perfmodel.report.diagnosis.words import (
 from perfmodel.report.figures.accuracy import accuracy_figure
 from perfmodel.report.figures.device import bandwidth_figure, device_curves, factor_figure, launch_figure
 from perfmodel.report.figures.prediction import breakdown_figure, roofline_figure
+from perfmodel.report.figures.program import program_figure
 from perfmodel.report.figures.style import image
 from perfmodel.report.figures.timeline import (
     MOST_QUEUES,
@@ -53,6 +55,7 @@ from perfmodel.report.page import printable
 from perfmodel.report.prediction import kernel_rates, roofline_place, sensitivity_table, spec_text
 from perfmodel.workflows.explain import Explanation, explain
 from perfmodel.workflows.predict import Prediction, predict
+from perfmodel.workflows.program import ProgramExplanation, ProgramPrediction
 from perfmodel.workflows.validate import Validation
 
 if TYPE_CHECKING:
@@ -69,6 +72,22 @@ def write_prediction_page(prediction: Prediction, pipeline: Pipeline, model: Mod
 
 def write_explanation_page(explanation: Explanation, model: Model, path: StrPath) -> None:
     _write_page(path, "Launch overhead", model, [_explanation(explanation, model, None)])
+
+
+def write_program_page(explanation: ProgramExplanation, prediction: ProgramPrediction, path: StrPath) -> None:
+    section = {
+        "template": "program.html",
+        "result": prediction,
+        "size": named(prediction.params),
+        "largest": named(explanation.params),
+        "kernels": scaling.kernel_table(prediction),
+        "thresholds": list(scaling.thresholds(explanation)),
+        "laws": list(explanation.laws.items()),
+        "notations": scaling.notations(explanation),
+        "specs": scaling.spec_table(explanation),
+        "figures": {"program": program_figure(explanation)},
+    }
+    _write_page(path, prediction.name, f"A model of the program, on {prediction.device}", [section])
 
 
 def write_validation_page(validation: Validation, path: StrPath) -> None:

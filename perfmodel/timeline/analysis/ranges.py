@@ -20,7 +20,8 @@ from perfmodel.timeline.analysis.arrays import (
     spread,
 )
 from perfmodel.timeline.analysis.columns import Calls, Commands
-from perfmodel.timeline.analysis.split import TRACE_CAUSES, Split, bound_of
+from perfmodel.timeline.analysis.split import TRACE_CAUSES, Split
+from perfmodel.timeline.causes import bound_of
 from perfmodel.timeline.timeline import NamedRange
 
 _ROUNDING_S = 1.5e-9  # an end is often a start plus a length, each rounded to a nanosecond

@@ -51,13 +51,6 @@ class Split:
         return dict(zip(TRACE_CAUSES, self.table([start_s], [end_s])[0].tolist(), strict=True))
 
 
-def bound_of(breakdown: dict[str, float]) -> str:
-    """Launch and sync count together, under the larger's name. With no time at all, it is the host."""
-    larger = max(("sync", "launch"), key=breakdown.__getitem__)
-    together = breakdown | {larger: breakdown["launch"] + breakdown["sync"]}
-    return max(reversed(together), key=together.__getitem__)
-
-
 def split_time(calls: Calls, commands: Commands, end_s: float, *, warm: bool = False) -> Split:
     """`warm` says that every kernel had been launched before the Timeline began."""
     due = _due(calls, commands)

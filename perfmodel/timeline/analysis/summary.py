@@ -15,7 +15,8 @@ from perfmodel.timeline.analysis.fusion import FusionCandidate, fusion_candidate
 from perfmodel.timeline.analysis.loop import steady_loops, with_range
 from perfmodel.timeline.analysis.origins import ProcessUse, SiteUse, process_uses, site_uses
 from perfmodel.timeline.analysis.ranges import Inventory, Nesting, RangeUse, Stocktaker, range_uses
-from perfmodel.timeline.analysis.split import TRACE_CAUSES, Split, bound_of, split_time
+from perfmodel.timeline.analysis.split import TRACE_CAUSES, Split, split_time
+from perfmodel.timeline.causes import bound_of
 from perfmodel.timeline.timeline import Timeline
 
 MOST_KERNELS = 20_000

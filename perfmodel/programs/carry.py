@@ -1,0 +1,201 @@
+"""Carries measured times from the device that a program ran on to another.
+
+A time is multiplied by its price there over its price here, so that the errors of counting cancel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from microbench.device import DeviceInfo
+from microbench.features import CopyFeatures
+from perfmodel.model.costs import Costs
+from perfmodel.model.estimate import UNTIMED, Doubt
+from perfmodel.model.machine import slowed
+from perfmodel.model.model import Model
+from perfmodel.model.prices import build
+from perfmodel.model.prices.copy import copy_time
+from perfmodel.model.prices.launch import kernel_time, price_launch
+from perfmodel.model.specs import EMPTY, launch_s, stream, wait_s
+from perfmodel.model.terms import assumed_costs
+from perfmodel.programs.sampled import Launches
+from perfmodel.timeline.timeline import Built
+
+Carried = Literal["as measured", "by ratio", "by price", "by guess", "not carried"]
+"""By the ratio of a counted kernel's two prices, by its price there alone, or by a stand-in's ratio."""
+
+ERRORS: dict[Carried, float] = {
+    "as measured": 0, "by ratio": 0.7, "by price": UNTIMED, "by guess": UNTIMED, "not carried": 9,
+}  # fmt: skip
+_SAME_RUNTIME_ERROR = 0.3
+_RUNTIME = ("name", "platform", "driver_version")
+_LEAST_FLOOR_S = 1e-6
+_STEP = 1.25
+
+
+@dataclass(frozen=True, slots=True)
+class Uncarried:
+    """A part of a time that stayed as it was measured, or was only guessed at."""
+
+    what: str
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"Not carried to this device: {self.what}."
+
+
+def uncarried(kernels: Iterable[tuple[str, Carried, float]]) -> list[Uncarried]:
+    """Of kernels, each with its name, the way in which it was carried, and its time."""
+    lost = sorted(
+        ((seconds, name) for name, way, seconds in kernels if way in ("by guess", "not carried")),
+        reverse=True,
+    )
+    more = f" and {len(lost) - 1:,} more" * (len(lost) > 1)
+    return (
+        [Uncarried(f"the uncounted kernel {lost[0][1]!r}{more}", sum(own for own, _ in lost))] if lost else []
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """From `device`, whose model is `home`, to the device of `away`. Either model may be unknown.
+
+    `here` are typical costs where there is no `home`. `there` are the same if the program is not `moved`.
+    """
+
+    device: DeviceInfo
+    home: Model | None
+    away: Model | None
+    here: Costs
+    there: Costs
+    moved: bool
+
+    @staticmethod
+    def between(device: DeviceInfo, home: Model | None, away: Model | None) -> Move:
+        """A model of the same runtime on the same hardware can stand for the home's."""
+        if home is None and away and same_runtime(device, away.fingerprint.device):
+            factor = away.table.compute_units / device.compute_units
+            here = away.table if factor == 1 else slowed(away.table.fresh(), "compute_units", factor)
+            return Move(device, away, away, here.fresh(), away.table.fresh(), factor != 1)
+        here, away = home.table.fresh() if home else assumed_costs(device), away or home
+        there = away.table.fresh() if away else here
+        is_home = home is away or (
+            home and away and home.startup == away.startup and here.values == there.values
+        )
+        return Move(device, home, away, here, there, not is_home)
+
+    @property
+    def blind(self) -> bool:
+        """Whether nothing is known of the costs that the times were measured at."""
+        return self.moved and self.home is None
+
+    def way(self, is_counted: bool) -> Carried:
+        if not self.moved:
+            return "as measured"
+        if self.blind:
+            return "by price" if is_counted else "not carried"
+        return "by ratio" if is_counted else "by guess"
+
+    def kernel_s(self, seconds: float, launches: Launches, is_counted: bool, changed: Costs) -> float:
+        """A launch that took `seconds` here, on the device there with the `changed` costs of a what-if."""
+        if self.way(is_counted) == "by price":
+            return busy_s(launches, changed)
+        if self.blind:
+            return seconds
+        # A short kernel's stamps hold mostly the launch's fixed cost, which is carried with the overheads.
+        floor_s = max(_LEAST_FLOOR_S, sum(part_s for _, part_s in next(price_launch(EMPTY, self.here)).parts))
+        return seconds * (busy_s(launches, changed) + floor_s) / (busy_s(launches, self.here) + floor_s)
+
+    def shifted(self, measured: float, here: float, there: float) -> float:
+        """An overhead gains what the other device charges more, and shrinks in proportion if that is less."""
+        if self.blind:
+            return there
+        return measured + there - here if there >= here else measured * there / here
+
+    def overheads(self, own: Costs) -> Costs:
+        """A trace's `own` costs, with a launch and a round trip moved. Single costs are too loosely known."""
+        if not self.moved:
+            return own
+        each_s, round_s = (
+            self.shifted(*map(figure, (own, self.here, self.there)))
+            for figure in (launch_s, lambda costs: launch_s(costs) + wait_s(costs))
+        )
+        own = slowed(own, "launch_cost", each_s / launch_s(own))
+        waiting_s = max(round_s - own["launch.enqueue"], round_s / 10)
+        return slowed(own, "wait_cost", waiting_s / (own["launch.latency"] + own["sync.wake"]))
+
+    def start_s(self, seconds: float) -> float | None:
+        """Of host time that holds the runtime's start. None if it cannot be carried."""
+        here_s, there_s = (build.start_s(model) if model else None for model in (self.home, self.away))
+        if not self.moved or self.home is self.away:
+            return seconds
+        return (
+            None
+            if here_s is None or there_s is None
+            else max(seconds + there_s - here_s, min(seconds, there_s))
+        )
+
+    def builds_s(self, seconds: float, built: Sequence[Built], launched: int) -> float | None:
+        if not self.moved or self.home is self.away or not built:
+            return seconds
+        here_s, there_s = (
+            build.builds_s(model, built, launched) if model else None for model in (self.home, self.away)
+        )
+        if there_s is None or here_s is None:
+            return there_s
+        return self.shifted(seconds, here_s, there_s)
+
+    def assumptions(self) -> Iterator[str]:
+        if self.moved:
+            yield "The host is as fast as it was, and the program chooses the same kernels and sizes there."
+        if self.blind:
+            yield (
+                f"There is no model of {self.device.name}, so counted kernels take the other model's "
+                "price alone, and others stay as measured. With its model, errors of counting would cancel."
+            )
+
+    def doubts(self, parts: Iterable[tuple[Carried, float]]) -> list[Doubt]:
+        """Of times by the way in which they were carried. Those of one way err together."""
+        errors = dict(ERRORS)
+        if self.away and same_runtime(self.device, self.away.fingerprint.device):
+            errors |= {"by ratio": _SAME_RUNTIME_ERROR, "by guess": ERRORS["by ratio"]}
+        totals = dict.fromkeys(errors, 0.0)
+        for way, seconds in parts:
+            totals[way] += seconds
+        return [Doubt.within(seconds, errors[way]) for way, seconds in totals.items()]
+
+
+def same_runtime(one: DeviceInfo, other: DeviceInfo) -> bool:
+    return all(getattr(one, key) == getattr(other, key) for key in _RUNTIME)
+
+
+def busy_s(launches: Launches, costs: Costs) -> float:
+    """What the mean launch takes beyond an empty one."""
+    return sum(
+        weight
+        * (kernel_time(one, costs).seconds + one.work.groups * costs["launch.per_group"] * costs.on_cpu)
+        for weight, one in launches.features()
+    )
+
+
+def memory_share(launches: Launches, costs: Costs) -> float:
+    """The share of a kernel's time that follows the memory's bandwidth, and not the arithmetic's rate."""
+    now_s = busy_s(launches, costs)
+    memory_s, compute_s = (
+        max(0, busy_s(launches, slowed(costs, spec, _STEP)) - now_s)
+        for spec in ("memory_bandwidth", "compute_rate")
+    )
+    return memory_s / (memory_s + compute_s or 1)
+
+
+def copy_s(kind: str, nbytes: float, costs: Costs) -> float:
+    """A CPU maps memory without moving it."""
+    if kind == "on_device":
+        return kernel_time(stream(costs, 2 * max(1, nbytes)), costs).seconds
+    if kind == "map" and costs.on_cpu:
+        nbytes = 1
+    return copy_time(
+        CopyFeatures("to_host" if kind in ("to_host", "map") else "to_device", round(nbytes)), costs
+    )

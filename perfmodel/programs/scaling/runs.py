@@ -1,0 +1,147 @@
+"""Runs a command at each point, with the recorder and without, and peeks at it at the real sizes."""
+
+from __future__ import annotations
+
+import signal
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import IO
+
+from microbench.base.errors import InputError
+from microbench.base.processes import log_tail
+from perfmodel.programs.scaling.laws import Params, named
+from perfmodel.programs.scaling.observe import Run, observe
+from perfmodel.timeline.analysis.loop import within
+from perfmodel.timeline.readers import collector_paused
+from perfmodel.timeline.recorder.assemble import Ended
+from perfmodel.timeline.recorder.session import Recorder, run_command
+from perfmodel.timeline.recording import timeline_of
+from perfmodel.timeline.timeline import Timeline
+
+_TAIL_BYTES = 2000
+_TAIL_LINES = 8
+
+
+@dataclass(slots=True)
+class Point:
+    """`first` is the run that has the kernels' sources. `plain` are the wall times without the recorder."""
+
+    params: Params
+    first: Timeline
+    recorded: list[Run] = field(default_factory=list)
+    plain: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Peek:
+    params: Params
+    run: Run
+    finished: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Runner:
+    """With `only_range`, a run is cut down to the ranges with that in their name."""
+
+    recorder: Recorder
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    only_range: str | None
+    warn: Callable[[str], None]
+
+    def rounds(
+        self, points: Sequence[Params], repeat: int, seed: int, on_run: Callable[[], None]
+    ) -> list[Point]:
+        """Each point is run once beforehand, since a driver compiles a kernel again for new geometries."""
+        found, random = [], Random(seed)
+        for params in points:
+            found.append(Point(params, self._timeline(params, kernels=True)))
+            on_run()
+        turns = [(point, way) for point in found for way in self.ways()]
+        for _ in range(repeat):
+            for point, is_recorded in random.sample(turns, len(turns)):
+                if is_recorded:
+                    with collector_paused():
+                        point.recorded.append(observe(self._timeline(point.params)))
+                else:
+                    with tempfile.TemporaryFile(dir=self.recorder.scratch) as log:
+                        ended = run_command(self._words(point.params), self.environment, log)
+                        self._check(ended, point.params, log)
+                    point.plain.append(ended.seconds)
+                on_run()
+        return found
+
+    def ways(self) -> tuple[bool, ...]:
+        """Whether each of a round's runs of a point is recorded. Only the recorder can time a range."""
+        return (True, False) if self.only_range is None else (True,)
+
+    def peek(self, params: Params, seconds: float) -> Peek | None:
+        self.warn("--peek stops the program while it is at work, so it may leave partial output behind.")
+        try:
+            with collector_paused():
+                timeline = self._timeline(params, stop_after_s=seconds)
+                return Peek(params, observe(timeline), timeline.complete)
+        except _TooEarlyError:
+            self.warn(
+                f"At {named(params)}, no kernel{' of the range' * bool(self.only_range)} had ended after "
+                f"{seconds:g} s, so that prediction rests on the small runs alone. Raise --peek."
+            )
+            return None
+
+    def _words(self, params: Params) -> list[str]:
+        words = list(self.command)
+        for name, size in params.items():
+            words = [word.replace(f"{{{name}}}", str(size)) for word in words]
+        return words
+
+    def _timeline(
+        self, params: Params, *, kernels: bool = False, stop_after_s: float | None = None
+    ) -> Timeline:
+        with tempfile.TemporaryFile(dir=self.recorder.scratch) as log:
+            ended, assembly = self.recorder.run(
+                self._words(params), self.environment, log, kernels=kernels, stop_after_s=stop_after_s
+            )
+            self._check(ended, params, log)
+        place = f"At {named(params)}, {self.command[0]}"
+        try:
+            if not assembly.launches:
+                raise InputError(f"{place} launched no kernel: {assembly.why_no_launches()}")
+            header = assembly.header()
+            timeline = timeline_of(header, assembly.lines())
+            timeline = timeline if self.only_range is None else within(timeline, self.only_range)
+            if not any(command.kind == "launch" for command in timeline.commands):
+                raise InputError(
+                    f"{place} gave no device times for {'its' if self.only_range is None else 'any'} launches"
+                    f"{' in the range' * bool(self.only_range)}. Check that it waits for them "
+                    "before it exits, and that the device supports profiling."
+                )
+        except InputError:
+            if ended.stopped:
+                raise _TooEarlyError from None
+            raise
+        for note in header.notes if not (kernels or ended.stopped) else ():
+            self.warn(note)
+        if not ended.stopped and 100 * (timeline.unmatched + timeline.bad_stamps) > assembly.commands:
+            self.warn("Over 1% of the commands have no device times. Their time is taken for the host's.")
+        return timeline
+
+    def _check(self, ended: Ended, params: Params, log: IO[bytes]) -> None:
+        if ended.relayed == signal.SIGINT:
+            raise KeyboardInterrupt
+        if ended.relayed in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            error = InputError(f"Stopped by {signal.Signals(ended.relayed).name}. Nothing was predicted.")
+            error.exit_status = 128 + ended.relayed
+            raise error
+        if ended.returncode and not ended.stopped:
+            lines = log_tail(log, _TAIL_BYTES).strip().splitlines()[-_TAIL_LINES:]
+            said = "".join(f"\n  {line}" for line in lines)
+            raise InputError(
+                f"At {named(params)}, {self.command[0]} {ended.how}. It must succeed at every size, with "
+                "nothing on its standard input." + f" Its output ended:{said}" * bool(said)
+            )
+
+
+class _TooEarlyError(Exception):
+    pass
