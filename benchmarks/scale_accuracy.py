@@ -24,7 +24,7 @@ import perfmodel
 from perfmodel.report.units import change, duration, percent, span
 
 EXTRA_P = Path(__file__).with_name("extra_p.py")
-PEEK_SHARE = 0.25
+PEEK_SHARE, LARGE_RUNS = 0.25, 5
 
 
 def wall_s(
@@ -48,9 +48,15 @@ def formula_s(explanation: perfmodel.ProgramExplanation, params: dict) -> float:
 def trial(program: Program, at: dict, peek: bool, arguments: argparse.Namespace) -> dict:
     """The first large run fills the driver's cache and sets the peek's length, and is not scored."""
     command, path = program.command(arguments.folder, arguments.python), arguments.folder / program.name
-    first_s = wall_s(program, command, at)
-    runs_s = [wall_s(program, command, at)]
-    peek_s = PEEK_SHARE * min(first_s, *runs_s) if peek else None
+    first_s, runs_s = wall_s(program, command, at), []
+    runs_s += [wall_s(program, command, at)] if peek else []
+    peek_s = PEEK_SHARE * min([first_s, *runs_s]) if peek else None
+
+    def between_runs(done: int, total: int) -> None:
+        """Without a peek, the large runs are spread among the small ones, so that both share the drift."""
+        while not peek and len(runs_s) < round(LARGE_RUNS * done / total):
+            runs_s.append(wall_s(program, command, at))
+
     result = perfmodel.scale(
         command,
         over=program.over,
@@ -58,9 +64,11 @@ def trial(program: Program, at: dict, peek: bool, arguments: argparse.Namespace)
         model=arguments.model,
         output=(path := path.with_suffix(".peek.json" if peek else ".json")),
         peek=peek_s,
+        repeat=3 if peek else 5,
         env=os.environ | program.env,
+        on_progress=between_runs,
     )
-    runs_s += [wall_s(program, command, at) for _ in range(1 if peek else 2)]
+    runs_s += [wall_s(program, command, at)] if peek else []
     timed = [(one.params, [*one.samples, *one.recorded_samples]) for one in result.measured]
     theirs = subprocess.run(
         [arguments.python, EXTRA_P],

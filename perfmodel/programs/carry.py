@@ -6,7 +6,7 @@ A time is multiplied by its price there over its price here, so that the errors 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from microbench.device import DeviceInfo
@@ -32,7 +32,6 @@ ERRORS: dict[Carried, float] = {
 _SAME_RUNTIME_ERROR = 0.3
 _RUNTIME = ("name", "platform", "driver_version")
 _LEAST_FLOOR_S = 1e-6
-_STEP = 1.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,12 +100,12 @@ class Move:
     def kernel_s(self, seconds: float, launches: Launches, is_counted: bool, changed: Costs) -> float:
         """A launch that took `seconds` here, on the device there with the `changed` costs of a what-if."""
         if self.way(is_counted) == "by price":
-            return busy_s(launches, changed)
+            return replace(launches, arithmetic=None).busy_s(changed)
         if self.blind:
             return seconds
         # A short kernel's stamps hold mostly the launch's fixed cost, which is carried with the overheads.
         floor_s = max(_LEAST_FLOOR_S, sum(part_s for _, part_s in next(price_launch(EMPTY, self.here)).parts))
-        return seconds * (busy_s(launches, changed) + floor_s) / (busy_s(launches, self.here) + floor_s)
+        return seconds * (launches.busy_s(changed) + floor_s) / (launches.busy_s(self.here) + floor_s)
 
     def shifted(self, measured: float, here: float, there: float) -> float:
         """An overhead gains what the other device charges more, and shrinks in proportion if that is less."""
@@ -169,25 +168,6 @@ class Move:
 
 def same_runtime(one: DeviceInfo, other: DeviceInfo) -> bool:
     return all(getattr(one, key) == getattr(other, key) for key in _RUNTIME)
-
-
-def busy_s(launches: Launches, costs: Costs) -> float:
-    """What the mean launch takes beyond an empty one."""
-    return sum(
-        weight
-        * (kernel_time(one, costs).seconds + one.work.groups * costs["launch.per_group"] * costs.on_cpu)
-        for weight, one in launches.features()
-    )
-
-
-def memory_share(launches: Launches, costs: Costs) -> float:
-    """The share of a kernel's time that follows the memory's bandwidth, and not the arithmetic's rate."""
-    now_s = busy_s(launches, costs)
-    memory_s, compute_s = (
-        max(0, busy_s(launches, slowed(costs, spec, _STEP)) - now_s)
-        for spec in ("memory_bandwidth", "compute_rate")
-    )
-    return memory_s / (memory_s + compute_s or 1)
 
 
 def copy_s(kind: str, nbytes: float, costs: Costs) -> float:

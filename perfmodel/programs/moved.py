@@ -13,7 +13,7 @@ from microbench.plan import Command, DeviceTime, HostTime, Plan, TracedCall
 from perfmodel.model.costs import Costs
 from perfmodel.model.estimate import Doubt
 from perfmodel.programs import sampled
-from perfmodel.programs.carry import Carried, Move, Uncarried, memory_share, uncarried
+from perfmodel.programs.carry import Carried, Move, Uncarried, uncarried
 from perfmodel.programs.lift import Lifted
 from perfmodel.programs.sampled import Launches
 from perfmodel.timeline.timeline import DeviceCommand, Timeline
@@ -64,7 +64,7 @@ class Moved:
                 )
                 factors[name] = (
                     after_s / seconds,
-                    "memory" if memory_share(launches, changed) > 0.5 else "compute",
+                    "memory" if launches.memory_share(changed) > 0.5 else "compute",
                 )
             ways.append((name, way, after_s))
 
@@ -112,5 +112,7 @@ def _kernels(timeline: Timeline, move: Move) -> Iterator[tuple[str, _Kernel]]:
         launches = None
         with suppress(InputError):
             launches = sampled.counted(commands, held) if name in worthy else None
+        if launches and not move.blind:
+            launches = launches.timed(seconds[name] / len(commands), move.here)
         stand_in = launches or sampled.stand_in(commands, held, move.here)
         yield name, _Kernel(commands, seconds[name], stand_in, launches is not None)

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from math import floor, log2, prod
 from typing import NamedTuple
 
-from microbench.features import LaunchFeatures, Traffic, traffic_of
+from microbench.features import Traffic, traffic_of
 from microbench.work import Access, OpCount, Stretch, Walk, Work
 from perfmodel.model.costs import Costs
-from perfmodel.model.specs import EMPTY, filling, flop_s, streamed_byte_s
+from perfmodel.model.machine import slowed
+from perfmodel.model.prices.launch import kernel_time
+from perfmodel.model.specs import EMPTY, filling, flop_s, least, streamed_byte_s
 from perfmodel.programs.counting import steering, work_of
 from perfmodel.timeline.timeline import DeviceCommand, LaunchShape, Use
 
@@ -23,32 +25,67 @@ _ENOUGH = 0.85
 _EFFORT = 0.05
 _OFTEN = 0.005
 """Leaps for each operation, from which a walk counts towards a kernel's stride."""
+_ADDED = {"memory.written_adds": 1.0}
+_NARROW = 8
+_STEP, _MOST_OFF = 1.25, 30
 _LINE, _PAGE = 64, 4096
 
 
 class Traits(NamedTuple):
-    """A launch's size in each way that its price depends on, or the factors by which those grow."""
+    """A launch's size in each way that its price depends on, or the factors by which those grow.
 
-    work: float = 1
+    `loops` are the instructions in loops whose length is not fixed, and `rest` the others. A `window` is the
+    lines that a strided walk passes before it comes back.
+    """
+
+    loops: float = 1
+    rest: float = 1
     items: float = 1
     footprint: float = 1
     stride: float = 1
     window: float = 1
     working_set: float = 1
 
+    @property
+    def work(self) -> float:
+        return self.loops + self.rest
+
 
 @dataclass(frozen=True, slots=True)
 class Launches:
-    """The mean launch does the sum of `works`, each times its weight, among so many bytes of buffers."""
+    """The mean launch does the sum of `works`, each times its weight, among so many bytes of buffers.
+
+    If it was timed, its arithmetic took `arithmetic` times its price. A CPU's waits for memory are then added
+    to that: in real programs, a kernel that leaves the cache slows down even if it mostly computes.
+    """
 
     works: tuple[tuple[float, Work], ...]
     working_set_bytes: float
+    arithmetic: float | None = None
 
-    def features(self) -> Iterator[tuple[float, LaunchFeatures]]:
-        for weight, work in self.works:
-            held = max(self.working_set_bytes, 1)
-            traffic = tuple(traffic_of(work, held))
-            yield weight, replace(EMPTY, work=work, traffic=traffic)
+    def busy_s(self, costs: Costs) -> float:
+        """What the mean launch takes beyond an empty one."""
+        if self.arithmetic is not None:
+            aliased = {name: own for name, own in costs.values.items() if name.startswith("item.aliased")}
+            costs = costs.fresh(slowed(costs, "compute_rate", self.arithmetic).values | aliased | _ADDED)
+        group_s, held = costs["launch.per_group"] * costs.on_cpu, max(self.working_set_bytes, 1)
+        launches = (replace(EMPTY, work=work, traffic=(*traffic_of(work, held),)) for _, work in self.works)
+        return self.mean(kernel_time(own, costs).seconds + own.work.groups * group_s for own in launches)
+
+    def memory_share(self, costs: Costs) -> float:
+        """The share of its time that follows the memory's bandwidth, and not the arithmetic's rate."""
+        now_s = self.busy_s(costs)
+        memory_s, compute_s = (
+            max(0, self.busy_s(slowed(costs, spec, _STEP)) - now_s)
+            for spec in ("memory_bandwidth", "compute_rate")
+        )
+        return memory_s / (memory_s + compute_s or 1)
+
+    def timed(self, each_s: float, costs: Costs) -> Launches:
+        """As it took `each_s`. Whether a compiler used vectors is far less sure than what memory costs."""
+        bounds = 1 / _MOST_OFF, _MOST_OFF
+        factor = least(lambda by: replace(self, arithmetic=by).busy_s(costs) >= each_s, *bounds)
+        return replace(self, arithmetic=float(f"{factor:.3g}"))
 
     def mean(self, figure: Iterable[float]) -> float:
         return sum(weight * own for (weight, _), own in zip(self.works, figure, strict=True))
@@ -63,10 +100,12 @@ class Launches:
             if walk.leaps > _OFTEN * _operations(work) and walk.argument is not None
         ]
         leaps = sum(weight for weight, _ in leaping) or 1
+        loops = self.mean(
+            sum(own.instructions for own in _stretches(work) if _is_long(own)) for work in works
+        )
         return Traits(
-            self.mean(
-                sum(own.instructions for own in _stretches(work)) or _operations(work) for work in works
-            ),
+            loops,
+            self.mean(map(_instructions, works)) - loops,
             self.mean(work.groups * work.group_items for work in works),
             self.mean(work.nbytes for work in works),
             sum(weight * abs(_step(walk) or 0) for weight, walk in leaping) / leaps,
@@ -75,8 +114,13 @@ class Launches:
         )
 
     def grown(self, by: Traits) -> Launches:
-        held = self.working_set_bytes * by.working_set
-        return Launches(tuple((weight, _grown(work, by)) for weight, work in self.works), held)
+        # The last passes of a sort or a reduction are narrow at any size.
+        wide = max((work.groups for _, work in self.works), default=0) / _NARROW
+        works = tuple(
+            (weight, _grown(work, by if work.groups >= wide else by._replace(items=1)))
+            for weight, work in self.works
+        )
+        return Launches(works, self.working_set_bytes * by.working_set, self.arithmetic)
 
 
 def worth_counting(seconds: Mapping[str, float], total_s: float) -> list[str]:
@@ -110,7 +154,12 @@ def counted(commands: Sequence[DeviceCommand], working_set: float) -> Launches:
             seen_s += sum(command.seconds for command in own)
     scale = (total_s / seen_s if seen_s else 1) / len(commands)
     works = (pair for own in chosen for pair in _strata(own, max(2, _MOST_LAUNCHES // len(chosen))))
-    return Launches(tuple((times * scale, work) for times, work in works), working_set)
+    launches = Launches(tuple((times * scale, work) for times, work in works), working_set)
+    # A kernel that keeps to a part of its buffers has a smaller working set.
+    given = max(sum(command.shape.buffer_bytes) for command in commands if command.shape)
+    held = [_held_bytes(work) for _, work in launches.works]
+    used = launches.mean(own**2 for own in held) / (launches.mean(held) * given or 1)
+    return replace(launches, working_set_bytes=working_set * min(1, used))
 
 
 def _strata(commands: Sequence[DeviceCommand], most: int) -> Iterator[tuple[float, Work]]:
@@ -142,8 +191,24 @@ def stand_in(commands: Sequence[DeviceCommand], working_set: float, costs: Costs
     return Launches(((1.0, replace(work, accesses=tuple(accesses))),), working_set)
 
 
+def _held_bytes(work: Work) -> float:
+    """In whole lines. What is read and written counts once."""
+    ordered = sorted(
+        (own.row_bytes / own.density, own.argument) for own in work.accesses if own.argument is not None
+    )
+    return sum({argument: nbytes for nbytes, argument in ordered}.values())
+
+
 def _stretches(work: Work) -> tuple[Stretch, ...]:
     return work.written.stretches if work.written else ()
+
+
+def _is_long(stretch: Stretch) -> bool:
+    return stretch.loop in ("even", "uneven")
+
+
+def _instructions(work: Work) -> float:
+    return sum(own.instructions for own in _stretches(work)) or _operations(work)
 
 
 def _operations(work: Work) -> float:
@@ -162,38 +227,35 @@ def _room(step: int | None) -> int:
 def _grown(work: Work, by: Traits) -> Work:
     longer = 2.0 ** floor(log2(by.stride) + 1e-6)
 
-    def times(ops: Iterable[OpCount], factor: float = by.work) -> tuple[OpCount, ...]:
+    def times(ops: Iterable[OpCount], factor: float) -> tuple[OpCount, ...]:
         return tuple(op._replace(count=op.count * factor) for op in ops)
 
     def apart(step: int | None) -> int | None:
         return round(step * longer) if step and abs(step) >= _LINE else step
 
-    def walk(own: Walk) -> Walk:
+    def walk(own: Walk, more: float) -> Walk:
         moved = own._replace(across=apart(own.across), along=apart(own.along))
-        window = (
-            own.window * by.window * _room(_step(moved)) / _room(_step(own))
-            if own.argument is not None
-            else own.window
+        wider = 1 if own.argument is None else by.window * _room(_step(moved)) / _room(_step(own))
+        return moved._replace(
+            count=own.count * more, leaps=own.leaps * more, window=round(own.window * wider)
         )
-        return moved._replace(count=own.count * by.work, leaps=own.leaps * by.work, window=round(window))
 
     def stretch(own: Stretch) -> Stretch:
-        # Work that grows faster than the grid makes loops longer, and leaves the code around them behind.
-        is_long = own.loop in ("even", "uneven")
+        more = by.loops if _is_long(own) else by.rest
         return own._replace(
-            turns=own.turns * by.work,
-            entries=own.entries * (min(by.items, by.work) if is_long else by.work),
-            instructions=own.instructions * by.work,
-            ops=times(own.ops),
-            chain=times(own.chain),
-            carried=times(own.carried),
-            factors=own.factors * by.work,
-            surprises=own.surprises * by.work,
-            walks=tuple(map(walk, own.walks)),
+            turns=own.turns * more,
+            entries=own.entries * min(by.rest, more),
+            instructions=own.instructions * more,
+            ops=times(own.ops, more),
+            chain=times(own.chain, more),
+            carried=times(own.carried, more),
+            factors=own.factors * more,
+            surprises=own.surprises * more,
+            walks=tuple(walk(one, more) for one in own.walks),
         )
 
-    groups = max(1, round(work.groups * by.items))
-    each = by.work * work.groups / groups
+    groups, stretches = max(1, round(work.groups * by.items)), tuple(map(stretch, _stretches(work)))
+    more = sum(own.instructions for own in stretches) / _instructions(work) if stretches else by.rest
     accesses = (
         own._replace(row_bytes=max(1, round(own.row_bytes * by.footprint))) if own.space == "global" else own
         for own in work.accesses
@@ -201,10 +263,10 @@ def _grown(work: Work, by: Traits) -> Work:
     return replace(
         work,
         groups=groups,
-        ops=times(work.ops),
-        chain=times(work.chain, each),
-        barriers=work.barriers * each,
+        ops=times(work.ops, more),
+        chain=times(work.chain, more * work.groups / groups),
+        barriers=work.barriers * by.rest * work.groups / groups,
         accesses=tuple(accesses),
-        flops=work.flops * by.work,
-        written=work.written and work.written._replace(stretches=tuple(map(stretch, work.written.stretches))),
+        flops=work.flops * more,
+        written=work.written and work.written._replace(stretches=stretches),
     )

@@ -15,7 +15,7 @@ from perfmodel.model.model import Model
 from perfmodel.programs import sampled
 from perfmodel.programs.carry import Move
 from perfmodel.programs.scaling import laws
-from perfmodel.programs.scaling.groups import GroupFit, Seen
+from perfmodel.programs.scaling.groups import GroupFit, Seen, filled
 from perfmodel.programs.scaling.laws import ONE, Law, Params
 from perfmodel.programs.scaling.model import (
     ALLOCATION,
@@ -30,7 +30,7 @@ from perfmodel.programs.scaling.model import (
     Phase,
     ProgramModel,
 )
-from perfmodel.programs.scaling.observe import Key, Phases, Run, Tally, Totals, in_order, observe
+from perfmodel.programs.scaling.observe import SOME_SIZES, Key, Phases, Run, Tally, Totals, in_order, observe
 from perfmodel.programs.scaling.peeks import Watched
 from perfmodel.programs.scaling.runs import Peek, Point
 from perfmodel.programs.scaling.search import (
@@ -42,6 +42,7 @@ from perfmodel.programs.scaling.search import (
     typical,
 )
 from perfmodel.timeline.analysis.arrays import Floats
+from perfmodel.timeline.analysis.split import LONGEST_LATENCY_S
 from perfmodel.timeline.timeline import DeviceCommand
 
 _HOST_GROWTH = 3.0
@@ -103,6 +104,8 @@ class _Fit:
 
     def program(self, name: str, only_range: str | None) -> ProgramModel:
         groups = {number: own for number in range(self.phases.count) if (own := tuple(self._groups(number)))}
+        for watched in self.watched:
+            groups = watched.applied(groups, self.move)
         data = self._data_slopes([group for own in groups.values() for group in own])
         phases = tuple(self._phase(number, own, data) for number, own in groups.items())
         serial = {part: self._serial(part, data) for part in SERIAL}
@@ -188,12 +191,13 @@ class _Fit:
                 )
                 for own, first in zip(tallies, self.firsts, strict=True)
             ]
+            if key.name == SOME_SIZES:
+                peaks = np.array([laws.value(self.peak, point.params) or 1 for point in self.points])
+                seen = filled(seen, (peaks / peaks[-1]).tolist())
             fit = GroupFit(key, seen, self.search, self.move.here, key.name in self.to_count)
             if fit.seconds >= _MATTERS * max(self.device_s, _MATTERS * self.wall_s):
                 self.warnings += fit.warnings()
-            group = fit.group()
-            peeks = dict(filter(None, (own.rate(number, group, self.move) for own in self.watched)))
-            yield group.model_copy(update={"peeks": tuple(sorted(peeks.items()))})
+            yield fit.group()
 
     def _data_slopes(self, groups: Sequence[Group]) -> list[tuple[Floats, float]]:
         """How the data grow that the host may have to make. A program that streams them allocates little."""
@@ -241,6 +245,8 @@ class _Fit:
         is_open: bool,
         peeked: list[tuple[Params, float]],
     ) -> Fitted:
+        # A peek may have stopped short of work that the small runs had.
+        peeked = [(params, max(seconds, typical(samples[-1]))) for params, seconds in peeked]
         found = self.search.time(samples, bases, likely, is_open, peeked)
         if found.misfit > POOR_FIT and typical(samples[-1]) >= _MATTERS * self.wall_s:
             self.warnings.append(
@@ -266,7 +272,7 @@ class _Fit:
             table = np.vstack([np.stack([1 / errors, overheads_s / errors], 1), [0, 1 / _RECORDER]])
             return float(np.linalg.lstsq(table, np.append(extra_s / errors, 0))[0][1])
 
-        stalls = share(stalls_s, np.maximum(_STALLS * overheads_s.max(), 1e-9) * np.ones(len(errors)))
+        stalls = share(stalls_s, np.full(len(errors), hypot(_STALLS * overheads_s.max(), LONGEST_LATENCY_S)))
         whole = float(
             np.clip(1 + stalls + min(0, share(plain_s - recorded_s, errors)), _LEAST_SHARE, _MOST_SHARE)
         )

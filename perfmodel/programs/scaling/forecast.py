@@ -27,7 +27,7 @@ from perfmodel.programs.scaling.rates import Rates
 
 OF_THE_HOST = ("host_speed", "launch_cost", "wait_cost")
 """The specs that a program's own constants follow. Its kernels and copies follow the others."""
-_SLOWER, _FASTER = 0.10, 0.05
+_SLOWER, _FASTER = 0.16, 0.06
 """For each doubling of a command's work past what was seen, how far the logarithm of its rate may move, nine
 times in ten. Caches and memory run out at sizes that no small run shows, so slower is likelier."""
 _PEEKED = 0.1
@@ -202,7 +202,9 @@ def _beyond(spent: Spent, params: Params) -> Doubt:
     doublings, nearest = rates.doublings(params), 0.0
     if group.peeks:
         nearest = min((at for at, _ in rates.peeked), key=lambda at: abs(at - doublings))
-    apart = (abs(doublings - nearest) if nearest else max(0, doublings)) * max(1, group.growth.work)
+    apart = (abs(doublings - nearest) if nearest else max(0, doublings)) * max(
+        1, group.growth.loops, group.growth.rest
+    )
     slowdown = 0 if nearest else abs(log(rates.slowdown(params)))
     least = _PEEKED * bool(nearest)
     less, more = (expm1(hypot(least, each * apart, slowdown)) for each in (_FASTER, _SLOWER))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from math import log
 from typing import NamedTuple
 
@@ -11,18 +12,16 @@ import numpy as np
 from microbench.base.errors import InputError
 from perfmodel.model.costs import Costs
 from perfmodel.programs import sampled
-from perfmodel.programs.carry import busy_s
 from perfmodel.programs.sampled import Launches, Traits
 from perfmodel.programs.scaling.laws import Law, total, value
 from perfmodel.programs.scaling.model import Fitted, Group, Growth
 from perfmodel.programs.scaling.observe import SOME_SIZES, Key, Totals
-from perfmodel.programs.scaling.search import POOR_FIT, Found, Search, relative_noise, typical
+from perfmodel.programs.scaling.search import POOR_FIT, Found, Samples, Search, relative_noise, typical
 from perfmodel.timeline.analysis.arrays import Floats
 from perfmodel.timeline.timeline import DeviceCommand
 
-_COUNTED_TOLERANCE = 0.01
 _PRODUCT = 3.0
-"""The penalty in χ² for a loop in each work-item that no count shows."""
+"""The penalty in χ² for a loop in each work-item, or a logarithm, that neither grid nor buffers show."""
 _FASTEST = 0.25
 """Counted work that hides under a launch's fixed cost is taken to need at least this share of its price."""
 
@@ -55,7 +54,7 @@ class GroupFit:
         self._times = np.maximum([typical(own) for own in counts], 1)
         self._count, self._nbytes = search.amount(counts), search.amount(nbytes)
         self._samples, self._uncounted = self._counted(is_worth_counting)
-        self._may_hide = False
+        self.seconds, self._may_hide = typical(self._seconds[-1]), False
         self._time = (
             self._of_uncounted()
             if self._uncounted
@@ -63,15 +62,14 @@ class GroupFit:
             if self._samples
             else self._of_copies()
         )
-        self.seconds = typical(self._seconds[-1])
 
     def group(self) -> Group:
         search, (work, fixed_s, rate_s, misfit), last = self._search, self._time, self._seen[-1]
         each = np.array([value(work.law, point) for point in search.points]) / self._times
         size = search.amount(self._most_bytes).law
         if self._key.kind == "kernel" and not search.slopes(size).any():
-            size = search.amount(each[:, None].tolist(), _COUNTED_TOLERANCE).law
-        launches = self._samples[-1] if self._samples else None
+            size = search.amount(each[:, None].tolist()).law
+        launches = self._samples[-1].timed(rate_s * each[-1], self._costs) if self._samples else None
         if self._uncounted and last.commands:
             launches = sampled.stand_in(last.commands, last.working_set, self._costs)
         return Group(
@@ -128,51 +126,77 @@ class GroupFit:
         return self._timed(self._nbytes.fitted)
 
     def _of_counted(self) -> _Time:
-        totals = self._times * [own.traits().work for own in self._samples]
-        time = self._timed(self._search.amount(totals[:, None].tolist(), _COUNTED_TOLERANCE).fitted)
+        """Of a mixture of kernels only some are counted, so its growth is judged from its times."""
+        instructions = self._times * [own.traits().work for own in self._samples]
+        if self._key.name == SOME_SIZES:
+            samples = (np.array(self._seconds) * instructions[-1] / (self.seconds or 1)).tolist()
+            time = self._timed(self._loose(samples).fitted)
+        else:
+            samples = instructions[:, None].tolist()
+            time = self._timed((self._search.close(samples) or self._loose(samples)).fitted)
         each = value(time.work.law, self._search.top) / self._times[-1]
         each_s = time.fixed_s + time.rate_s * each
-        rate_s = max(
-            time.rate_s, min(each_s, _FASTEST * busy_s(self._samples[-1], self._costs)) / (each or 1)
-        )
+        rate_s = max(time.rate_s, min(each_s, _FASTEST * self._samples[-1].busy_s(self._costs)) / (each or 1))
         return time._replace(fixed_s=max(0, each_s - rate_s * each), rate_s=rate_s)
 
-    def _of_uncounted(self) -> _Time:
-        """Its work is in seconds. It follows its buffers, its grid, or a loop in each work-item."""
-        search, count, nbytes = self._search, self._count.law, self._nbytes.law
-        each, given, grid = map(search.slopes, (count, nbytes, search.amount(self._items).law))
+    def _loose(self, samples: Samples) -> Found:
+        """Work follows the buffers or the grid, or a loop over a param, a row or a buffer in each work-item."""
+        search, count = self._search, self._count.law
+        each, given, grid = map(search.slopes, (count, self._nbytes.law, search.amount(self._items).law))
         loops = (*map(search.slopes, search.top), (given - each) / 2, given - each)
-        products = [(grid + own, _PRODUCT) for own in loops if (grid + own).sum() > given.sum()]
-        found = search.time(self._seconds, [(count,)], [(given, 0), (grid, 0), *products], open_ended=True)
+        products = [grid + own for own in loops if (grid + own).sum() > given.sum()]
+        products += [given + search.slopes(f"log2({name})") for name in compress(search.top, given)]
+        likely = [(given, 0), (grid, 0), *((own, _PRODUCT) for own in products)]
+        return search.time(samples, [(count,)], likely, open_ended=True)
+
+    def _of_uncounted(self) -> _Time:
+        """Its work is in seconds."""
+        search, count, nbytes = self._search, self._count.law, self._nbytes.law
+        found = self._loose(self._seconds)
         fixed_s, high = _weight(found, count), found.fitted.high or {}
         law = total(own for own in zip(found.columns, found.weights, strict=True) if own[0] is not count)
-        self._may_hide = not law and given.sum() > each.sum()
+        self._may_hide = not law and search.slopes(nbytes).sum() > search.slopes(count).sum()
         if self._may_hide:
             # The truth may be anywhere from level to growing in step from the largest run on.
-            high = total([(nbytes, typical(self._seconds[-1]) / value(nbytes, search.top))])
+            high = total([(nbytes, self.seconds / value(nbytes, search.top))])
         low, high = (total([(own, 1), (count, -fixed_s)]) for own in (found.fitted.low or {}, high))
         return _Time(Fitted(law=law, low=low, high=high), fixed_s, 1.0, found.misfit)
 
     def _growth(self, size: Law, each: Floats) -> Growth:
-        """From a point that is far enough below the largest for a grid's rounding not to matter."""
+        """Each trait's, from a point far enough below the largest for a grid's rounding not to matter."""
         sizes = np.array([value(size, point) for point in self._search.points])
-        if not (smaller := np.flatnonzero((sizes > 0) & (sizes < 0.99 * sizes[-1])).tolist()):
-            return Growth()
+        smaller = np.flatnonzero((sizes > 0) & (sizes < 0.99 * sizes[-1])).tolist()
 
         def traits(place: int) -> Traits:
-            if self._samples:
+            if self._samples and self._key.name != SOME_SIZES:
                 return self._samples[place].traits()
             items, given = typical(self._items[place]) / self._times[place], typical(self._most_bytes[place])
-            return Traits(each[place], items, given, 0, 0, self._seen[place].working_set)
+            return Traits(each[place], each[place], items, given, 0, 0, self._seen[place].working_set)
 
-        place = min(smaller, key=lambda place: abs(log(3 * sizes[place] / sizes[-1])))
-        return Growth(
-            **{
-                name: float(np.clip(round(12 * log(top / own) / log(sizes[-1] / sizes[place])) / 12, -4, 4))
-                for name, top, own in zip(Traits._fields, traits(-1), traits(place), strict=True)
-                if top > 0 and own > 0
-            }
-        )
+        powers: dict[str, float] = {}
+        for place in sorted(smaller, key=lambda place: abs(log(3 * sizes[place] / sizes[-1]))):
+            for name, top, own in zip(Traits._fields, traits(-1), traits(place), strict=True):
+                if top > 0 and own > 0:
+                    power = round(12 * log(top / own) / log(sizes[-1] / sizes[place])) / 12
+                    powers.setdefault(name, min(4, max(-4, power)))
+        return Growth(**powers)
+
+
+def filled(seen: Sequence[Seen], scales: Sequence[float]) -> list[Seen]:
+    """A group that only the larger runs have is taken to follow the program's buffers, as their `scales` do.
+
+    Its absence from the others would otherwise look like a steep growth.
+    """
+    if not (last := seen[-1]).totals[0].commands:
+        return list(seen)
+
+    def scaled(totals: Totals, by: float) -> Totals:
+        return Totals(totals.commands, *(by * figure for figure in totals[1:]))
+
+    return [
+        own if own.totals[0].commands else own._replace(totals=[scaled(one, by) for one in last.totals])
+        for own, by in zip(seen, scales, strict=True)
+    ]
 
 
 def _weight(found: Found, column: Law) -> float:

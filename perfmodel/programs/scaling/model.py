@@ -48,7 +48,8 @@ class Fitted(_Part):
 class Growth(_Part):
     """The power of its group's `size` that each trait of a launch follows."""
 
-    work: _Exponent = 1
+    loops: _Exponent = 1
+    rest: _Exponent = 1
     items: _Exponent = 1
     footprint: _Exponent = 1
     stride: _Exponent = 0

@@ -80,6 +80,7 @@ class Run:
     seconds: float
     serial: dict[str, float]
     constants: tuple[Constant, ...]
+    launch_calls: int
     waits: int
     blocking_calls: int
     allocated_bytes: int
@@ -176,6 +177,7 @@ def observe(timeline: Timeline) -> Run:
             EXIT: float(walls_s[-1]),
         },
         _constants(timeline),
+        sum(own.kind == "launch" and not own.status for own in timeline.calls),
         int(calls.are("wait").sum()),
         int((calls.blocking & ~calls.are("wait")).sum()),
         sum(change for change in changes if change > 0),
@@ -248,7 +250,8 @@ class Phases:
         numbers = np.concatenate(([0], own[known], [-1]))
         earlier, later = numbers[after], numbers[after + 1]
         inside = (earlier == later) | (unfinished & (later < 0))
-        return np.where(own >= 0, own, np.where(inside, earlier, earlier + earlier % 2))
+        numbers = np.where(own >= 0, own, np.where(inside, earlier, earlier + earlier % 2))
+        return np.maximum(numbers, run.are("kernel") * min(self._number.values()))
 
     def _spans(self, run: Run) -> dict[Key, tuple[int, int]]:
         masks = run.masks(run.are("kernel"), self.names(run))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil, floor, log
 
 import numpy as np
@@ -10,17 +10,18 @@ import numpy as np
 from perfmodel.programs.carry import Move
 from perfmodel.programs.constants import Constant
 from perfmodel.programs.scaling.laws import Law, named, value
-from perfmodel.programs.scaling.model import SET_UP, START, Group
-from perfmodel.programs.scaling.observe import Key, Phases, Run, Tally
-from perfmodel.programs.scaling.rates import Rates
+from perfmodel.programs.scaling.model import EXIT, SET_UP, START, Group
+from perfmodel.programs.scaling.observe import SOME_SIZES, Key, Phases, Run, Tally
+from perfmodel.programs.scaling.rates import Rates, between
 from perfmodel.programs.scaling.runs import Peek, Point
-from perfmodel.timeline.analysis.arrays import Floats
+from perfmodel.timeline.analysis.arrays import Floats, Ints, Mask
 
 _SETTLING = 8
 """The first of so many parts of what was seen is left out, since it touches new memory and loads kernels."""
 _LEVEL = 0.15
 """Launches whose times change less than this over a small run are taken to be alike."""
-_LEAST = 0.05
+_ROUNDING = 0.05
+_LEAST = 0.01
 """Of the time that was expected, which a command's fixed cost may hide."""
 
 
@@ -47,6 +48,8 @@ class Watched:
         tally = run.tally(these, self._names, self._constants)
         if self._is_over(number):
             return tally
+        if not self._has_turned(number, np.ones(len(these), bool)):
+            return None
         # The last command's time runs to the moment of the stop.
         places = np.flatnonzero(these)[ceil(seen / _SETTLING) : -1]
         if not len(places):
@@ -58,33 +61,96 @@ class Watched:
             between_s=tally.between_s + more * steady.between_s,
         )
 
-    def rate(self, number: int, group: Group, move: Move) -> tuple[float, float] | None:
-        """An entry of the group's `peeks`, if any of its commands had ended."""
-        params, times_s = self.peek.params, self._times_s(self.peek.run, self._numbers, number, group)
-        count, seen = value(group.count.law, params), len(times_s)
-        if not seen:
-            return None
-        if seen > 1.05 * count + 1:
+    def applied(self, phases: Mapping[int, Sequence[Group]], move: Move) -> dict[int, tuple[Group, ...]]:
+        """With an entry in the `peeks` of each group that had been seen to run."""
+        params = self.peek.params
+        reached = (own for number, own in phases.items() if number <= self._furthest())
+        expected = sum(value(g.count.law, params) for own in reached for g in own if g.kind == "kernel")
+        surplus = self.peek.run.launch_calls - expected
+        if is_more := surplus > _ROUNDING * expected + 1:
             self.warnings.append(
-                f"At {named(params)} the peek saw {seen:,} of {group.name!r}, and its law gives {count:,.0f} "
-                "in all. The program may work otherwise at that size, and take much longer."
+                f"At {named(params)} the peek saw {self.peek.run.launch_calls:,} launches enqueued, and the laws "
+                f"give {expected:,.0f} by then. Its time allows for that, and its count does not."
             )
-        total_s = float(times_s.sum())
-        if not self._is_over(number) and seen < count:
-            first = ceil(seen / _SETTLING) if seen > 1 else 0
-            shares = first / count, seen / count
-            each_s = max(0, times_s[first:].mean() - group.fixed_s) * self._later(number, group, *shares)
-            total_s += (count - seen) * (group.fixed_s + each_s)
-        rates = Rates(group, self._largest, move)
-        expected_s = value(group.work.law, params) * rates.at(params)
-        if not expected_s:
+        found = {}
+        for number, groups in phases.items():
+            rates = [Rates(group, self._largest, move) for group in groups]
+            factors = [self._factor([own], self._total_s(number, own.group)) for own in rates]
+            kernels = [own for own in rates if own.group.kind == "kernel"]
+            if whole_s := self._as_a_whole_s(number, [own.group for own in kernels], surplus * is_more):
+                factor = self._factor(kernels, whole_s)
+                factors = [factor if one in kernels else own for one, own in zip(rates, factors, strict=True)]
+            found[number] = tuple(map(self._with_peek, rates, factors))
+        return found
+
+    def _furthest(self) -> int:
+        """The last phase that the host can have enqueued: it runs ahead of the device until it next stops."""
+        run = self._runs[0]
+        numbers = self._phases.of(run)
+        stops = numbers[run.stops & (numbers >= self._numbers[-1])]
+        return int(stops[0]) if len(stops) and not self.peek.finished else self._phases.count
+
+    def _with_peek(self, rates: Rates, factor: float | None) -> Group:
+        """The `factor` is on top of any earlier peeks'."""
+        if factor is None:
+            return rates.group
+        at = rates.doublings(self.peek.params)
+        peeks = dict(rates.group.peeks) | {at: factor * between(rates.peeked, at)}
+        return rates.group.model_copy(update={"peeks": tuple(sorted(peeks.items()))})
+
+    def _factor(self, groups: Sequence[Rates], total_s: float | None) -> float | None:
+        """By which their rates make them take so long."""
+        params = self.peek.params
+        fixed_s = sum(value(own.group.count.law, params) * own.group.fixed_s for own in groups)
+        work_s = sum(value(own.group.work.law, params) * own.at(params) for own in groups)
+        return max(_LEAST, (total_s - fixed_s) / work_s) if total_s and work_s else None
+
+    def _total_s(self, number: int, group: Group) -> float | None:
+        times_s = self._times_s(self.peek.run, self._numbers, number, group)
+        count, seen = value(group.count.law, self.peek.params), len(times_s)
+        if not seen or self._is_over(number) or seen >= count:
+            return float(times_s.sum())
+        if group.name == SOME_SIZES and not self._has_turned(number, self.peek.run.are("kernel")):
             return None
-        return rates.doublings(params), max(_LEAST, (total_s - count * group.fixed_s) / expected_s)
+        first = ceil(seen / _SETTLING) if seen > 1 else 0
+        each_s = max(0, times_s[first:].mean() - group.fixed_s)
+        each_s *= self._later(number, group, first / count, seen / count)
+        return float(times_s.sum() + (count - seen) * (group.fixed_s + each_s))
+
+    def _as_a_whole_s(self, number: int, kernels: Sequence[Group], surplus: float) -> float | None:
+        """The time of a phase's kernels, if they are not those of the small runs: more of them, or others."""
+        run = self.peek.run
+        these = (self._numbers == number) & run.are("kernel")
+        times_s = run.device_s[these]
+        known = [self._times_s(run, self._numbers, number, group) for group in kernels]
+        is_over, known_s, known_count = self._is_over(number), sum(map(np.sum, known)), sum(map(len, known))
+        if not len(times_s) or (known_s >= (1 - _LEVEL) * times_s.sum() and (is_over or not surplus)):
+            return None
+        if not is_over and run.serial[EXIT] > times_s.sum():
+            self.warnings.append(
+                f"At {named(self.peek.params)} the program launches other kernels than in the small runs, and "
+                "the peek saw too little of them. Raise --peek."
+            )
+            return None
+        self.warnings.append(
+            f"At {named(self.peek.params)} the program launches other kernels than in the small runs. Their "
+            "time is shared among those that the model has."
+        )
+        count = sum(value(group.count.law, self.peek.params) for group in kernels)
+        count = max(count + surplus, count * len(times_s) / (known_count or len(times_s)))
+        later_s = times_s[len(times_s) // _SETTLING :].mean() * max(0, count - len(times_s))
+        return float(times_s.sum() + later_s * (not is_over))
+
+    def _has_turned(self, number: int, among: Mask) -> bool:
+        """Whether it saw a phase's different commands twice over. Part of a turn says little of the rest."""
+        run = self._runs[0]
+        kinds = len(np.unique(run.key[self._phases.of(run) == number]))
+        return bool((among & (self._numbers == number)).sum() >= 2 * kinds)
 
     def _is_over(self, number: int) -> bool:
         return self.peek.finished or number < self._numbers[-1]
 
-    def _times_s(self, run: Run, numbers: np.ndarray, number: int, group: Group) -> Floats:
+    def _times_s(self, run: Run, numbers: Ints, number: int, group: Group) -> Floats:
         mask = run.masks(numbers == number, self._phases.names(run)).get(Key(group.kind, group.name))
         return run.device_s[mask] if mask is not None else np.zeros(0)
 

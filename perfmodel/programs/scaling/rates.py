@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from math import exp, floor, log, log2
 
 from perfmodel.model.costs import Costs
-from perfmodel.programs.carry import Carried, Move, busy_s, copy_s, memory_share
+from perfmodel.programs.carry import Carried, Move, copy_s
 from perfmodel.programs.sampled import Launches, Traits
 from perfmodel.programs.scaling.laws import Params, value
 from perfmodel.programs.scaling.model import Group
@@ -81,7 +82,16 @@ class Rates:
 
     def memory_share(self, doublings: int) -> float:
         launches = self.launches(doublings)
-        return memory_share(launches, self._changed) if launches else 0
+        return launches.memory_share(self._changed) if launches else 0
+
+    def work_ratio(self, doublings: int) -> float:
+        """How many times as much a command does as in the largest run."""
+        first, later = self.launches(0), self.launches(doublings)
+        return (
+            later.traits().work / work
+            if first and later and (work := first.traits().work)
+            else 2.0**doublings
+        )
 
     def _launches(self, doublings: int) -> Launches | None:
         growth = (getattr(self.group.growth, trait) for trait in Traits._fields)
@@ -96,8 +106,14 @@ class Rates:
             nbytes = max(2, self._size * 2.0**doublings)
             return max(0, copy_s(group.kind, nbytes, costs) - copy_s(group.kind, 1, costs)) / nbytes
         launches = self.launches(doublings)
-        work = self._work * 2 ** (doublings * group.growth.work)
-        return busy_s(launches, costs) / work if launches and work else 0
+        if not (launches and self._work):
+            return 0
+        priced = (
+            replace(launches, arithmetic=None)
+            if self.way == "by price" and costs is self._changed
+            else launches
+        )
+        return priced.busy_s(costs) / (self._work * self.work_ratio(doublings))
 
     def _slowdown(self, doublings: int) -> float:
         """The runs themselves show the sizes up to the largest."""
@@ -105,7 +121,7 @@ class Rates:
         if doublings <= 0 or not (rate_s and (first_s := self._unit_s(0, here))):
             return 1
         later_s = self._unit_s(doublings, here)
-        # Where the price is too low, what it lacks is more likely arithmetic than waiting for memory.
+        # What a measured rate has beyond its price, such as a copy's first touch, does not grow with it.
         return 1 + (later_s - first_s) / max(first_s, rate_s)
 
     def _carried(self, doublings: int) -> float:

@@ -11,6 +11,7 @@ from typing import IO
 
 from microbench.base.errors import InputError
 from microbench.base.processes import log_tail
+from perfmodel.programs.counting import narrowed
 from perfmodel.programs.scaling.laws import Params, named
 from perfmodel.programs.scaling.observe import Run, observe
 from perfmodel.timeline.analysis.loop import within
@@ -18,10 +19,11 @@ from perfmodel.timeline.readers import collector_paused
 from perfmodel.timeline.recorder.assemble import Ended
 from perfmodel.timeline.recorder.session import Recorder, run_command
 from perfmodel.timeline.recording import timeline_of
-from perfmodel.timeline.timeline import Timeline
+from perfmodel.timeline.timeline import LaunchShape, Timeline
 
 _TAIL_BYTES = 2000
 _TAIL_LINES = 8
+_MUCH_BYTES = 8 << 20
 
 
 @dataclass(slots=True)
@@ -109,7 +111,7 @@ class Runner:
             if not assembly.launches:
                 raise InputError(f"{place} launched no kernel: {assembly.why_no_launches()}")
             header = assembly.header()
-            timeline = timeline_of(header, assembly.lines())
+            timeline = timeline_of(header, assembly.lines(_lean) if kernels else assembly.lines())
             timeline = timeline if self.only_range is None else within(timeline, self.only_range)
             if not any(command.kind == "launch" for command in timeline.commands):
                 raise InputError(
@@ -141,6 +143,11 @@ class Runner:
                 f"At {named(params)}, {self.command[0]} {ended.how}. It must succeed at every size, with "
                 "nothing on its standard input." + f" Its output ended:{said}" * bool(said)
             )
+
+
+def _lean(name: str, shape: LaunchShape) -> LaunchShape:
+    """Every point's first run is kept. Finding out which data counting needs means compiling the kernel."""
+    return narrowed(name, shape) if sum(len(data) for _, data in shape.data) > _MUCH_BYTES else shape
 
 
 class _TooEarlyError(Exception):

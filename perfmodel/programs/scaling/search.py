@@ -116,21 +116,37 @@ class Search:
         self._column = cache(lambda term: np.array([term_value(term, point) for point in points], float))
         self._exact = cache(self._exactly)
 
-    def amount(self, samples: Samples, tolerance: float = _AMOUNT_TOLERANCE) -> Found:
-        """A count, or a number of bytes or instructions: up to two terms, and a constant."""
+    def amount(self, samples: Samples) -> Found:
+        """A count or a number of bytes. With no close law, it is one term and a constant."""
+        if found := self.close(samples):
+            return found
+        readings = self._readings(samples, _TIME_TOLERANCE)
+        return self._choose(readings, self._sums_of(zip(self._terms(readings))), is_amount=True)
+
+    def close(self, samples: Samples) -> Found | None:
+        """An exact law, or one of up to two terms and a constant that is within half a percent.
+
+        A looser fit of two terms would take any blip at the largest size for a steeper term.
+        """
         is_steady = all(min(own) == max(own) for own in samples)
         if is_steady and (law := self._exact(tuple(own[0] for own in samples))) is not None:
             return Found(Fitted(law=law))
-        readings = self._readings(samples, tolerance)
+        readings = self._readings(samples, _AMOUNT_TOLERANCE)
         terms = self._terms(readings)
-        plain = [term for term in terms if self._oddness(term) <= 2]
-        pairs = (pair for pair in combinations(plain, 2) if self._apart(*map(self.slopes, pair)) < 1.3)
-        candidates = [((CONSTANT,), 0.0)] + [
+        plain = [term for term in terms if not self._oddness(term)]
+        pairs = (pair for pair in combinations(plain, 2) if self._apart(*map(self.slopes, pair)) < 1.1)
+        candidates = [
+            own for own in self._sums_of(chain(zip(terms), pairs)) if len(own[0]) <= max(2, len(samples) - 2)
+        ]
+        found = self._choose(readings, candidates, is_amount=True)
+        return found if found.misfit < 1 else None
+
+    def _sums_of(self, sums: Iterable[tuple[str, ...]]) -> list[tuple[Columns, float]]:
+        return [((CONSTANT,), 0.0)] + [
             ((*base, *({term: 1.0} for term in own)), max(map(self._oddness, own)) + _CLEAR * (len(own) - 1))
-            for own in chain(zip(terms), pairs)
+            for own in sums
             for base in ((), (CONSTANT,))
         ]
-        return self._choose(readings, candidates, is_amount=True)
 
     def time(
         self,
@@ -299,7 +315,9 @@ class Search:
                     and (weights >= least)[bounded].all()
                     and (last := table[-2] @ weights) > 0
                 ):
-                    anchor = 1 if is_amount else 1 + lasting * (values[-1] / last - 1)
+                    # A residual that is far beyond the noise would be there at larger sizes too.
+                    kept = max(lasting, 1 - (_CLEAR / 2 * errors[-1] / (values[-1] - last or 1e-30)) ** 2)
+                    anchor = 1 if is_amount else 1 + kept * (values[-1] / last - 1)
                     options.append(
                         (miss, penalty + _COLUMN * size, columns, weights * anchor, solve, table[-1])
                     )
