@@ -140,7 +140,7 @@ class GroupFit:
         return time._replace(fixed_s=max(0, each_s - rate_s * each), rate_s=rate_s)
 
     def _loose(self, samples: Samples) -> Found:
-        """Work follows the buffers or the grid, or a loop over a param, a row or a buffer in each work-item."""
+        """Work follows the buffers or the grid, or a work-item's loop over a param, a row or a buffer."""
         search, count = self._search, self._count.law
         each, given, grid = map(search.slopes, (count, self._nbytes.law, search.amount(self._items).law))
         loops = (*map(search.slopes, search.top), (given - each) / 2, given - each)

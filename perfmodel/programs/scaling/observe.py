@@ -251,7 +251,7 @@ class Phases:
         earlier, later = numbers[after], numbers[after + 1]
         inside = (earlier == later) | (unfinished & (later < 0))
         numbers = np.where(own >= 0, own, np.where(inside, earlier, earlier + earlier % 2))
-        return np.maximum(numbers, run.are("kernel") * min(self._number.values()))
+        return cast(Ints, np.maximum(numbers, run.are("kernel") * min(self._number.values())))
 
     def _spans(self, run: Run) -> dict[Key, tuple[int, int]]:
         masks = run.masks(run.are("kernel"), self.names(run))

@@ -69,8 +69,8 @@ class Watched:
         surplus = self.peek.run.launch_calls - expected
         if is_more := surplus > _ROUNDING * expected + 1:
             self.warnings.append(
-                f"At {named(params)} the peek saw {self.peek.run.launch_calls:,} launches enqueued, and the laws "
-                f"give {expected:,.0f} by then. Its time allows for that, and its count does not."
+                f"At {named(params)} the peek saw {self.peek.run.launch_calls:,} launches enqueued, and "
+                f"the laws give {expected:,.0f} by then. The time allows for that."
             )
         found = {}
         for number, groups in phases.items():
@@ -128,8 +128,8 @@ class Watched:
             return None
         if not is_over and run.serial[EXIT] > times_s.sum():
             self.warnings.append(
-                f"At {named(self.peek.params)} the program launches other kernels than in the small runs, and "
-                "the peek saw too little of them. Raise --peek."
+                f"At {named(self.peek.params)} the program launches other kernels than in the small runs, "
+                "and the peek saw too little of them. Raise --peek."
             )
             return None
         self.warnings.append(
