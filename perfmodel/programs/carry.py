@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from microbench.device import DeviceInfo
 from microbench.features import CopyFeatures
@@ -55,6 +55,15 @@ def uncarried(kernels: Iterable[tuple[str, Carried, float]]) -> list[Uncarried]:
     return (
         [Uncarried(f"the uncounted kernel {lost[0][1]!r}{more}", sum(own for own, _ in lost))] if lost else []
     )
+
+
+class Runtime(NamedTuple):
+    """What another runtime adds to a program's start and to its builds, and how those times were carried."""
+
+    start_s: float = 0
+    builds_s: float = 0
+    lost: tuple[Uncarried, ...] = ()
+    ways: tuple[tuple[Carried, float], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,26 +134,31 @@ class Move:
         waiting_s = max(round_s - own["launch.enqueue"], round_s / 10)
         return slowed(own, "wait_cost", waiting_s / (own["launch.latency"] + own["sync.wake"]))
 
-    def start_s(self, seconds: float) -> float | None:
-        """Of host time that holds the runtime's start. None if it cannot be carried."""
-        here_s, there_s = (build.start_s(model) if model else None for model in (self.home, self.away))
+    def runtime(self, start_s: float, builds_s: float, built: Sequence[Built], launched: int) -> Runtime:
+        """`start_s` is host time that holds the runtime's start, and `builds_s` that of what was `built`."""
         if not self.moved or self.home is self.away:
-            return seconds
-        return (
-            None
-            if here_s is None or there_s is None
-            else max(seconds + there_s - here_s, min(seconds, there_s))
+            return Runtime()
+        models, lost, ways = (self.home, self.away), [], list[tuple[Carried, float]]()
+        here_s, there_s = (build.start_s(model) if model else None for model in models)
+        later_s = (
+            0.0 if here_s is None or there_s is None else max(there_s - here_s, min(0, there_s - start_s))
         )
-
-    def builds_s(self, seconds: float, built: Sequence[Built], launched: int) -> float | None:
-        if not self.moved or self.home is self.away or not built:
-            return seconds
-        here_s, there_s = (
-            build.builds_s(model, built, launched) if model else None for model in (self.home, self.away)
+        if start_s and None in (here_s, there_s):
+            lost.append(Uncarried("start-up", start_s))
+        ways.append(("by ratio", start_s if lost else abs(later_s)))
+        here_s, there_s = (build.builds_s(model, built, launched) if model else None for model in models)
+        if there_s is None:
+            lost += [Uncarried("builds", builds_s)] * bool(builds_s)
+            ways.append(("not carried", builds_s))
+        after_s = (
+            builds_s
+            if there_s is None
+            else there_s
+            if here_s is None
+            else self.shifted(builds_s, here_s, there_s)
         )
-        if there_s is None or here_s is None:
-            return there_s
-        return self.shifted(seconds, here_s, there_s)
+        longer_s = (after_s - builds_s) * bool(builds_s)
+        return Runtime(later_s * bool(start_s), longer_s, tuple(lost), (*ways, ("by guess", abs(longer_s))))
 
     def assumptions(self) -> Iterator[str]:
         if self.moved:

@@ -139,7 +139,6 @@ def prediction_of(
     before = plain.at(params) if plain and plain is not forecaster else None
     kernels = [own for own in forecast.groups if own.rates.group.kind == "kernel"]
     lost = uncarried((own.rates.group.name, own.rates.way, own.seconds) for own in kernels)
-    lost += [Uncarried(part, forecast.serial[part]) for part in forecaster.not_carried]
     peak = round(value(program.peak_bytes, params))
     return ProgramPrediction(
         program.name,
@@ -156,7 +155,7 @@ def prediction_of(
         round(value(program.blocking_calls, params)),
         peak,
         program.device.name,
-        tuple(lost),
+        (*lost, *forecaster.runtime.lost),
         WhatIf(forecaster.changes, before.seconds, before.breakdown) if before else None,
         {name: figure for name, (figure, _) in forecaster.specs.items()},
         tuple(_assumptions(forecaster)),

@@ -16,7 +16,6 @@ from perfmodel.model.costs import Costs
 from perfmodel.model.estimate import Doubt, around_measured
 from perfmodel.model.model import Model
 from perfmodel.model.prices import price_one
-from perfmodel.model.prices.measured import KERNEL_SCALE
 from perfmodel.model.specs import SPECS
 from perfmodel.model.what_if import (
     CHANGES,
@@ -26,15 +25,14 @@ from perfmodel.model.what_if import (
     by_name,
     changed_costs,
     hardware_of,
-    is_factor,
     kernel_specs,
 )
 from perfmodel.programs.advice import ProgramAdvice, advice
-from perfmodel.programs.carry import ERRORS, Move, Uncarried, same_runtime
+from perfmodel.programs.carry import Uncarried
 from perfmodel.programs.constants import Constant, constants_of, fit_constants, own_costs
 from perfmodel.programs.edits import only_waits, with_fewer_waits, with_fused_launches
 from perfmodel.programs.lift import Lifted, lift
-from perfmodel.programs.moved import Moved
+from perfmodel.programs.moved import UNKNOWN_DEVICE, Moved
 from perfmodel.programs.window import replayed_timeline
 from perfmodel.simulate.priced import Enqueue
 from perfmodel.simulate.simulator import unroll
@@ -53,7 +51,6 @@ from perfmodel.workflows.predict import WhatIf
 _NOTABLE = 0.1
 _EDIT_ERROR = 0.3
 """Of what a what-if gains or loses."""
-_UNKNOWN = "the traced device"
 _WHAT_IFS = {
     "waits": "The program is still right without the waits. Blocking copies, waits that bring the host data "
     "and the last wait stay. A kernel takes as long on a busy device as it did on an idle one.",
@@ -98,7 +95,7 @@ class Replay:
     bad_stamps: int
     warnings: tuple[str, ...]
     interval: tuple[float, float] = (0, inf)
-    recorded_on: str = _UNKNOWN
+    recorded_on: str = UNKNOWN_DEVICE
     not_carried: tuple[Uncarried, ...] = ()
     advice: tuple[ProgramAdvice, ...] = ()
 
@@ -170,39 +167,27 @@ def _replay(
     changed, changes = changed_costs(costs, wanted, specs, hardware) if wanted else (costs, ())
     check = None if model else held_out(timeline, lifted)
 
-    warnings, what_if = [*timeline.notes, *(model.warnings if model else ())], None
-    moved = _moved(timeline, lifted, model, home, asked)
-    is_placed = bool(timeline.devices or home)
-    carried, lost, doubts = _carried(timeline, lifted, moved, model, costs, is_placed)
-    if (
-        moved
-        and moved.has_uncarried_kernels()
-        and (given := [own for own in kernel_specs(asked) if not is_factor(asked[own])])
-    ):
-        changed = changed.fresh(changed.values | {KERNEL_SCALE: 1.0})
-        warnings.append(
-            f"The {given[0]} of {moved.move.device.name} is not known, so uncounted kernels do not "
-            "follow the what-if. Record with --kernels, give its model with --from, or give a factor."
-        )
-
-    simulated, breakdown = _simulated(timeline, carried, costs)
-    if not (moved and moved.move.moved):
+    moved = Moved(timeline, lifted, model, home, asked)
+    changed, notes = moved.checked(changed)
+    arrived = moved.to(costs)
+    simulated, breakdown = _simulated(timeline, edited := arrived.lifted, costs)
+    warnings, what_if = [*timeline.notes, *(model.warnings if model else ()), *notes], None
+    missed_s = abs(check[0] - check[1]) if check else 0
+    if not moved.is_elsewhere:
         warnings += _misfit(timeline, simulated, model)
-        doubts.append(Doubt(*[abs(simulated.end_s - timeline.end_s)] * 2))
-    doubts.append(Doubt(*[abs(check[0] - check[1]) if check else 0] * 2))
-    edited = carried
+        missed_s = max(missed_s, abs(simulated.end_s - timeline.end_s))
+    missed, doubts = missed_s / (simulated.end_s or 1), []
     if asked:
-        before_s = simulated.end_s
-        if kernel_specs(asked):
-            carried, lost, doubts = _carried(timeline, lifted, moved, model, changed, is_placed)
-        edited, edits = _edited(carried, asked)
+        arrived = moved.to(changed) if kernel_specs(asked) else arrived
+        edited, edits = _edited(arrived.lifted, asked)
         what_if = WhatIf((*changes, *edits), simulated.end_s, breakdown)
         del simulated
         simulated, breakdown = _simulated(timeline, edited, changed)
         warnings += _without_effect(edits)
-        shorter = min(1, simulated.end_s / before_s)
-        doubts = [Doubt(own.less_s * shorter, own.more_s * shorter) for own in doubts]
-        doubts.append(Doubt.within(min(abs(simulated.end_s - before_s), 3 * simulated.end_s), _EDIT_ERROR))
+        doubts.append(
+            Doubt.within(min(abs(simulated.end_s - what_if.before), 3 * simulated.end_s), _EDIT_ERROR)
+        )
+    doubts += [Doubt.within(simulated.end_s, missed), *arrived.doubts]
     if perfetto is not None:
         write_trace(simulated, perfetto)
     return Replay(
@@ -221,49 +206,14 @@ def _replay(
         _count(edited, "wait"),
         constants_of(changed, fitted),
         what_if,
-        (
-            *_assumptions(lifted, fitted, asked, model, timeline.polled, moved),
-            *(moved.move.assumptions() if moved else ()),
-        ),
+        tuple(_assumptions(lifted, fitted, asked, model, timeline.polled, moved)),
         timeline.unmatched,
         timeline.bad_stamps,
         tuple(warnings),
         around_measured(breakdown, model, doubts),
-        timeline.devices[0].name if timeline.devices else home.fingerprint.device.name if home else _UNKNOWN,
-        tuple(lost),
+        moved.origin,
+        arrived.lost,
     )
-
-
-def _moved(
-    timeline: Timeline, lifted: Lifted, model: Model | None, home: Model | None, asked: WhatIfs
-) -> Moved | None:
-    """None if there is nothing to carry, or if it is not known from where."""
-    devices = (*timeline.devices, *([home.fingerprint.device] if home else ()))
-    if not (model and devices) or any(call.features for call in timeline.calls):
-        return None
-    if home and not same_runtime(devices[0], devices[-1]):
-        raise InputError(
-            f"--from: that is a model of {devices[-1].name} ({devices[-1].driver_version}), and the trace is "
-            f"from {devices[0].name} ({devices[0].driver_version}). Give that one's model, or leave it out."
-        )
-    move = Move.between(devices[0], home, model)
-    return Moved(timeline, lifted, move) if move.moved or kernel_specs(asked) else None
-
-
-def _carried(
-    timeline: Timeline,
-    lifted: Lifted,
-    moved: Moved | None,
-    model: Model | None,
-    costs: Costs,
-    is_placed: bool,
-) -> tuple[Lifted, list[Uncarried], list[Doubt]]:
-    if moved:
-        return moved.carried(lifted, costs)
-    if is_placed or not model or any(call.features for call in timeline.calls):
-        return lifted, [], []
-    seconds = sum(command.seconds for command in timeline.commands if command.kind == "launch")
-    return lifted, [Uncarried("its kernels", seconds)], [Doubt.within(seconds, ERRORS["not carried"])]
 
 
 def held_out(timeline: Timeline, lifted: Lifted, first: int | None = None) -> tuple[float, float] | None:
@@ -372,7 +322,7 @@ def _assumptions(
     asked: Collection[str],
     model: Model | None,
     polled: bool,
-    moved: Moved | None,
+    moved: Moved,
 ) -> Iterator[str]:
     is_known = any(call.known for call in lifted.calls())
     if is_known:
@@ -390,7 +340,7 @@ def _assumptions(
             "pageable memory. "
             + (
                 "Kernels follow their counted work, where there is any."
-                if moved
+                if moved.has_counted
                 else "Kernels take as long as traced."
             )
         )
@@ -409,7 +359,8 @@ def _assumptions(
             yield "Almost every enqueue follows a wait, so one in a batch costs as much as the shortest did."
     yield from (f"{_GUESSES[guess]} ({count:,})." for guess, count in lifted.guesses.items())
     yield from (sentence for name, sentence in _WHAT_IFS.items() if name in asked)
-    which = "uncounted " * bool(moved)
+    yield from moved.move.assumptions() if moved.move else ()
+    which = "uncounted " * moved.has_counted
     match [] if is_known else kernel_specs(asked):
         case [only]:
             yield (

@@ -90,12 +90,8 @@ class Forecaster:
             for parts in ((START, SET_UP), (BUILDS,))
         )
         launched = len({group.name for group in program.groups() if group.kind == "kernel"})
-        moved = {
-            START: (start_s, self.move.start_s(start_s) if program.range is None else start_s),
-            BUILDS: (builds_s, self.move.builds_s(builds_s, program.built if builds_s else (), launched)),
-        }
-        self.shifts_s = {part: after - before for part, (before, after) in moved.items() if after is not None}
-        self.not_carried = [part for part in moved if part not in self.shifts_s]
+        self.runtime = self.move.runtime(start_s * (program.range is None), builds_s, program.built, launched)
+        self.shifts_s = {START: self.runtime.start_s, BUILDS: self.runtime.builds_s}
 
     def plan(self, params: Params) -> tuple[Plan, list[Spent], dict[str, float], float]:
         program, spent, commands = self.program, [], list[Command]()
@@ -156,11 +152,7 @@ class Forecaster:
         carried: list[tuple[Carried, float]] = [(one.rates.way, one.seconds) for one in spent]
         if self.move.moved:
             rest_s = seconds - sum(one.seconds for one in spent) - sum(serial.values())
-            carried += [("by ratio", max(0, rest_s) + abs(self.shifts_s.get(START, 0)))]
-            carried += [("by guess", abs(self.shifts_s.get(BUILDS, 0)))]
-            carried += [
-                ("not carried" if part == BUILDS else "by ratio", serial[part]) for part in self.not_carried
-            ]
+            carried += [("by ratio", max(0, rest_s)), *self.runtime.ways]
         yield from self.move.doubts(carried)
 
 
