@@ -34,7 +34,7 @@ class Fingerprint:
     context: Mapping[str, int | float | str] = field(default_factory=dict)
 
 
-def check_fingerprint(fingerprint: Fingerprint) -> None:
+def check_device(device: DeviceInfo, steps: tuple[str, ...]) -> None:
     """One from a file may hold what no device would say, and what costs and kernels cannot be made from."""
     for key, most in (
         ("compute_units", MOST_UNITS),
@@ -42,10 +42,14 @@ def check_fingerprint(fingerprint: Fingerprint) -> None:
         ("memory_bytes", LARGEST),
         ("max_buffer_bytes", LARGEST),
     ):
-        if not 1 <= getattr(fingerprint.device, key) <= most:
-            raise Misfit(("fingerprint", "device", key), f"must be from 1 to {most:,}.")
-    if not 1 <= fingerprint.device.safe_group_size <= fingerprint.device.max_group_size:
-        raise Misfit(("fingerprint", "device", "kernel_group_size"), "must be from 1 to max_group_size.")
+        if not 1 <= getattr(device, key) <= most:
+            raise Misfit((*steps, key), f"must be from 1 to {most:,}.")
+    if not 1 <= device.safe_group_size <= device.max_group_size:
+        raise Misfit((*steps, "kernel_group_size"), "must be from 1 to max_group_size.")
+
+
+def check_fingerprint(fingerprint: Fingerprint) -> None:
+    check_device(fingerprint.device, ("fingerprint", "device"))
     version = fingerprint.context.get("generator_version", 0)
     if isinstance(version, str) or version != int(version):
         raise Misfit(("fingerprint", "context", "generator_version"), "must be a whole number.")

@@ -204,6 +204,7 @@ def explain(
 ) -> None:
     """Say what a launch costs and what affects that, or give a program's formula."""
     from perfmodel.model.file import PROGRAM_FILE
+    from perfmodel.timeline.readers import is_trace
     from perfmodel.workflows.outputs import check_output
 
     if PROGRAM_FILE.holds(model):
@@ -211,6 +212,11 @@ def explain(
 
         explain_program(model, device_model, html, as_json)
         return
+    if is_trace(model):
+        raise InputError(
+            f"{model}: this is a trace, which `perfmodel diagnose` explains. For a formula in a program's "
+            "sizes, make a model of it with `perfmodel scale -o`."
+        )
     if device_model is not None:
         raise InputError(f"-m is for a program model, and {model} is none. Leave it out.")
     loaded = perfmodel.load_model(model)

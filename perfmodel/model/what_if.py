@@ -193,8 +193,8 @@ def _read_change(name: str, given: str | float, now: float | None) -> SpecChange
 def _read_s(name: str, spec: Spec, given: str | float, before_s: float) -> float:
     if spec.unit == "x" and str(given).strip().lower().endswith(("/s", "flops")):
         raise InputError(
-            f"--what-if {name}: the trace does not show the present figure. "
-            "Give a factor such as 2x, or add a model of its device with -m."
+            f"--what-if {name}: the recorded times do not show the present figure. "
+            "Give a factor such as 2x, or add a model of their device with -m."
         )
     example = _EXAMPLES[name] * (spec.unit != "x")
     return spec.flipped(read_value(name, given, spec.unit, example, spec.flipped(before_s)))

@@ -146,4 +146,4 @@ def thresholds(result: ProgramExplanation) -> Iterator[str]:
             half = f"They are half at {own.param}={own.half:,.8g}, and" if own.half else "They"
             yield f"{half} stop mattering (under {NEGLIGIBLE:.0%}) from {own.param}={own.negligible:,.8g}."
         elif own.share > NEGLIGIBLE:
-            yield f"Raising {own.param} does not bring them under {NEGLIGIBLE:.0%}."
+            yield f"No size of {own.param} brings them under {NEGLIGIBLE:.0%}."

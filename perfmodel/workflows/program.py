@@ -202,14 +202,16 @@ def _warnings(forecaster: Forecaster, forecast: Forecast, params: Params, peak: 
             "in every run. The slowdown is priced and not measured; `scale --peek` measures it."
         )
     for spent in forecast.groups:
+        count = spent.rates.group.count
+        if spent.seconds >= _NOTABLE * forecast.seconds and value(count.high or {}, params) > 2 * spent.times:
+            yield f"The count of {spent.rates.group.name!r} follows no exact law, and is unsure here."
         if spent.seconds >= _NOTABLE * forecast.seconds and not is_peeked and spent.rates.is_strided(params):
             yield (
                 f"{place} {spent.rates.group.name!r} leaps through more memory than in any run. Its time "
                 "may jump, most of all where a row is a power of two long; `scale --peek` measures it."
             )
-    if not is_peeked and any(
-        size < min(own.params[name] for own in program.measured) for name, size in params.items()
-    ):
+    ends = ((size, program.smallest()[name], program.largest[name]) for name, size in params.items())
+    if not is_peeked and any((size - first) * (last - first) < 0 for size, first, last in ends):
         yield "A size to predict is below all that were run, where the formulas fit least well."
     if move.moved and move.away:
         yield from move.away.warnings
@@ -298,10 +300,8 @@ def _threshold(forecaster: Forecaster, name: str) -> Threshold:
         return overhead_s / (overhead_s + spent["memory"] + spent["compute"] + spent["transfer"] or 1)
 
     def size_at(limit: float) -> float | None:
-        low, high = (
-            max(1, min(own.params[name] for own in program.measured) / 4),
-            program.largest[name] * _FAR,
-        )
+        first, high = program.smallest()[name], program.further(name, _FAR)
+        low = max(first * program.largest[name] / program.further(name, 4), min(1, first))
         if not share(low) > limit > share(high):
             return None
         return float(f"{least(lambda size: share(size) <= limit, low, high):.3g}")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -99,8 +100,8 @@ def scale(
     """
     words = command_words(command, EXAMPLE)
     sizes = _sizes(words, over if isinstance(over, Mapping) else {str(parameter): over}, output is not None)
-    targets = _targets([at] if isinstance(at, Mapping) else at, sizes)
-    _check_options(targets, sizes, output, peek, repeat, seed)
+    wanted = _wanted([at] if isinstance(at, Mapping) else at, sizes)
+    _check_options(wanted, sizes, output, peek, repeat, seed)
     check_output(output, [*filter(os.path.isfile, words), None if isinstance(model, Model) else model])
     loaded, warn = None if model is None else as_model(model), Warnings(on_warning)
     if min(map(len, sizes.values())) == LEAST_SIZES:
@@ -108,15 +109,18 @@ def scale(
 
     with recorder() as active:
         runner = Runner(active, words, os.environ if env is None else env, only_range, warn)
-        planned, watched, done = design(sizes), targets if peek else [], count(1)
-        runs = len(planned) * (1 + repeat * len(runner.ways())) + len(watched)
+        runs, done = (
+            len(design(sizes)) * (1 + repeat * len(runner.ways())) + len(wanted) * bool(peek),
+            count(1),
+        )
 
         def on_run() -> None:
             if on_progress:
                 on_progress(next(done), runs)
 
-        points, peeks = runner.rounds(planned, repeat, seed, on_run), []
-        for params in watched:
+        points, peeks = runner.rounds(sizes, repeat, seed, on_run), []
+        targets = [{**points[-1].params, **own} for own in wanted]
+        for params in targets if peek else ():
             peeks.append(runner.peek(params, peek or 0))
             on_run()
     devices = points[-1].first.devices
@@ -174,7 +178,7 @@ def _result(
         tuple(predictions),
         laws.text(program.launches()),
         tuple(parts),
-        tuple(measured),
+        tuple(sorted(measured, key=lambda own: tuple(own.params.values()))),
         results[0].assumptions,
         warn.messages,
         None if output is None else os.fspath(output),
@@ -183,9 +187,11 @@ def _result(
 
 
 def _name(words: Sequence[str]) -> str:
-    """The script's, if an interpreter runs one. A program model holds no path."""
-    scripts = (word for word in words[1:3] if word.endswith((".py", ".sh")))
-    return Path(next(scripts, words[0])).name
+    """That of what an interpreter or a launcher runs. A program model holds no path."""
+    programs = (
+        word for word in words[1:] if word.endswith((".py", ".sh")) or ("/" in word and shutil.which(word))
+    )
+    return Path(next(programs, words[0])).name
 
 
 def _sizes(words: list[str], over: Mapping[str, Sequence[float]], is_saved: bool) -> dict[str, list[float]]:
@@ -212,16 +218,12 @@ def _sizes(words: list[str], over: Mapping[str, Sequence[float]], is_saved: bool
     return sizes
 
 
-def _targets(at: Sequence[float | Params], sizes: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
-    """A param that is left out is as in the largest run."""
-
-    def complete(given: Params) -> Iterator[tuple[str, float]]:
-        for name in given.keys() - sizes.keys():
-            which = "only one param varies, and that is" if len(sizes) == 1 else "the params that vary are"
-            raise InputError(f"--at: {which} {' and '.join(map(repr, sizes))}, not {name!r}.")
-        return ((name, checked_size("--at", given.get(name, own[-1]))) for name, own in sizes.items())
-
-    return [dict(complete(own if isinstance(own, Mapping) else {next(iter(sizes)): own})) for own in at]
+def _wanted(at: Sequence[float | Params], sizes: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
+    given = [own if isinstance(own, Mapping) else {next(iter(sizes)): own} for own in at]
+    for name in {name for own in given for name in own} - sizes.keys():
+        which = "only one param varies, and that is" if len(sizes) == 1 else "the params that vary are"
+        raise InputError(f"--at: {which} {' and '.join(map(repr, sizes))}, not {name!r}.")
+    return [{name: checked_size("--at", size) for name, size in own.items()} for own in given]
 
 
 def _check_options(

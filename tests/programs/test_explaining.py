@@ -76,6 +76,19 @@ def test_the_formula_is_within_a_tenth_of_the_prediction(program, over, device):
             )
 
 
+def test_a_param_that_lengthens_the_run_as_it_falls_is_followed_downwards():
+    def program(run, dx):
+        planted.stepping(run, round(1 / dx), 20)
+
+    model = fitted(program, {"dx": (0.04, 0.02, 0.01, 0.005)}, model=planted.LEVEL)
+    explanation, at = perfmodel.explain_program(model), {"dx": 0.0005}
+    result = perfmodel.predict_program(model, at)
+    assert result.seconds == pytest.approx(simulate(program, at).end_s, rel=0.05)
+    assert evaluated(explanation, at) == pytest.approx(result.seconds, rel=0.05)
+    assert explanation.break_even[0].half > explanation.break_even[0].negligible
+    assert not any("below all" in own for own in result.warnings)
+
+
 def test_the_spreadsheets_line_gives_the_same_and_the_latex_parses():
     explanation = perfmodel.explain_program(fitted(strided, (32, 64, 128), model=HOME))
     assert re.fullmatch(r"=(?:MIN|MAX|LOG|ROUNDUP|INT|A1|[-+*/^(),.\dE])+", explanation.spreadsheet)
@@ -146,6 +159,7 @@ def test_the_first_version_of_the_file_still_predicts():
     [
         ('"version": 1', '"version": 2', "of version 2, and this perfmodel reads up to 1"),
         ('"n**2"', '"__import__(n)"', r"line \d+: .*__import__\(n\) is not a term"),
+        ('"compute_units": ', '"compute_units": -', "device.compute_units must be from 1"),
         ('"noise"', '"nose"', "Did you mean 'noise'"),
         ('"fixed_s": ', '"fixed_s": -1', "fixed_s is -"),
         ('"exit"', '"quit"', "serial must have these keys"),
@@ -169,6 +183,8 @@ def test_a_damaged_file_is_refused_with_the_place(saved, old, new, why):
         (("predict", "{}", "--range", "loop"), "scale --range"),
         (("predict", "{}", "--over", "step=1,2"), "Did you mean 'steps'"),
         (("predict", "{}", "-m", "{}"), "a model of a program, and not of a device"),
+        (("diagnose", "{}"), "this is a program model"),
+        (("explain", str(MODELS.parent / "tests/fixtures/recording-v1.jsonl")), "this is a trace"),
         (("explain", "{}", "--html", "{}"), "already reads or writes"),
         (("explain", str(MODELS / "pocl-xeon.json"), "-m", "{}"), "-m is for a program model"),
     ],

@@ -184,3 +184,49 @@ def test_a_plan_holds_every_command_and_wait_and_no_empty_batch():
             )
         assert sum(times for call, times in calls if call.waits and call.place is not None) == stops
         assert all(len(batch.body) > 1 for batch in batches)
+
+
+def test_a_kernel_that_only_small_sizes_launch_leaves_the_counts_of_copies_exact():
+    def program(run, n):
+        run.allocate(n)
+        if n < 3000:
+            run.launch("small", 1e-5, 1, n)
+        for _ in range(-(-n // 256)):
+            run.enqueue("write", "copy", 1e-6, size_bytes=256, direction="to_device")
+            run.launch("block", 1e-5, 256, n)
+        run.wait()
+
+    for n in (10**7, 2**23):
+        result = perfmodel.predict_program(fitted(program, DOUBLING), {"n": n})
+        assert (result.copies, result.launches) == (-(-n // 256),) * 2
+
+
+def test_a_host_that_a_cpus_kernels_push_aside_does_no_work_for_it():
+    def program(run, n):
+        run.allocate(n)
+        for step in range(100):
+            run.launch("step", 1e-7 * n, n, n)
+            run.host(1e-7 * n if step % 2 else 1e-6)
+            run.wait()
+
+    faster = perfmodel.predict_program(
+        fitted(program, DOUBLING), {"n": 10**6}, what_if={"compute_rate": "100x", "memory_bandwidth": "100x"}
+    )
+    assert faster.seconds == pytest.approx(0.1, rel=0.1)
+
+
+def test_a_jump_at_the_largest_size_is_not_taken_for_a_steep_growth():
+    def program(run, n):
+        run.allocate(n)
+        run.launch("step", 1e-6 * n, n, n)
+        for _ in range(20 if n >= 16000 else 5):
+            run.launch("pass", 1e-5, 1, 8)
+        if n >= 16000:
+            run.enqueue("copy", "copy", 1e-8 * n, size_bytes=n, direction="on_device")
+        run.wait()
+        run.host(0.012 if n >= 16000 else 0.008)
+
+    at = {"n": 256000}
+    result = perfmodel.predict_program(fitted(program, DOUBLING, model=LEVEL), at)
+    # At worst, all of the largest run grows as its buffers do.
+    assert simulate(program, at).end_s * 0.9 < result.seconds < 16 * simulate(program, {"n": 16000}).end_s

@@ -162,3 +162,10 @@ def test_a_peek_that_sees_no_kernel_says_so(program):
 def test_options_that_cannot_work_are_refused_before_any_run(options, why):
     with pytest.raises(perfmodel.InputError, match=why):
         perfmodel.scale(["false", "{n}", "{max}"], **options)
+
+
+def test_the_largest_run_is_the_longest(program):
+    command = ["sh", "-c", 'exec "$0" sized $((60000 / $1))', program, "{step}"]
+    result = perfmodel.scale(command, "step", [20, 200, 6000], [1], repeat=2)
+    assert (result.program.largest, result.predictions[0].launches) == ({"step": 20}, 180_002)
+    assert [own.at for own in result.measured] == [20, 200, 6000]

@@ -154,7 +154,10 @@ def repeated_copies(flow: Flow) -> Iterator[Finding]:
     ):
         for places in flow.by_site(found):
             is_sampled = max(flow.calls[place].size_bytes or 0 for place in places) > _COMPARED_BYTES
-            doubt = " Only a sample of the bytes was compared." * is_sampled
+            doubt = (
+                " Check that first: only a sample of the bytes was compared, which misses small changes."
+                * is_sampled
+            )
             yield _dropping("copies", places, remark + doubt, _with_their_waits(flow, places))
 
 

@@ -30,7 +30,17 @@ from perfmodel.programs.scaling.model import (
     Phase,
     ProgramModel,
 )
-from perfmodel.programs.scaling.observe import SOME_SIZES, Key, Phases, Run, Tally, Totals, in_order, observe
+from perfmodel.programs.scaling.observe import (
+    COPIES,
+    SOME_SIZES,
+    Key,
+    Phases,
+    Run,
+    Tally,
+    Totals,
+    in_order,
+    observe,
+)
 from perfmodel.programs.scaling.peeks import Watched
 from perfmodel.programs.scaling.runs import Peek, Point
 from perfmodel.programs.scaling.search import (
@@ -82,6 +92,7 @@ class _Fit:
         self.points, self.top, self.model = points, points[-1], model
         self.search = Search([point.params for point in points], targets, seed)
         self.phases = Phases([point.recorded for point in points])
+        self._gather()
         self.device = self.top.first.devices[0]
         self.move = Move.between(self.device, model, None)
         self.warnings: list[str] = []
@@ -149,6 +160,23 @@ class _Fit:
             model=model,
         )
 
+    def _gather(self) -> None:
+        """Copies go into one phase if their count has an exact law in all, but not in each phase.
+
+        Threads race, and a kernel that only some sizes launch moves the ends of a loop.
+        """
+        numbers = [[(run, self.phases.of(run)) for run in point.recorded] for point in self.points]
+        for kind in COPIES:
+            counts = np.array(
+                [
+                    [np.bincount(own[run.are(kind)], minlength=self.phases.count) for run, own in runs]
+                    for runs in numbers
+                ]
+            )
+            is_apart = all(map(self.search.is_exact, np.moveaxis(counts, 2, 0).tolist()))
+            if not is_apart and self.search.is_exact(counts.sum(2).tolist()):
+                self.phases.gather(kind, self.top.recorded[0])
+
     def _without_effect(self, phases: Sequence[Phase], serial: dict[str, Fitted]) -> Iterator[str]:
         fitted = [*serial.values(), *(phase.between for phase in phases)]
         fitted += (own for phase in phases for group in phase.groups for own in (group.count, group.work))
@@ -182,7 +210,7 @@ class _Fit:
 
     def _groups(self, number: int) -> Iterator[Group]:
         tallies = [[run[number] for run in own] for own in self.tallies]
-        for key in dict.fromkeys(key for own in tallies[::-1] for tally in own for key in tally.groups):
+        for key in dict.fromkeys(key for tally in tallies[-1] for key in tally.groups):
             seen = [
                 Seen(
                     [tally.groups.get(key, Totals()) for tally in own],
@@ -191,7 +219,7 @@ class _Fit:
                 )
                 for own, first in zip(tallies, self.firsts, strict=True)
             ]
-            if key.name == SOME_SIZES:
+            if key.name == SOME_SIZES or sum(not own.totals[0].commands for own in seen) > 1:
                 peaks = np.array([laws.value(self.peak, point.params) or 1 for point in self.points])
                 seen = filled(seen, (peaks / peaks[-1]).tolist())
             fit = GroupFit(key, seen, self.search, self.move.here, key.name in self.to_count)
@@ -208,7 +236,7 @@ class _Fit:
             if group.kind != "kernel" and laws.value(group.size, self.top.params) >= least_bytes
         ]
         growing = [own for own in map(self.search.slopes, amounts) if own.any()]
-        return [(own, _HOST_GROWTH) for own in growing or map(self.search.slopes, self.top.params)]
+        return [(own, _HOST_GROWTH) for own in growing or self.search.steps()]
 
     def _serial(self, part: str, data: list[tuple[Floats, float]]) -> Fitted:
         peeked = [(own.peek.params, own.peek.run.serial[part]) for own in self.watched if own.has_seen(part)]

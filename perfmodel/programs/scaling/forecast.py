@@ -106,7 +106,7 @@ class Forecaster:
         )
         for phase, rates in zip(program.phases, self.rates, strict=True):
             spent += (own := [_spent(one, params) for one in rates])
-            overlapped_s = value(phase.overlapped.law, params) * program.overhead_share
+            overlapped_s = value(phase.overlapped.law, params) * min(1, program.overhead_share)
             commands += laid_out(
                 [_issued(one) for one in own], round(value(phase.stops, params)), overlapped_s
             )

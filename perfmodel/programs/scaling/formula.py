@@ -76,7 +76,7 @@ class _Writer:
         for names in dict.fromkeys([*zip(self.largest), tuple(self.largest)]):
             with suppress(InputError):
                 for step in range(1, _STEPS):
-                    params = self.largest | {name: self.largest[name] * 2 ** (step / 2) for name in names}
+                    params = self.largest | {name: program.further(name, 2 ** (step / 2)) for name in names}
                     yield params, (forecast := self.forecaster.at(params))
                     if forecast.seconds > longest_s:
                         break
@@ -94,7 +94,9 @@ class _Writer:
         hidden = min(
             stops / (value(commands, largest) or 1), stops * self.specs["wait_cost"] / (overlapped_s or 1)
         )
-        overlapped = total([(phase.overlapped.law, self.forecaster.program.overhead_share * (1 - hidden))])
+        overlapped = total(
+            [(phase.overlapped.law, min(1, self.forecaster.program.overhead_share) * (1 - hidden))]
+        )
         overlapped = self._notable(overlapped, 1)
         has_pace = overlapped or further.keys() - {ONE} or value(further, largest) > _FEW
         device, host = _Sum() if has_pace else whole, _Sum()

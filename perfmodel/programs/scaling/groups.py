@@ -143,9 +143,9 @@ class GroupFit:
         """Work follows the buffers or the grid, or a work-item's loop over a param, a row or a buffer."""
         search, count = self._search, self._count.law
         each, given, grid = map(search.slopes, (count, self._nbytes.law, search.amount(self._items).law))
-        loops = (*map(search.slopes, search.top), (given - each) / 2, given - each)
+        loops = (*search.steps(), (given - each) / 2, given - each)
         products = [grid + own for own in loops if (grid + own).sum() > given.sum()]
-        products += [given + search.slopes(f"log2({name})") for name in compress(search.top, given)]
+        products += [given + np.abs(search.slopes(f"log2({name})")) for name in compress(search.top, given)]
         likely = [(given, 0), (grid, 0), *((own, _PRODUCT) for own in products)]
         return search.time(samples, [(count,)], likely, open_ended=True)
 

@@ -32,7 +32,7 @@ def _smooth(power: Fraction, logs: int = 0, base: int = 1) -> tuple[str, Factor]
         *["log2({})" + f"**{logs}" * (logs > 1)] * bool(logs),
         *[f"{base}**{{}}"] * (base > 1),
     ]
-    oddness = {1: 0, 2: 1}.get(power.denominator, 4) + 2 * logs + 3 * (base > 1) + 2 * (power < 0)
+    oddness = {1: 0, 2: 1}.get(power.denominator, 4) + 2 * logs + 3 * (base > 1)
     return "*".join(words), Factor(
         lambda n: n ** float(power) * log2(n) ** logs * float(base) ** n,
         oddness,
@@ -46,24 +46,8 @@ def _stepped(whole: Callable[[float], int], by: int, logarithm: bool) -> tuple[s
 
 
 _POWERS = [
-    Fraction(power)
-    for power in [
-        "1",
-        "2",
-        "3",
-        "4",
-        "1/2",
-        "3/2",
-        "5/2",
-        "-1",
-        "-2",
-        "-1/2",
-        "1/4",
-        "1/3",
-        "2/3",
-        "3/4",
-        "4/3",
-    ]
+    *map(Fraction, (1, 2, 3, 4, -1, -2, -3, -4)),
+    *map(Fraction, ("1/2", "3/2", "5/2", "-1/2", "1/4", "1/3", "2/3", "3/4", "4/3")),
 ]
 _BLOCKS = sorted({*(1 << power for power in range(1, 21)), 3, 5, 10, 20, 25, 50, 100, 1000, 10_000})
 FACTORS = dict(

@@ -13,6 +13,7 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath, did_you_mean, write_atomic
 from microbench.base.json_text import Misfit, Steps
 from microbench.device import DeviceInfo
+from microbench.samples.records import check_device
 from perfmodel.model.file import PROGRAM_FILE, check_model, read_document
 from perfmodel.model.model import Model, NonNegative, Positive
 from perfmodel.model.specs import SPECS
@@ -140,6 +141,14 @@ class ProgramModel(_Part):
     def launches(self) -> Law:
         return summed(group.count.law for group in self.groups() if group.kind == "kernel")
 
+    def smallest(self) -> dict[str, float]:
+        """The params of the shortest run. A step's length, say, is larger there than in the `largest`."""
+        return self.measured[0].params
+
+    def further(self, name: str, times: float) -> float:
+        """The size that lies so many times beyond the largest run's, towards longer runs."""
+        return self.largest[name] * times ** (1 if self.smallest()[name] < self.largest[name] else -1)
+
     def at(self, given: Params) -> dict[str, float]:
         """All of the params. One that is not given is as in the largest run."""
         for name in given.keys() - self.largest.keys():
@@ -174,6 +183,7 @@ def _check(program: ProgramModel, document: dict[str, Any]) -> None:
     for place, params in enumerate((*program.peeked, *(own.params for own in program.measured))):
         if params.keys() != program.largest.keys():
             raise Misfit(("peeked" if place < len(program.peeked) else "measured",), "names other params.")
+    check_device(program.device, ("device",))
     if program.serial.keys() != {*SERIAL}:
         raise Misfit(("serial",), f"must have these keys: {', '.join(SERIAL)}.")
     known = factors_of(tuple(program.largest))

@@ -15,6 +15,7 @@ from microbench.plan import Plan
 from perfmodel.model.prices import simulate_plan
 from perfmodel.programs.constants import Constant, fit_constants, own_costs
 from perfmodel.programs.lift import lift
+from perfmodel.programs.sampled import working_set_bytes
 from perfmodel.programs.scaling.layout import Issued, laid_out
 from perfmodel.programs.scaling.model import ALLOCATION, BUILDS, EXIT, SET_UP, START, GroupKind
 from perfmodel.timeline.analysis import split as causes
@@ -32,6 +33,7 @@ COPIES: dict[GroupKind, str] = {
 }
 _LOOP = 8
 """A phase with fewer launches is no loop."""
+_PREEMPTED = 3
 _USUAL = 10
 """A pause of the host's is taken for its usual one up to so many medians."""
 
@@ -152,7 +154,18 @@ def observe(timeline: Timeline) -> Run:
     apart = causes.ALLOCATION, causes.COMPILATION
     pauses_s = resumed - returned - spent(apart, returned, resumed)
     usual_s = _USUAL * np.median(pauses_s[pauses_s > 0]) if (pauses_s > 0).sum() >= _LOOP else 0
-    hidden_s = spent((causes.KERNELS, causes.TRANSFER), returned, resumed)
+    overlapped_s = np.maximum(
+        np.minimum(pauses_s, usual_s), spent((causes.KERNELS, causes.TRANSFER), returned, resumed)
+    )
+    keys, key = coded(map(_key, commands))
+    if any(device.kind == "cpu" for device in timeline.devices):
+        # The device's threads often push the host's aside. That is no work, and no other device would do it.
+        alike = 2 * key + stops
+        for own in np.unique(alike):
+            these = alike == own
+            overlapped_s[these] = np.minimum(
+                overlapped_s[these], _PREEMPTED * np.quantile(pauses_s[these], 0.25)
+            )
 
     turns = np.maximum.accumulate(np.maximum(calls.start[call], np.minimum(start, reached(end, 0))))
     last_s = min(timeline.end_s, max([end.max(), *calls.end[stopping[waited]]]))
@@ -164,6 +177,9 @@ def observe(timeline: Timeline) -> Run:
         for own in timeline.calls
         if own.kind == "allocation"
     ]
+    # A range may use buffers that were made before it.
+    peak = max(accumulate(changes, initial=0))
+    nbytes = np.array([sum(c.shape.buffer_bytes) if c.shape else c.size_bytes or 0 for c in commands], float)
     # Commands that overlap share the time that they take together.
     order = np.argsort(start)
     share = union_s(start[order], end[order]) / ((end - start).sum() or 1)
@@ -181,14 +197,15 @@ def observe(timeline: Timeline) -> Run:
         int(calls.are("wait").sum()),
         int((calls.blocking & ~calls.are("wait")).sum()),
         sum(change for change in changes if change > 0),
-        max(accumulate(changes, initial=0)),
-        *coded(map(_key, commands)),
+        max(peak, round(working_set_bytes(commands))) if peak < nbytes.max() else peak,
+        keys,
+        key,
         (end - start) * share,
-        np.array([sum(c.shape.buffer_bytes) if c.shape else c.size_bytes or 0 for c in commands], float),
+        nbytes,
         np.array([prod(c.shape.global_size) if c.shape else 0 for c in commands], float),
         walls_s[2:-1],
         split.spent(causes.HOST, edges[2:-2], edges[3:-1]),
-        np.maximum(np.minimum(pauses_s, usual_s), hidden_s),
+        overlapped_s,
         stops,
     )
 
@@ -233,6 +250,11 @@ class Phases:
         numbers = [2 * sum(is_loop[:place]) + own for place, own in enumerate(is_loop)]
         self._number = {key: number for keys, number in zip(loops, numbers, strict=True) for key in keys}
         self.count = 2 * sum(is_loop) + 1
+        self._gathered: dict[GroupKind, int] = {}
+
+    def gather(self, kind: GroupKind, run: Run) -> None:
+        """From now on all copies of this kind are in the phase that has most of them in `run`."""
+        self._gathered[kind] = int(np.bincount(self.of(run)[run.are(kind)], minlength=1).argmax())
 
     def names(self, run: Run) -> dict[Key, Key]:
         return {
@@ -251,6 +273,8 @@ class Phases:
         earlier, later = numbers[after], numbers[after + 1]
         inside = (earlier == later) | (unfinished & (later < 0))
         numbers = np.where(own >= 0, own, np.where(inside, earlier, earlier + earlier % 2))
+        for kind, number in self._gathered.items():
+            numbers[run.are(kind)] = number
         return cast(Ints, np.maximum(numbers, run.are("kernel") * min(self._number.values())))
 
     def _spans(self, run: Run) -> dict[Key, tuple[int, int]]:

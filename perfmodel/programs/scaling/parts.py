@@ -57,7 +57,8 @@ def parts_of(forecaster: Forecaster, targets: Sequence[Params]) -> list[ScalePar
     shown = (
         own
         for own in parts
-        if own.count_formula or (any(own.seconds) if own.kind == "cache" else own.formula != "0")
+        if own.count_formula
+        or (any(abs(part_s) > 1e-9 for part_s in own.seconds) if own.kind == "cache" else own.formula != "0")
     )
     return sorted(shown, key=lambda own: (PART_KINDS.index(own.kind), -max(own.seconds, default=0)))
 

@@ -32,6 +32,7 @@ class Watched:
         self.peek, self._phases, self._constants = peek, phases, constants
         self._largest, self._runs = largest.params, largest.recorded
         self._numbers, self._names = phases.of(peek.run, not peek.finished), phases.names(peek.run)
+        self._reached = self._numbers[peek.run.are("kernel")][-1]
         self.warnings = [
             f"At {named(peek.params)} the program ended within the peek, so its time there was measured and "
             "not predicted."
@@ -87,7 +88,7 @@ class Watched:
         """The last phase that the host can have enqueued: it runs ahead of the device until it next stops."""
         run = self._runs[0]
         numbers = self._phases.of(run)
-        stops = numbers[run.stops & (numbers >= self._numbers[-1])]
+        stops = numbers[run.stops & (numbers >= self._reached)]
         return int(stops[0]) if len(stops) and not self.peek.finished else self._phases.count
 
     def _with_peek(self, rates: Rates, factor: float | None) -> Group:
@@ -110,6 +111,12 @@ class Watched:
         count, seen = value(group.count.law, self.peek.params), len(times_s)
         if not seen or self._is_over(number) or seen >= count:
             return float(times_s.sum())
+        if group.kind != "kernel":
+            # Copies of one kind may be a few large ones among many small.
+            run = self.peek.run
+            nbytes = run.nbytes[(self._numbers == number) & run.are(group.kind)].sum()
+            more = max(1, value(group.nbytes, self.peek.params) / (nbytes or np.inf))
+            return float(max(0, times_s.sum() - seen * group.fixed_s) * more + count * group.fixed_s)
         if group.name == SOME_SIZES and not self._has_turned(number, self.peek.run.are("kernel")):
             return None
         first = ceil(seen / _SETTLING) if seen > 1 else 0
@@ -148,7 +155,7 @@ class Watched:
         return bool((among & (self._numbers == number)).sum() >= 2 * kinds)
 
     def _is_over(self, number: int) -> bool:
-        return self.peek.finished or number < self._numbers[-1]
+        return self.peek.finished or number < self._reached
 
     def _times_s(self, run: Run, numbers: Ints, number: int, group: Group) -> Floats:
         mask = run.masks(numbers == number, self._phases.names(run)).get(Key(group.kind, group.name))

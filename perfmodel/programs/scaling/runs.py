@@ -14,6 +14,7 @@ from microbench.base.processes import log_tail
 from perfmodel.programs.counting import narrowed
 from perfmodel.programs.scaling.laws import Params, named
 from perfmodel.programs.scaling.observe import Run, observe
+from perfmodel.programs.scaling.search import design
 from perfmodel.timeline.analysis.loop import within
 from perfmodel.timeline.readers import collector_paused
 from perfmodel.timeline.recorder.assemble import Ended
@@ -23,6 +24,7 @@ from perfmodel.timeline.timeline import LaunchShape, Timeline
 
 _TAIL_BYTES = 2000
 _TAIL_LINES = 8
+_LONGER = 2
 _MUCH_BYTES = 8 << 20
 
 
@@ -54,13 +56,29 @@ class Runner:
     warn: Callable[[str], None]
 
     def rounds(
-        self, points: Sequence[Params], repeat: int, seed: int, on_run: Callable[[], None]
+        self, over: Mapping[str, Sequence[float]], repeat: int, seed: int, on_run: Callable[[], None]
     ) -> list[Point]:
-        """Each point is run once beforehand, since a driver compiles a kernel again for new geometries."""
-        found, random = [], Random(seed)
-        for params in points:
-            found.append(Point(params, self._timeline(params, kernels=True)))
+        """Each point is run once beforehand, since a driver compiles a kernel again for new geometries.
+
+        Those runs show which params make the run longer as they fall. The points end with the longest run.
+        """
+        firsts, random = dict[tuple[float, ...], Point](), Random(seed)
+
+        def first(params: Params) -> Point:
+            if (key := tuple(params.values())) not in firsts:
+                firsts[key] = Point(params, self._timeline(params, kernels=True))
+            return firsts[key]
+
+        def device_s(params: Params) -> float:
+            return sum(command.seconds for command in first(params).first.commands)
+
+        for params in (planned := design(over)):
+            first(params)
             on_run()
+        falling = {
+            n for n in over if device_s(planned[0]) > _LONGER * device_s(planned[0] | {n: over[n][-1]})
+        }
+        found = list(map(first, design({n: own[::-1] if n in falling else own for n, own in over.items()})))
         turns = [(point, way) for point in found for way in self.ways()]
         for _ in range(repeat):
             for point, is_recorded in random.sample(turns, len(turns)):

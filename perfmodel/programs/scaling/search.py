@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import cache
-from itertools import chain, combinations, islice, product
+from itertools import chain, combinations, compress, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
-from perfmodel.programs.scaling.laws import FACTORS, ONE, TIMES, Law, Params, factors_of, term_value, total
+from perfmodel.programs.scaling.laws import (
+    FACTORS,
+    ONE,
+    TIMES,
+    Law,
+    Params,
+    factors_of,
+    term_value,
+    total,
+)
 from perfmodel.programs.scaling.model import Fitted
 from perfmodel.timeline.analysis.arrays import Floats
 
@@ -20,7 +29,7 @@ Peeked = Sequence[tuple[Params, float]]
 Columns = tuple[Law, ...]
 
 CONSTANT: Law = {ONE: 1.0}
-POOR_FIT = 3.0
+POOR_FIT, _FAIR_FIT = 3.0, 2.0
 _DRAWS = 400
 _LARGEST_EXPONENT = 64
 _SHORTLIST = 3
@@ -35,7 +44,7 @@ _COLUMN = 2.0
 _UNEXPLAINED = 8.0
 _STEEPER = 12.0
 """For each whole power by which a term differs from the nearest amount."""
-_CLEAR = 3.0
+_CLEAR, _FALLING = 3.0, 2.0
 
 
 class Found(NamedTuple):
@@ -81,19 +90,19 @@ def relative_noise(samples: Samples) -> float:
 
 
 def design(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
-    """Each param through its rising sizes, with the others at their least and then at their largest."""
-    corners = ({name: sizes[end] for name, sizes in over.items()} for end in (0, -1))
-    points = {
-        tuple((corner | {name: size}).values())
-        for corner in corners
-        for name, sizes in over.items()
-        for size in sizes
+    """Each param through its sizes, with the others at their first and then at their last."""
+    lengths = [len(sizes) for sizes in over.values()]
+    places = {
+        (*corner[:axis], place, *corner[axis + 1 :])
+        for corner in ([0] * len(lengths), [length - 1 for length in lengths])
+        for axis, length in enumerate(lengths)
+        for place in range(length)
     }
-    return [dict(zip(over, point, strict=True)) for point in sorted(points)]
+    return [{name: over[name][at] for name, at in zip(over, own, strict=True)} for own in sorted(places)]
 
 
 class Search:
-    """`points` are a `design`, so the largest is last. A param may be an exponent only if it stays small."""
+    """`points` are a `design` that ends with the longest run. Only a small param may be an exponent."""
 
     def __init__(self, points: Sequence[Params], targets: Sequence[Params], seed: int) -> None:
         self.points, self.top, self._random = points, points[-1], np.random.default_rng(seed)
@@ -104,10 +113,10 @@ class Search:
             name: [
                 text.replace("{}", name)
                 for text, factor in FACTORS.items()
-                if (factor.kind != "logarithm" or points[0][name] > 1)
+                if (factor.kind != "logarithm" or min(points[0][name], self.top[name]) > 1)
                 and (
                     factor.kind != "exponential"
-                    or max(p[name] for p in (self.top, *targets)) <= _LARGEST_EXPONENT
+                    or max(p[name] for p in (*points, *targets)) <= _LARGEST_EXPONENT
                 )
             ]
             for name in self.top
@@ -121,16 +130,22 @@ class Search:
         if found := self.close(samples):
             return found
         readings = self._readings(samples, _TIME_TOLERANCE)
-        return self._choose(readings, self._sums_of(zip(self._terms(readings))), is_amount=True)
+        # A count that is one more or less says nothing of its growth.
+        readings = readings._replace(errors=np.hypot(readings.errors, 0.5))
+        terms = self._terms(readings)
+        found = self._choose(readings, self._sums_of(zip(terms)), is_amount=True)
+        if self._is_borne_out(found, readings):
+            return found
+        gentle = (term for term in terms if (self.slopes(term) <= 1.01 * sum(self.steps())).all())
+        return self._choose(readings, self._sums_of(zip(gentle)), is_amount=True)
 
     def close(self, samples: Samples) -> Found | None:
         """An exact law, or one of up to two terms and a constant that is within half a percent.
 
         A looser fit of two terms would take any blip at the largest size for a steeper term.
         """
-        is_steady = all(min(own) == max(own) for own in samples)
-        if is_steady and (law := self._exact(tuple(own[0] for own in samples))) is not None:
-            return Found(Fitted(law=law))
+        if self.is_exact(samples):
+            return Found(Fitted(law=self._exact(tuple(own[0] for own in samples)) or {}))
         readings = self._readings(samples, _AMOUNT_TOLERANCE)
         terms = self._terms(readings)
         plain = [term for term in terms if not self._oddness(term)]
@@ -169,7 +184,19 @@ class Search:
             penalties += [_UNEXPLAINED + self._oddness(term) + _STEEPER * min(apart)[0]] * open_ended
             if penalties:
                 candidates += [((*base, {term: 1.0}), min(penalties)) for base in ((), *bases)]
-        return self._choose(_with_peeks(readings, peeked), candidates)
+        found = self._choose(_with_peeks(readings, peeked), candidates)
+        if open_ended and not peeked and not self._is_borne_out(found, readings):
+            return self.time(samples, bases, likely)
+        return found
+
+    def _is_borne_out(self, found: Found, readings: _Readings) -> bool:
+        """Whether the law fits, and a rise shows before the largest size. A jump there is no growth."""
+        if not found.columns:
+            return True
+        _, values, errors, _ = readings
+        lines = compress((lines[0] for lines in self._lines.values()), self.slopes(found.columns[-1]))
+        rises = (abs(values[line[-2]] - values[line[0]]) / errors[line[-2]] for line in lines)
+        return found.misfit < _FAIR_FIT and all(rise > _FAIR_FIT for rise in rises)
 
     def slopes(self, law: Law | str) -> Floats:
         """For each param, the logarithm of its leading term's growth over the last step."""
@@ -179,6 +206,16 @@ class Search:
         last = term_value(law, self.top)
         return np.log(
             [last / (term_value(law, point) or last) if last else 1 for point in self._before.values()]
+        )
+
+    def steps(self) -> list[Floats]:
+        """For each param, the slopes of what grows in step with it, or with its inverse if it falls."""
+        return [np.abs(self.slopes(name)) for name in self.top]
+
+    def is_exact(self, samples: Samples) -> bool:
+        return (
+            all(min(own) == max(own) for own in samples)
+            and self._exact(tuple(own[0] for own in samples)) is not None
         )
 
     def leading(self, law: Law) -> Law:
@@ -194,14 +231,19 @@ class Search:
 
     def _apart(self, slopes: Floats, others: Floats) -> float:
         """In whole powers."""
-        unit = np.maximum(sum(map(self.slopes, self.top)), np.abs(others) / 2)
+        unit = np.maximum(sum(self.steps()), np.abs(others) / 2)
         return float((np.abs(slopes - others) / unit).sum())
 
     def _line(self, name: str, through: Params) -> list[int]:
         return [place for place, point in enumerate(self.points) if {**point, name: through[name]} == through]
 
     def _oddness(self, term: str) -> float:
-        return sum(self._factors[own].oddness for own in term.split(TIMES) if own != ONE)
+        """A power that falls as the runs get longer is odd too."""
+        factors = (own for own in term.split(TIMES) if own != ONE)
+        return sum(
+            self._factors[own].oddness + _FALLING * (self._column(own)[-1] < self._column(own)[0])
+            for own in factors
+        )
 
     def _readings(self, samples: Samples, tolerance: float) -> _Readings:
         """`tolerance` is the share by which the largest size may differ from a law, apart from noise.
@@ -211,7 +253,7 @@ class Search:
         values = np.array([typical(own) for own in samples])
         scale = np.maximum(values, 0.02 * values.max()) if values.any() else np.ones(len(values))
         noise = relative_noise(samples) / np.sqrt([len(own) for own in samples])
-        smaller = np.prod([self.top[name] / self._column(name) for name in self.top], 0)
+        smaller = np.exp(sum(np.abs(np.log(self.top[name] / self._column(name))) for name in self.top))
         errors = np.hypot(noise, tolerance * np.minimum(smaller, 64) ** 0.5)
         return _Readings(self.points, values, scale * errors, float(tolerance / errors[-1]) ** 2)
 
@@ -249,12 +291,12 @@ class Search:
         """The sums that a count may be, in classes from the plainest on."""
         family = sorted(self._families[name], key=self._oddness)
         smooth = [own for own in family if self._factors[own].kind != "steps"]
-        stepped = [own for own in family if own not in smooth]
+        stepped = ([own for own in family if own.startswith(whole)] for whole in ("ceil(", "floor("))
         yield [(ONE,)]
-        for terms in (smooth, stepped):
+        for terms in (smooth, *stepped):
             yield zip(terms)
             yield ((ONE, own) for own in terms)
-        plain = [ONE, *(own for own in smooth if self._oddness(own) < 4 or "log" in own)]
+        plain = [ONE, *(own for own in smooth if self._factors[own].oddness < 4 or "log" in own)]
         for size in (2, 3, 4):
             yield sorted(combinations(plain, size), key=lambda terms: sum(map(self._oddness, terms)))
 
@@ -280,7 +322,8 @@ class Search:
         """A few small counts are met by chance by some staircase, or by some difference of steep terms."""
         for term, weight in law.items():
             is_stepped = term in self._factors and self._factors[term].kind == "steps"
-            if is_stepped and (weight % 1 or len(set(self._column(term)[rows])) < 3 - ("log" in term)):
+            _, points = np.unique(self._column(term)[rows], return_counts=True)
+            if is_stepped and (weight % 1 or (len(points) < 3 and not ("log" in term and points.min() > 1))):
                 return False
         is_round = all(_ROUND % weight.denominator == 0 for weight in law.values())
         return is_round and law[max(law, key=lambda term: sum(self.slopes(term)))] > 0

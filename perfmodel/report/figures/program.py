@@ -34,10 +34,10 @@ def program_figure(result: ProgramExplanation) -> Figure:
 
 
 def _forecasts(result: ProgramExplanation, name: str) -> dict[float, Forecast]:
-    least = min(own.params[name] for own in result.forecaster.program.measured)
+    program = result.forecaster.program
     found = {}
     with suppress(InputError):
-        for size in np.geomspace(least, _LONGER * result.params[name], _POINTS).tolist():
+        for size in np.geomspace(program.smallest()[name], program.further(name, _LONGER), _POINTS).tolist():
             found[size] = result.forecaster.at(result.params | {name: size})
             if found[size].seconds > _LONGER * result.largest.seconds:
                 break
@@ -59,7 +59,7 @@ def _draw_times(axes: Axes, result: ProgramExplanation, name: str, forecasts: di
     sizes, times_s = zip(*runs, strict=True)
     axes.scatter(sizes, times_s, s=14, color=COLOURS["launch"], zorder=3, label=f"measured{where}")
     axes.set(title="Wall time", yscale="log")
-    log_ticks(axes.yaxis, time_tick)
+    log_ticks(axes.yaxis, lambda seconds: f"{seconds:,.8g} s" if seconds >= 1 else time_tick(seconds))
     axes.legend(frameon=False)
 
 
