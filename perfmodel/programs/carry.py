@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import sqrt
 from typing import Literal, NamedTuple
 
 from microbench.device import DeviceInfo
@@ -114,7 +115,14 @@ class Move:
             return seconds
         # A short kernel's stamps hold mostly the launch's fixed cost, which is carried with the overheads.
         floor_s = max(_LEAST_FLOOR_S, sum(part_s for _, part_s in next(price_launch(EMPTY, self.here)).parts))
-        return seconds * (launches.busy_s(changed) + floor_s) / (launches.busy_s(self.here) + floor_s)
+
+        def ratio(own: Launches, costs: Costs) -> float:
+            return (own.busy_s(costs) + floor_s) / (own.busy_s(self.here) + floor_s)
+
+        if self.moved and is_counted and self.here.on_cpu and self.there.on_cpu:
+            # Whether a CPU's compiler puts a kernel in vectors is a guess, and two guesses do not cancel.
+            seconds *= sqrt(ratio(launches.plain(), self.there) / ratio(launches, self.there))
+        return seconds * ratio(launches, changed)
 
     def shifted(self, measured: float, here: float, there: float) -> float:
         """An overhead gains what the other device charges more, and shrinks in proportion if that is less."""

@@ -87,6 +87,14 @@ class Launches:
         factor = least(lambda by: replace(self, arithmetic=by).busy_s(costs) >= each_s, *bounds)
         return replace(self, arithmetic=float(f"{factor:.3g}"))
 
+    def plain(self) -> Launches:
+        """With the same groups, and an addition or a multiplication for each instruction."""
+        works = (
+            (weight, Work(work.groups, work.group_items, _arithmetic(_instructions(work))))
+            for weight, work in self.works
+        )
+        return Launches(tuple(works), self.working_set_bytes)
+
     def mean(self, figure: Iterable[float]) -> float:
         return sum(weight * own for (weight, _), own in zip(self.works, figure, strict=True))
 
@@ -182,8 +190,7 @@ def stand_in(commands: Sequence[DeviceCommand], working_set: float, costs: Costs
     byte_s = streamed_byte_s(costs, max(1, round(working_set)))
     nbytes = round(min(sum(shape.buffer_bytes), each_s / byte_s) / 2)
     flops = max(1, (each_s - nbytes * byte_s) / flop_s(costs))
-    ops = OpCount("add", "float32", flops / 2), OpCount("mul", "float32", flops / 2)
-    work = filling(costs, ops, (Traffic(False, 2 * nbytes, working_set),)).work
+    work = filling(costs, _arithmetic(flops), (Traffic(False, 2 * nbytes, working_set),)).work
     if shape.local_size:
         items = prod(shape.local_size)
         work = replace(work, groups=max(1, prod(shape.global_size) // items), group_items=items)
@@ -201,6 +208,10 @@ def _held_bytes(work: Work) -> float:
 
 def _stretches(work: Work) -> tuple[Stretch, ...]:
     return work.written.stretches if work.written else ()
+
+
+def _arithmetic(flops: float) -> tuple[OpCount, ...]:
+    return OpCount("add", "float32", flops / 2), OpCount("mul", "float32", flops / 2)
 
 
 def _is_long(stretch: Stretch) -> bool:
