@@ -100,6 +100,10 @@ class Move:
         """Whether nothing is known of the costs that the times were measured at."""
         return self.moved and self.home is None
 
+    @property
+    def keeps_runtime(self) -> bool:
+        return not self.away or same_runtime(self.device, self.away.fingerprint.device)
+
     def way(self, is_counted: bool) -> Carried:
         if not self.moved:
             return "as measured"
@@ -119,7 +123,7 @@ class Move:
         def ratio(own: Launches, costs: Costs) -> float:
             return (own.busy_s(costs) + floor_s) / (own.busy_s(self.here) + floor_s)
 
-        if self.moved and is_counted and self.here.on_cpu and self.there.on_cpu:
+        if is_counted and not self.keeps_runtime and self.here.on_cpu and self.there.on_cpu:
             # Whether a CPU's compiler puts a kernel in vectors is a guess, and two guesses do not cancel.
             seconds *= sqrt(ratio(launches.plain(), self.there) / ratio(launches, self.there))
         return seconds * ratio(launches, changed)
@@ -180,7 +184,7 @@ class Move:
     def doubts(self, parts: Iterable[tuple[Carried, float]]) -> list[Doubt]:
         """Of times by the way in which they were carried. Those of one way err together."""
         errors = dict(ERRORS)
-        if self.away and same_runtime(self.device, self.away.fingerprint.device):
+        if self.keeps_runtime:
             errors |= {"by ratio": _SAME_RUNTIME_ERROR, "by guess": ERRORS["by ratio"]}
         totals = dict.fromkeys(errors, 0.0)
         for way, seconds in parts:

@@ -27,6 +27,8 @@ READERS = {
     "model-v2.json": perfmodel.load_model,
     "config-v1.toml": load_pipeline,
     "recording-v1.jsonl": read_trace,
+    "recording-v2.jsonl": read_trace,
+    "program-v1.json": perfmodel.load_program,
     "export-v1.json": read_trace,
     "export-v2.json": read_trace,
 }
@@ -120,7 +122,7 @@ def test_a_newer_version_is_refused_by_its_number_whatever_new_keys_it_has(name,
     text = (FIXTURES / name).read_text("utf-8")
     text = re.sub(r'"version": ?[12]', '"novelty":0,"version":7', text, count=1)
     (path := tmp_path / name).write_text(text.replace("version = 1", "novelty = 0\nversion = 7"), "utf-8")
-    newest = 1 if name.startswith(("config", "recording")) else 2
+    newest = 1 if name.startswith(("config", "program")) else 2
     with pytest.raises(InputError, match=f"{name}.*version 7.* {newest}.*Upgrade perfmodel"):
         READERS[name](path)
 
