@@ -72,6 +72,7 @@ class Move:
     """From `device`, whose model is `home`, to the device of `away`. Either model may be unknown.
 
     `here` are typical costs where there is no `home`. `there` are the same if the program is not `moved`.
+    If the two differ only in their number of cores, `resized` has both from one model.
     """
 
     device: DeviceInfo
@@ -80,20 +81,27 @@ class Move:
     here: Costs
     there: Costs
     moved: bool
+    resized: tuple[Costs, Costs] | None = None
 
     @staticmethod
     def between(device: DeviceInfo, home: Model | None, away: Model | None) -> Move:
         """A model of the same runtime on the same hardware can stand for the home's."""
         if home is None and away and same_runtime(device, away.fingerprint.device):
-            factor = away.table.compute_units / device.compute_units
-            here = away.table if factor == 1 else slowed(away.table.fresh(), "compute_units", factor)
-            return Move(device, away, away, here.fresh(), away.table.fresh(), factor != 1)
+            here, there = _with_units(away.table, device.compute_units), away.table.fresh()
+            return Move(device, away, away, here, there, here.compute_units != there.compute_units)
         here, away = home.table.fresh() if home else assumed_costs(device), away or home
         there = away.table.fresh() if away else here
         is_home = home is away or (
             home and away and home.startup == away.startup and here.values == there.values
         )
-        return Move(device, home, away, here, there, not is_home)
+        move = Move(device, home, away, here, there, not is_home)
+        if here.on_cpu and move.keeps_runtime and here.compute_units != there.compute_units:
+            # Two calibrations differ by their drift and noise too. The one with more cores has seen both.
+            more = max(here, there, key=lambda costs: costs.compute_units)
+            return replace(
+                move, resized=(_with_units(more, here.compute_units), _with_units(more, there.compute_units))
+            )
+        return move
 
     @property
     def blind(self) -> bool:
@@ -123,7 +131,10 @@ class Move:
         def ratio(own: Launches, costs: Costs) -> float:
             return (own.busy_s(costs) + floor_s) / (own.busy_s(self.here) + floor_s)
 
-        if is_counted and not self.keeps_runtime and self.here.on_cpu and self.there.on_cpu:
+        if self.resized:
+            before, after = (ratio(launches, costs) for costs in self.resized)
+            seconds *= after / before / ratio(launches, self.there)
+        elif is_counted and not self.keeps_runtime and self.here.on_cpu and self.there.on_cpu:
             # Whether a CPU's compiler puts a kernel in vectors is a guess, and two guesses do not cancel.
             seconds *= sqrt(ratio(launches.plain(), self.there) / ratio(launches, self.there))
         return seconds * ratio(launches, changed)
@@ -194,6 +205,11 @@ class Move:
 
 def same_runtime(one: DeviceInfo, other: DeviceInfo) -> bool:
     return all(getattr(one, key) == getattr(other, key) for key in _RUNTIME)
+
+
+def _with_units(costs: Costs, units: int) -> Costs:
+    factor = costs.compute_units / units
+    return costs.fresh() if factor == 1 else slowed(costs.fresh(), "compute_units", factor)
 
 
 def copy_s(kind: str, nbytes: float, costs: Costs) -> float:

@@ -59,6 +59,16 @@ def test_its_own_model_changes_nothing_and_half_the_units_double_its_kernels(mod
         assert kernels_s(perfmodel.predict_program(own, AT, one)) == pytest.approx(2 * 20 * 0.0256, rel=0.03)
 
 
+def test_a_calibration_of_fewer_cores_in_a_slow_spell_still_only_doubles_kernels(model):
+    halved = {"compute_units": HOME.target.compute_units // 2}
+    one = with_specs(with_specs(HOME, halved)[0], {"compute_rate": "0.6x"})[0]
+    assert kernels_s(perfmodel.predict_program(model, AT, one)) == pytest.approx(2 * 20 * 0.0256, rel=0.03)
+    faster = perfmodel.predict_program(model, AT, one, what_if={"compute_rate": "2x"})
+    assert kernels_s(faster) == pytest.approx(20 * 0.0256, rel=0.03)
+    back = perfmodel.predict_program(model.model_copy(update={"model": one}), AT, HOME)
+    assert kernels_s(back) == pytest.approx(20 * 0.0256 / 2, rel=0.03)
+
+
 def test_a_dearer_launch_and_wait_are_added_for_each():
     def brief(run, n):
         for _ in range(n):
