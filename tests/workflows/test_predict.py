@@ -63,3 +63,15 @@ def test_the_exported_timeline_never_replaces_the_config_or_the_model(model_path
     for path in (config, model):
         with pytest.raises(perfmodel.InputError, match="already reads"):
             perfmodel.predict(config, model, perfetto=path)
+
+
+def test_a_diagnosis_is_still_made_from_the_first_releases_arguments():
+    names = (
+        "bound seconds breakdown overhead_share steady costliest_calls kernel_count kernel_seconds "
+        "device_start device_span device_busy waits blocking_calls unmatched bad_stamps notes omitted "
+        "kernels fusion_candidates transfers api api_outside_ranges ranges over_time"
+    )
+    made = perfmodel.Diagnosis(
+        *names.split(), name="", source="", provenance=None, warnings=(), timeline=None
+    )
+    assert all(getattr(made, name) == name for name in names.split())

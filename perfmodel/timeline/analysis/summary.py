@@ -105,7 +105,7 @@ class Analysis:
     breakdown: dict[str, float]
     overhead_share: float
     steady: Steady | None
-    loop: SteadyLoop | None
+    loop: SteadyLoop | None = field(default=None, kw_only=True)
     costliest_calls: dict[str, Costliest]
     kernel_count: int
     kernel_seconds: float
@@ -121,8 +121,8 @@ class Analysis:
     kernels: tuple[KernelUse, ...]
     fusion_candidates: tuple[FusionCandidate, ...]
     transfers: dict[str, TransferUse]
-    sites: tuple[SiteUse, ...]
-    processes: tuple[ProcessUse, ...]
+    sites: tuple[SiteUse, ...] = field(default=(), kw_only=True)
+    processes: tuple[ProcessUse, ...] = field(default=(), kw_only=True)
     api: Inventory
     api_outside_ranges: Inventory
     ranges: tuple[RangeUse, ...]
