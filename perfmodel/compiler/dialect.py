@@ -1,12 +1,14 @@
 """OpenCL C for values, loads, stores and ops at any vector width, and the cost classes of each.
 
-In registers every integer is an int, already wrapped to its own type; a mask is an int, -1 or 0; and a
-float16 or bfloat16 is a float, already rounded. Every name that is defined starts with `pm_` or `PM_`.
+In registers an integer of under 32 bits is an int, already wrapped to its own type; a mask is an int, -1 or
+0; and a float16 or bfloat16 is a float, already rounded. Every name that is defined starts
+with `pm_` or `PM_`.
 
 The text comes from the templates of the op table and of the two .cl libraries.
 In a library, a line `//: NAME TYPES... [scalar|vector]` opens the function NAME. In any template:
 
-- `$T` is the register type, and `$B` the signed integer type of the same size.
+- `$T` is the register type, and `$B` and `$W` the signed and the unsigned integer type of the same size.
+- `$least`, `$most` and `$bits` are an integer type's limits and width.
 - `$I`, `$U`, `$L`, `$F` and `$D` are int, uint, long, float and double at the same width.
 - `$as_X(x)` reinterprets, and `$to_X(x)` converts, to any of those. `$f` is a float literal's suffix.
 - `$lanes(function, x, ...)` lists a scalar function of each lane.
@@ -23,7 +25,7 @@ from functools import cache
 from importlib.resources import files
 
 from perfmodel.pipeline.constants import convert, fits, integer_limits
-from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
+from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, UNSIGNED
 from perfmodel.pipeline.ops import BITS, FLOATS, HALVES, OPS, Code
 
 Cost = tuple[tuple[str, float], ...]
@@ -38,13 +40,25 @@ _STORAGE = {
     "int8": "char",
     "uint8": "uchar",
     "int16": "short",
+    "uint16": "ushort",
     "int32": "int",
+    "uint32": "uint",
+    "int64": "long",
+    "uint64": "ulong",
     "mask": "uchar",
 }
-
+WIDE = frozenset({"uint32", "int64", "uint64"})
+"""The integers that an int cannot hold."""
+_LONGS = frozenset({"int64", "uint64"})
+_LONG_MULTIPLES = {"mul": 5, "product": 5, "div": 3}
+"""What an operation on 64-bit integers costs, in the same on 32 bits. Any other costs two."""
 
 _NO_CONTRACTION = "#pragma OPENCL FP_CONTRACT OFF"
 _DOUBLES = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif"
+_LONG_ATOMICS = """\
+#ifdef cl_khr_int64_extended_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+#endif"""
 # Clang's builtins are safe only when it compiles straight for a CPU that has the instructions.
 _INLINE_MACROS = """\
 #if defined(__has_builtin) && (defined(__SSE4_1__) || defined(__aarch64__))
@@ -63,7 +77,14 @@ _INLINE_MACROS = """\
 _SECTION = re.compile(r"^//: (\w+) (.+)\n((?:.*\n)*?(?:\S.*)?\})$", re.MULTILINE)
 _PLACEHOLDER = re.compile(r"\$(to_\w\(|\w+)")
 _LANES = re.compile(r"\$lanes\(([\w$]+), ([\w, ]+)\)")
-_TYPE_GROUPS = {"floats": FLOATS, "integers": INTEGERS}
+_TYPE_GROUPS = {
+    "floats": FLOATS,
+    "integers": INTEGERS,
+    "ints": INTEGERS - WIDE,
+    "wide": WIDE,
+    "longs": _LONGS,
+    "unsigned": UNSIGNED,
+}
 _LETTERS = {"I": "int", "U": "uint", "L": "long", "F": "float", "D": "double"}
 
 
@@ -141,6 +162,13 @@ class Dialect:
         """`a * b + c`, fused where the device can. Nothing else is contracted."""
         return self._expand("$multiply_add($a, $b, $c)", dtype, width, a=a, b=b, c=c)
 
+    def observer(self, dtype: str) -> str:
+        """The function that widens a slot of the trace buffer to hold some integers of this type."""
+        if dtype not in WIDE:
+            return "pm_observe"
+        self._require(_LONG_ATOMICS)
+        return self._function("observe", dtype, 1)
+
     def _unaligned(self, dtype: str, width: int) -> str:
         vector = self._type_name(_STORAGE[dtype], width)
         name = f"pm_unaligned_{vector}"
@@ -168,7 +196,8 @@ class Dialect:
         return f"PM_CONVERT({target}, "
 
     def _expand(self, template: str, dtype: str, width: int, **operands: str) -> str:
-        elements = _LETTERS | {"T": _STORAGE[held_as(dtype)], "B": "long" if dtype == "float64" else "int"}
+        signed = "long" if ITEM_BYTES[dtype] == 8 else "int"
+        elements = _LETTERS | {"T": _STORAGE[held_as(dtype)], "B": signed, "W": f"u{signed}"}
 
         def lanes(match: re.Match[str]) -> str:
             suffixes = [""] if width == 1 else [f".s{lane:x}" for lane in range(width)]
@@ -185,6 +214,10 @@ class Dialect:
                 return "as_" + self._type_name(elements[name[3]], width)
             if name.startswith("to_"):
                 return self._conversion(elements[name[3]], width)
+            if name in ("least", "most"):
+                return _number(integer_limits(dtype)[name == "most"], dtype)
+            if name == "bits":
+                return str(8 * ITEM_BYTES[dtype])
             if name == "f":
                 return "" if dtype == "float64" else "f"
             return self._function(name, dtype, width)
@@ -206,22 +239,30 @@ class Dialect:
 
 
 def held_as(dtype: str) -> str:
-    """The type in which registers hold a value."""
-    return "float32" if dtype in HALVES else "int32" if dtype in BITS else dtype
+    """The type in which registers hold a value: float32 for the halves, int32 for a mask and for the integers
+    that fit one, and else its own."""
+    return "float32" if dtype in HALVES else "int32" if dtype in BITS and dtype not in WIDE else dtype
+
+
+def cost_class(kind: str, dtype: str, count: float = 1) -> tuple[str, float]:
+    """So many operations as a count of a class. All integers are counted in those of int32."""
+    if dtype in _LONGS:
+        count *= _LONG_MULTIPLES.get(kind, 2)
+    return f"{kind}.{'int32' if dtype in BITS else dtype}", count
 
 
 def cost(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Cost:
     """One element of an op, as counts of classes such as "exp.float32"."""
     counts: defaultdict[str, float] = defaultdict(float)
     for dtype, code in _steps(op, operand_dtypes, result_dtype):
-        for kind, count in code.cost.items():
-            counts[f"{kind}.{'int32' if dtype in BITS else dtype}"] += count
+        for name, count in (cost_class(kind, dtype, own) for kind, own in code.cost.items()):
+            counts[name] += count
     return tuple(counts.items())
 
 
 def access_cost(kind: str, dtype: str) -> Cost:
     """A "load", "store" or "gather" of an element, with what it takes beyond moving it."""
-    moving = (f"{kind}.{'int32' if dtype in BITS else dtype}", 1)
+    moving = cost_class(kind, "int32" if kind == "gather" and dtype in _LONGS else dtype)
     if dtype == "mask":
         return moving, ("simple.int32", 1)
     return (moving, (f"convert.{dtype}", 1)) if dtype in HALVES else (moving,)
@@ -245,28 +286,43 @@ def _cast_steps(source: str, target: str) -> Iterator[TypedCode]:
     if target == "mask":
         yield held, Code("$mask($a != 0)", {"select": 0.5})
     elif target in INTEGERS:
-        if held in FLOATS:
+        if held in FLOATS and target in WIDE:
+            yield target, Code(f"$from_{held}($a)", {"simple": 16 if target in _LONGS else 6, "select": 3})
+        elif held in FLOATS:
             low, high = integer_limits(target)
             bounds = f"{_number(low, target)}, {high}"
             yield held, Code(f"$saturate($a, {bounds})", {"convert": 1, "select": 2})
-        elif source != "mask" and not all(fits(limit, target) for limit in integer_limits(source)):
+        elif source in WIDE or target in WIDE:
+            yield target, Code("$wrap($to_W($a))", {"simple": 1})
+        elif not all(fits(limit, target) for limit in integer_limits(source)):
             yield target, Code("$wrap($as_U($a))", {"simple": 1})
-    elif target == "float64":
-        yield target, Code("$to_D($a)", {"convert": 1})
     else:
-        if target in HALVES and source == "float64":
-            yield source, Code("$narrow($a)", {"convert": 4, "select": 1})
-        elif (source, target) == ("int32", "bfloat16"):
-            yield source, Code("$narrow($a)", {"simple": 6, "select": 1})
-        elif held != "float32":
-            yield "float64" if held == "float64" else "float32", Code("$to_F($a)", {"convert": 1})
-        if target in HALVES:
-            yield target, Code("$nearest($a)", {"convert": 1})
+        yield from _float_steps(source, target)
+
+
+def _float_steps(source: str, target: str) -> Iterator[TypedCode]:
+    held = held_as(source)
+    if source in WIDE:
+        # Few processors convert vectors of these in one instruction.
+        yield source, Code("$a", {"simple": 12 if source in _LONGS else 3})
+    if target == "float64":
+        yield target, Code("$to_D($a)", {"convert": 1})
+    elif target in HALVES and source == "float64":
+        yield source, Code("$narrow($a)", {"convert": 4, "select": 1})
+    elif target == "bfloat16" and source in WIDE | {"int32"}:
+        yield source, Code("$narrow($a)", {"simple": 6, "select": 1})
+    elif held != "float32":
+        yield "float64" if held == "float64" else "float32", Code("$to_F($a)", {"convert": 1})
+    if target in HALVES:
+        yield target, Code("$nearest($a)", {"convert": 1})
 
 
 def _number(value: float, dtype: str) -> str:
     if dtype == "mask":
         return "-1" if value else "0"
+    if dtype in WIDE:
+        suffix = "U" * (dtype in UNSIGNED) + "L" * (dtype in _LONGS)
+        return "LONG_MIN" if value == -(2**63) else f"{int(value)}{suffix}"
     if dtype in INTEGERS:
         # C reads -2147483648 as a long, negated.
         return "INT_MIN" if value == -(2**31) else str(int(value))

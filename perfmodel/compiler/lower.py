@@ -70,7 +70,7 @@ def lower(
     body, body_notes = make_sections(graph.nodes, kernels.body, tuple(schedule.tile))
     warnings += setup_notes + body_notes
     storage = Storage(graph, schedule, kernels.phases, setup, body)
-    traced = Buffer(TRACE_BUFFER, 16 * len(graph.nodes)) if trace else None
+    traced = Buffer(TRACE_BUFFER, 48 * len(graph.nodes)) if trace else None
     program = Program(storage, target, traced, given)
     warnings += [warning for step in program.opencl if step.stage for warning in step.stage.warnings.values()]
 

@@ -1,19 +1,19 @@
 // Helper functions in standard OpenCL C 1.2, for every device. dialect.py explains the notation.
 
 // A scalar comparison gives 1, and a vector one gives -1 in lanes as wide as its operands'.
-//: mask floats integers scalar
+//: mask floats integers mask scalar
 int $mask(int holds) { return -holds; }
 
-//: mask float32 integers vector
+//: mask float32 ints uint32 mask vector
 $I $mask($I holds) { return holds; }
 
-//: mask float64 vector
+//: mask float64 longs vector
 $I $mask($L holds) { return $to_I(holds); }
 
-//: where float32 integers
+//: where float32 ints uint32 mask
 $T $where($I holds, $T a, $T b) { return holds ? a : b; }
 
-//: where float64
+//: where float64 longs
 $T $where($I holds, $T a, $T b) { return $to_L(holds) ? a : b; }
 
 //: relu floats integers
@@ -39,8 +39,8 @@ $T $maximum($T a, $T b) {
 }
 
 // Signed overflow is undefined, so integer arithmetic is unsigned and comes back through `wrap`.
-//: wrap int32
-$I $wrap($U x) { return $as_I(x); }
+//: wrap int32 wide mask
+$T $wrap($W x) { return $as_T(x); }
 
 //: wrap int16
 $I $wrap($U x) { return $as_I(x << 16) >> 16; }
@@ -51,28 +51,56 @@ $I $wrap($U x) { return $as_I(x << 24) >> 24; }
 //: wrap uint8
 $I $wrap($U x) { return $as_I(x & 255u); }
 
-//: magnitude integers
-$I $magnitude($I x) { return $wrap(abs(x)); }
+//: wrap uint16
+$I $wrap($U x) { return $as_I(x & 65535u); }
+
+//: magnitude ints int64
+$T $magnitude($T x) { return $wrap(abs(x)); }
+
+//: magnitude uint32 uint64
+$T $magnitude($T x) { return x; }
+
+// OpenCL takes a count modulo the width, where NumPy moves all the bits out.
+//: left_shift integers
+$T $left_shift($T a, $T count) { return $as_W(count) < $bits ? $wrap($as_W(a) << $as_W(count)) : ($T)(0); }
+
+//: right_shift int8 int16 int32 int64
+$T $right_shift($T a, $T count) { return a >> ($as_W(count) < $bits ? count : ($T)($bits - 1)); }
+
+//: right_shift unsigned
+$T $right_shift($T a, $T count) { return count < $bits ? a >> count : ($T)(0); }
 
 //: quotient integers
-$I $quotient($I a, $I b) { return a / b; }
+$T $quotient($T a, $T b) { return a / b; }
 
 // Dividing by 0, or the least int by -1, is undefined and may trap.
-//: floordiv integers
-$I $floordiv($I a, $I b) {
-    $I divisor = ((b == 0) | (b == -1)) ? ($I)(1) : b;
-    $I q = $quotient(a, divisor);
-    $I rest = a - q * divisor;
-    q = ((rest != 0) & ((rest ^ divisor) < 0)) ? $as_I($as_U(q) - 1u) : q;
-    q = b == -1 ? $wrap(-$as_U(a)) : q;
-    return b == 0 ? ($I)(0) : q;
+//: floordiv ints int64
+$T $floordiv($T a, $T b) {
+    $T divisor = ((b == 0) | (b == -1)) ? ($T)(1) : b;
+    $T q = $quotient(a, divisor);
+    $T rest = a - q * divisor;
+    q = ((rest != 0) & ((rest ^ divisor) < 0)) ? $as_T($as_W(q) - 1u) : q;
+    q = b == -1 ? $wrap(-$as_W(a)) : q;
+    return b == 0 ? ($T)(0) : q;
 }
 
-//: mod integers
-$I $mod($I a, $I b) {
-    $I divisor = ((b == 0) | (b == -1)) ? ($I)(1) : b;
-    $I rest = a - $quotient(a, divisor) * divisor;
-    return rest + (((rest != 0) & ((rest ^ divisor) < 0)) ? divisor : ($I)(0));
+//: mod ints int64
+$T $mod($T a, $T b) {
+    $T divisor = ((b == 0) | (b == -1)) ? ($T)(1) : b;
+    $T rest = a - $quotient(a, divisor) * divisor;
+    return rest + (((rest != 0) & ((rest ^ divisor) < 0)) ? divisor : ($T)(0));
+}
+
+//: floordiv uint32 uint64
+$T $floordiv($T a, $T b) {
+    $T q = $quotient(a, b == 0 ? ($T)(1) : b);
+    return b == 0 ? ($T)(0) : q;
+}
+
+//: mod uint32 uint64
+$T $mod($T a, $T b) {
+    $T divisor = b == 0 ? ($T)(1) : b;
+    return a - $quotient(a, divisor) * divisor;
 }
 
 //: sign_bit floats
@@ -108,6 +136,15 @@ $F $sin($F x) { return ($F)($lanes(sin, x)); }
 //: cos float32 vector
 $F $cos($F x) { return ($F)($lanes(cos, x)); }
 
+//: tan float32 vector
+$F $tan($F x) { return ($F)($lanes(tan, x)); }
+
+//: arctan floats
+$T $arctan($T x) { return atan(x); }
+
+//: arctan2 floats
+$T $arctan2($T y, $T x) { return atan2(y, x); }
+
 // On AVX-512, PoCL 3's vector pow and fmod of doubles go wrong, or never end, beside a lane that is 0, tiny or huge.
 //: extreme float64 vector
 $L $extreme($D x) { return ~(($fabs(x) > 0x1p-500) & ($fabs(x) < 0x1p500)); }
@@ -136,6 +173,20 @@ $I $saturate($T x, int lo, int hi) {
     return $mask(x >= ($T)(hi)) ? ($I)(hi) : $to_I(inside);
 }
 
+//: from_float32 wide
+$T $from_float32($F x) {
+    $F inside = x < ($F)((float)$most) ? x : ($F)(0);
+    inside = inside > ($F)((float)$least) ? inside : ($F)((float)$least);
+    return $to_B(x >= ($F)((float)$most)) ? ($T)($most) : $to_T(inside);
+}
+
+//: from_float64 wide
+$T $from_float64($D x) {
+    $D inside = x < ($D)((double)$most) ? x : ($D)(0);
+    inside = inside > ($D)((double)$least) ? inside : ($D)((double)$least);
+    return $to_B(x >= ($D)((double)$most)) ? ($T)($most) : $to_T(inside);
+}
+
 // `narrow` gives a float that rounds to 16 bits as x itself does: a low bit stands for all that was lost.
 //: narrow float64
 $F $narrow($D x) {
@@ -149,6 +200,13 @@ $F $narrow($D x) {
 $F $narrow($I x) {
     $I inexact = ((x > 0x1000000) | (x < -0x1000000)) & ((x & 0xff) != 0);
     return $to_F(inexact ? (x & ~0xff) | 0x80 : x);
+}
+
+//: narrow wide
+$F $narrow($T x) {
+    $W size = abs(x), lost = (($W)(1) << (($W)($bits - 24) - min(clz(size), ($W)($bits - 24)))) - 1;
+    $F kept = $to_F((size | ((size & lost) + lost)) & ~lost);
+    return $mask(x < 0) ? -kept : kept;
 }
 
 //: nearest bfloat16
@@ -197,4 +255,19 @@ $T $multiply_add($T a, $T b, $T c) {
 }
 
 //: multiply_add integers
-$I $multiply_add($I a, $I b, $I c) { return $wrap($as_U(a) * $as_U(b) + $as_U(c)); }
+$T $multiply_add($T a, $T b, $T c) { return $wrap($as_W(a) * $as_W(b) + $as_W(c)); }
+
+// trace.py explains the slot.
+//: observe wide scalar
+void $observe(volatile __global int *slot, const $T *seen, int count) {
+#ifdef cl_khr_int64_extended_atomics
+    volatile __global ulong *range = (volatile __global ulong *)(slot + slot[0]);
+    for (int at = 0; at < count; at++) {
+        const ulong above_least = (ulong)seen[at] - (ulong)$least;
+        if (above_least < range[0]) atom_min(range, above_least);
+        if (above_least > range[1]) atom_max(range + 1, above_least);
+    }
+#else
+    atomic_or(slot + 1, 1);
+#endif
+}

@@ -18,10 +18,10 @@ bool $any($I holds) {
 $T $fabs($T x) { return $as_T($as_B(x) & ~$as_B(($T)(-0.0$f))); }
 
 // Compilers turn the first form into an intrinsic that Oclgrind lacks.
-//: magnitude integers
-$I $magnitude($I x) {
+//: magnitude ints int64
+$T $magnitude($T x) {
 #if PM_HAS(__builtin_convertvector)
-    return $wrap(x < 0 ? -$as_U(x) : $as_U(x));
+    return $wrap(x < 0 ? -$as_W(x) : $as_W(x));
 #else
     return $wrap(abs(x));
 #endif
@@ -60,10 +60,10 @@ $T $sqrt($T x) {
 $T $rsqrt($T x) { return 1 / $sqrt(x); }
 
 // CPUs have no vector division of integers. A double's quotient of two ints truncates to the exact one.
-//: quotient integers
-$I $quotient($I a, $I b) {
+//: quotient ints uint32
+$T $quotient($T a, $T b) {
 #ifdef cl_khr_fp64
-    return $to_I($to_D(a) / $to_D(b));
+    return $to_T($to_D(a) / $to_D(b));
 #else
     return a / b;
 #endif

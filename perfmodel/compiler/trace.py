@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from microbench.opencl.observed import Action, Copied, Launched, Observed, Waited
 from microbench.plan import Counts
+from perfmodel.compiler.dialect import WIDE
 from perfmodel.compiler.lower import Lowered
 from perfmodel.compiler.steps import SectionSteps, launching
 from perfmodel.compiler.tile.storage import tensor_name
+from perfmodel.pipeline.constants import integer_limits
 from perfmodel.pipeline.graph import Graph
 from perfmodel.pipeline.ranges import Ranges
 
@@ -113,19 +115,39 @@ def observed_trace(lowered: Lowered, observed: Observed, seen: Ranges) -> TileTr
 
 
 def blank_ranges(graph: Graph) -> NDArray[np.int32]:
-    """What the trace buffer holds before a traced call: an empty range for each node and accumulator."""
-    limits = np.iinfo(np.int32)
-    return np.tile(np.array([limits.max, limits.min], np.int32), 2 * len(graph.nodes))
+    """What the trace buffer holds before a traced call: an empty range for each node and accumulator.
+
+    Each has a slot of two ints, and in the rest of the buffer two ulongs. A type that an int cannot hold
+    keeps its range in those, counted from the type's least value. Its slot gives the distance to them, and
+    then a flag that a device sets if it has no 64-bit atomics.
+    """
+    count = 2 * len(graph.nodes)
+    slots = np.tile(np.array(integer_limits("int32")[::-1], np.int32), (count, 1))
+    for slot in range(count):
+        if graph.nodes[slot // 2].dtype in WIDE:
+            slots[slot] = 2 * (count + slot), 0
+    wide = np.tile(np.array(integer_limits("uint64")[::-1], np.uint64), count)
+    return np.concatenate([slots.reshape(-1), wide.view(np.int32)])
 
 
-def recorded_ranges(raw: NDArray[np.uint8]) -> Ranges:
+def recorded_ranges(graph: Graph, raw: NDArray[np.uint8]) -> Ranges:
     """Read the trace buffer after a traced call."""
-    pairs = raw.view(np.int32).reshape(-1, 2).tolist()
+    slots, wide = np.split(raw, [len(raw) // 3])
+    pairs, missed = slots.view(np.int32).reshape(-1, 2).tolist(), set()
+    for slot, pair in enumerate(wide.view(np.uint64).reshape(-1, 2).tolist()):
+        if (dtype := graph.nodes[slot // 2].dtype) in WIDE:
+            missed |= {dtype} if pairs[slot][1] else set()
+            pairs[slot] = [bound + integer_limits(dtype)[0] for bound in pair]
     nodes, accumulators = (
         {node: (low, high) for node, (low, high) in enumerate(pairs[first::2]) if low <= high}
         for first in (0, 1)
     )
-    return Ranges(nodes, accumulators)
+    warnings = (
+        f"the ranges of {dtype} values were not observed, since the device has no 64-bit atomics. "
+        "`plan` gives their proven ranges."
+        for dtype in sorted(missed)
+    )
+    return Ranges(nodes, accumulators, tuple(warnings))
 
 
 def iterations_of(lowered: Lowered, steps: SectionSteps) -> int:

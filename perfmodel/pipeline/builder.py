@@ -41,8 +41,9 @@ _ACCEPTS = {name: op.accepts for name, op in OPS.items()} | {"mean": FLOATS, "po
 _SYMBOLS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**",
     "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "neg": "-", "matmul": "@",
-    "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "xor": "^", "invert": "~",
 }  # fmt: skip
+_BY_TENSOR = {"lshift": "left_shift", "rshift": "right_shift"}
 _DTYPE_HINTS = {"float": "float32", "double": "float64", "half": "float16", "int": "int32"}
 
 
@@ -117,6 +118,8 @@ class GraphBuilder:
 
     def constant(self, value: float, dtype: str) -> int:
         dtype = dtype_named(dtype)
+        if dtype == "mask":
+            return self._typed(Number(bool(value)), dtype)
         value = in_type(value, dtype)
         if dtype in HALVES:
             return self._cast(self.constant(value, "float32"), dtype)
@@ -140,7 +143,9 @@ class GraphBuilder:
         common = self._common_dtype(op, inputs) or ("int32" if "float32" not in _accepts(op) else "float32")
         if op == "pow":
             return self._power(self._typed(inputs[0], common), inputs[1])
-        if op in ("lshift", "rshift"):
+        if op in _BY_TENSOR and self._value(inputs[1]) is None:
+            op = _BY_TENSOR[op]
+        elif op in _BY_TENSOR:
             self._check_shift_count(inputs[1], common)
         operands = [self._typed(operand, common) for operand in inputs]
         if op in REDUCTIONS:
@@ -222,7 +227,7 @@ class GraphBuilder:
         dtype = self.nodes[operands[-1]].dtype
         index = self._add(op, operands, shape, "mask" if OPS[op].result == "mask" else dtype)
         if self.nodes[index].dtype == "mask":
-            self._compared[index] = self._compared.get(operands[0], dtype)
+            self._compared[index] = self._compared.get(operands[0], dtype if dtype in NUMBERS else "float32")
         return index
 
     def _cast(self, operand: Operand, dtype: str) -> int:
@@ -230,6 +235,8 @@ class GraphBuilder:
             truncates = dtype in INTEGERS and isinstance(operand.value, float)
             return self.constant(convert(operand.value, dtype) if truncates else operand.value, dtype)
         node = self.nodes[operand]
+        if dtype == "mask" and node.dtype in NUMBERS:
+            return self._elementwise("ne", [operand, self.constant(0, node.dtype)])
         return operand if node.dtype == dtype else self._add("cast", (operand,), node.shape, dtype)
 
     def _where(self, condition: Operand, chosen: Operand, other: Operand) -> int:
@@ -240,11 +247,11 @@ class GraphBuilder:
         if dtype is None:
             # With two numbers to choose from, the nearest tensors are the compared ones.
             values = [arm.value for arm in (chosen, other) if isinstance(arm, Number)]
-            dtype = "float32" if isinstance(condition, Number) else self._compared[mask]
+            dtype = "float32" if isinstance(condition, Number) else self._compared.get(mask, "float32")
             if dtype in INTEGERS and any(isinstance(value, float) for value in values):
                 dtype = "float32"
             elif dtype in INTEGERS and not all(fits(value, dtype) for value in values):
-                dtype = "int32"
+                dtype = "int32" if all(fits(value, "int32") for value in values) else "int64"
         return self._elementwise("where", [mask, self._typed(chosen, dtype), self._typed(other, dtype)])
 
     def _check_shift_count(self, operand: Operand, dtype: str) -> None:
@@ -262,7 +269,7 @@ class GraphBuilder:
             return self._multiply_out(base, int(in_type(power, dtype)))
         if power in (0.5, -0.5):
             return self._elementwise("sqrt" if power == 0.5 else "rsqrt", [base])
-        if power is None or power != int(power) or abs(power) > MAX_MULTIPLIED_POWER:
+        if power is None or power % 1 != 0 or abs(power) > MAX_MULTIPLIED_POWER:
             return self._elementwise("pow", [base, self._typed(exponent, dtype)])
         product = self._multiply_out(base, abs(int(power)))
         return product if power >= 0 else self._elementwise("div", [self.constant(1, dtype), product])
@@ -329,9 +336,11 @@ class GraphBuilder:
 
 def dtype_named(name: str) -> str:
     dtype = name.strip().lower()
+    if dtype in ("bool", "mask"):
+        return "mask"
     if dtype not in DTYPES:
-        hint = did_you_mean(_DTYPE_HINTS.get(dtype, dtype), DTYPES)
-        raise InputError(f"there is no type {name[:40]!r}.{hint} The types: {', '.join(DTYPES)}.")
+        hint = did_you_mean(_DTYPE_HINTS.get(dtype, dtype), (*DTYPES, "bool"))
+        raise InputError(f"there is no type {name[:40]!r}.{hint} The types: {', '.join(DTYPES)}, bool.")
     return dtype
 
 
@@ -342,7 +351,9 @@ def _accepts(op: str) -> frozenset[str]:
 def _refusal(op: str, dtype: str) -> str:
     if dtype == "mask":
         remedy = 'Use where(mask, a, b), or cast(mask, "float32").'
-    elif op in ("and", "or") and dtype in FLOATS:
+    elif op == "xor" and dtype in FLOATS:
+        remedy = "For a power, write **."
+    elif op in ("and", "or", "invert") and dtype in FLOATS:
         remedy = "Bracket each comparison, as in (x > 0) & (x < 1), or cast to an integer type."
     elif op == "div" and dtype in INTEGERS:
         remedy = 'Use //, or convert first with cast(x, "float32").'

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import unicodedata
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from typing import Any, Literal, TypeGuard, get_args, get_origin, get_type_hints
 from microbench.base.errors import InputError, show
 from microbench.base.files import StrPath, did_you_mean, open_binary, read_text
 from perfmodel.pipeline.builder import MAX_RANK, GraphBuilder, Operand, dtype_named
-from perfmodel.pipeline.constants import Number, in_type
+from perfmodel.pipeline.constants import NAMED_NUMBERS, Number, in_type
 from perfmodel.pipeline.document import (
     Source,
     as_choice,
@@ -29,7 +30,6 @@ from perfmodel.pipeline.document import (
 )
 from perfmodel.pipeline.expression import canonical, read_expression
 from perfmodel.pipeline.graph import (
-    INTEGERS,
     Graph,
     InputFill,
     Loop,
@@ -40,6 +40,7 @@ from perfmodel.pipeline.graph import (
     Schedule,
 )
 from perfmodel.pipeline.opencl import STEP, STEP_INPUT, StageReader, Surroundings, further_outputs
+from perfmodel.pipeline.ops import BITS
 
 VERSION = 1
 MAX_FILE_BYTES = 4 << 20
@@ -258,9 +259,11 @@ class _Reader:
                 == "random"
             ):
                 return "random"
-            if len(node.shape) != 2 or node.shape[0] != node.shape[1] or node.dtype in INTEGERS:
+            if len(node.shape) != 2 or node.shape[0] != node.shape[1] or node.dtype in BITS:
                 raise InputError(f'"spd" cannot fill {_describe(node)}. Use a square matrix of floats.')
             return "spd"
+        if isinstance(fill, bool) and node.dtype == "mask":
+            return int(fill)
         if not isinstance(fill, list | tuple):
             return in_type(as_number(fill, self.params), node.dtype)
         bounds = [in_type(as_number(bound, self.params), node.dtype) for bound in fill[:3]]
@@ -303,7 +306,8 @@ class _Reader:
         self, name: str, text: object, builder: GraphBuilder, scope: dict[str, Operand]
     ) -> Operand:
         if isinstance(text, str):
-            return read_expression(text, builder, scope, partial(self._unknown, name))
+            named: dict[str, Operand] = {k: v for k, v in NAMED_NUMBERS.items() if k not in self.homes}
+            return read_expression(text, builder, ChainMap(scope, named), partial(self._unknown, name))
         if isinstance(text, int | float):
             return Number(as_number(text, {}))
         raise InputError(f"found {show(text)}. Give an expression in quotes.")

@@ -12,8 +12,8 @@ import numpy as np
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, did_you_mean, open_binary
 from perfmodel.pipeline.constants import integer_limits
-from perfmodel.pipeline.graph import INTEGERS, Graph, InputFill, Node, NpyFile, Shape
-from perfmodel.pipeline.ops import Array, numpy_dtype
+from perfmodel.pipeline.graph import Graph, InputFill, Node, NpyFile, Shape
+from perfmodel.pipeline.ops import BITS, Array, numpy_dtype
 
 _CHUNK_ITEMS = 1 << 13  # so that temporaries stay in the cache, on pages that are already mapped
 
@@ -72,11 +72,11 @@ def filled(node: Node, fill: InputFill, seed: int) -> Array:
     if fill == "spd":
         return _spd(node.shape[0], dtype, rng)
     if fill == "random":
-        fill = integer_limits(node.dtype) if node.dtype in INTEGERS else (0.5, 1.5)
+        fill = integer_limits(node.dtype) if node.dtype in BITS else (0.5, 1.5)
     if not isinstance(fill, tuple):
         return np.full(node.shape, fill, dtype)
     low, high = fill
-    if node.dtype in INTEGERS:
+    if node.dtype in BITS:
         return rng.integers(int(low), int(high), node.shape, dtype, endpoint=True)
     # Rounding to the type could otherwise reach `high`.
     with np.errstate(all="ignore"):
@@ -136,11 +136,12 @@ def _check_layout(shape: Shape, dtype: np.dtype[Any], name: str, node: Node, sub
             f"{subject} has the shape {list(shape)}, but the input {name!r} is {list(node.shape)}. "
             "Reshape the array, or change the input's shape or the params in it."
         )
+    wanted = "bool" if node.dtype == "mask" else node.dtype
     # NumPy saves bfloat16 as two bytes of no type.
-    if dtype.name != node.dtype and (dtype.name, node.dtype) != ("void16", "bfloat16"):
+    if dtype.name != wanted and (dtype.name, wanted) != ("void16", "bfloat16"):
         raise InputError(
-            f"{subject} holds {dtype.name}, but the input {name!r} is {node.dtype}. "
-            f'Convert the array with .astype("{node.dtype}"), or change the input\'s dtype.'
+            f"{subject} holds {dtype.name}, but the input {name!r} is {wanted}. "
+            f'Convert the array with .astype("{wanted}"), or change the input\'s dtype.'
         )
 
 

@@ -17,7 +17,7 @@ from microbench.base.files import did_you_mean
 from microbench.base.json_text import parse_json
 from microbench.base.units import parse_size
 from perfmodel.pipeline.builder import Operand
-from perfmodel.pipeline.constants import Number, whole
+from perfmodel.pipeline.constants import finite, whole
 from perfmodel.pipeline.expression import read_number
 
 MAX_COUNT = 2**62
@@ -162,7 +162,7 @@ def as_number(value: object, params: Mapping[str, Operand]) -> float:
         return read_number(value, params)
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InputError(f"found {show(value)}. Give a number.")
-    return Number(int(value) if isinstance(value, Integral) else float(value)).value
+    return finite(int(value) if isinstance(value, Integral) else float(value)).value
 
 
 def as_count(value: object, params: Mapping[str, Operand], most: int = MAX_COUNT) -> int:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
 from perfmodel.pipeline.builder import ARITY, GraphBuilder, Operand
-from perfmodel.pipeline.constants import Number, fold, whole
+from perfmodel.pipeline.constants import Number, finite, fold, whole
 from perfmodel.pipeline.graph import REDUCTIONS
 
 MAX_CHARACTERS = 100_000
@@ -22,14 +22,12 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "floordiv",
     ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
     ast.BitOr: "or", ast.MatMult: "matmul", ast.USub: "neg", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt",
-    ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+    ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne", ast.BitXor: "xor", ast.Invert: "invert",
 }  # fmt: skip
 FUNCTIONS = tuple(op for op in ARITY if op not in (*_OPERATORS.values(), "copy"))
 
 _REMEDIES: dict[type[ast.AST], str] = {
-    ast.BitXor: "For a power, write **.",
-    ast.Invert: "Write the opposite comparison, or swap the arms of where.",
-    ast.Not: "Write the opposite comparison, or swap the arms of where.",
+    ast.Not: "Negate a mask with ~, as in ~(x > 0).",
     ast.BoolOp: "Combine masks with & and |, as in (x > 0) & (x < 1).",
     ast.Compare: "Write single comparisons in brackets, as in (x > 0) & (x < 1).",
     ast.IfExp: "Write where(mask, a, b).",
@@ -138,7 +136,7 @@ def _operands(tree: ast.expr) -> list[ast.expr]:
             return []
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
             return [left, right]
-        case ast.UnaryOp(ast.USub() | ast.UAdd(), operand):
+        case ast.UnaryOp(ast.USub() | ast.UAdd() | ast.Invert(), operand):
             return [operand]
         case ast.Call(ast.Name(name)):
             return _arguments(name, tree)
@@ -179,7 +177,7 @@ def _cast_target(call: ast.Call) -> str:
 def _combine(tree: ast.expr, operands: Sequence[Operand], builder: GraphBuilder) -> Operand:
     match tree:
         case ast.Constant(int(value) | float(value)):
-            return Number(value)
+            return finite(value)
         case ast.Call(ast.Name("cast")):
             return builder.apply("cast", operands, dtype=_cast_target(tree))
         case ast.Call(ast.Name("shift")):
@@ -189,7 +187,11 @@ def _combine(tree: ast.expr, operands: Sequence[Operand], builder: GraphBuilder)
             return builder.apply(name, operands[:1], axis=axis)
         case ast.Call(ast.Name(name)):
             op = name
-        case ast.BinOp(op=symbol) | ast.UnaryOp(op=ast.USub() as symbol) | ast.Compare(ops=[symbol]):
+        case (
+            ast.BinOp(op=symbol)
+            | ast.UnaryOp(ast.USub() | ast.Invert() as symbol)
+            | ast.Compare(ops=[symbol])
+        ):
             op = _OPERATORS[type(symbol)]
         case _:  # unary plus
             return operands[0]

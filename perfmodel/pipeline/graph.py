@@ -18,10 +18,15 @@ ITEM_BYTES = {
     "int8": 1,
     "uint8": 1,
     "int16": 2,
+    "uint16": 2,
     "int32": 4,
+    "uint32": 4,
+    "int64": 8,
+    "uint64": 8,
     "mask": 1,
 }
-INTEGERS = frozenset({"int8", "uint8", "int16", "int32"})
+UNSIGNED = frozenset({"uint8", "uint16", "uint32", "uint64"})
+INTEGERS = UNSIGNED | {"int8", "int16", "int32", "int64"}
 REDUCTIONS = frozenset({"sum", "max", "min", "mean"})
 
 

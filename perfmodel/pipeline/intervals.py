@@ -138,6 +138,22 @@ def bit_or(a: Interval, b: Interval) -> Interval:
     return Interval(lo, -1 if min(a.hi, b.hi) < 0 else _ones(int(max(a.hi, b.hi))))
 
 
+def bit_xor(a: Interval, b: Interval) -> Interval:
+    ones = _ones(int(max(a.hi, b.hi, -1 - a.lo, -1 - b.lo)))
+    alike = min(a.lo, b.lo) >= 0 or max(a.hi, b.hi) < 0
+    return Interval(0 if alike else ~ones, ones)
+
+
+def shifted(shift: Callable[[int, int], int]) -> Rule:
+    """The rule for a shift by any count. A negative one moves all the bits out, as a large one does."""
+
+    def rule(a: Interval, count: Interval) -> Interval:
+        most = 64 if count.lo < 0 else min(count.hi, 64)
+        return corners(shift)(a, Interval(min(max(count.lo, 0), 64), most))
+
+    return rule
+
+
 def _ones(value: int) -> int:
     return (1 << value.bit_length()) - 1
 
@@ -148,6 +164,27 @@ def truth(*_: Interval) -> Interval:
 
 def wave(a: Interval) -> Interval:
     return Interval(-1.0, 1.0, a.nan or a.magnitude == math.inf)
+
+
+def log1p(a: Interval) -> Interval:
+    return corners(np.log1p)(Interval(max(a.lo, -1.0), max(a.hi, -1.0), a.nan or a.lo < -1))
+
+
+def tan(a: Interval) -> Interval:
+    return corners(math.tan)(a) if a.magnitude < math.pi / 2 else ANY_FLOAT
+
+
+def angle(y: Interval, x: Interval) -> Interval:
+    return Interval(-math.pi, math.pi, y.nan or x.nan)
+
+
+def copysign(a: Interval, sign: Interval) -> Interval:
+    """A zero or a NaN may have either sign."""
+    size = absolute(a)
+    negated = Interval(-size.hi, -size.lo, size.nan)
+    if sign.nan or sign.holds_zero:
+        return hull(size, negated)
+    return size if sign.lo > 0 else negated
 
 
 def relu(a: Interval) -> Interval:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from math import pi, sqrt
+from math import erf, pi, sqrt
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from perfmodel.pipeline import intervals
@@ -22,6 +22,7 @@ FLOATS = frozenset({"float32", "float64"})
 HALVES = frozenset({"float16", "bfloat16"})
 NUMBERS = FLOATS | INTEGERS
 BITS = INTEGERS | {"mask"}
+COMPUTED = NUMBERS | {"mask"}
 ANY_TYPE = frozenset(ITEM_BYTES)
 
 
@@ -41,6 +42,7 @@ class Op:
     """One elementwise op. Its operands share a type in `accepts`, except that `where` takes a mask first.
 
     `reference` maps NumPy operands to the result, and leaves floating-point warnings to its caller.
+    `lshift` and `rshift` take a constant count below the type's bits, and `left_shift` and `right_shift` any.
     `cast` alone has a result type of its own, which its `reference` takes as a second argument.
     `on_integers` replaces `code` for integers and masks. An `exact` op is correctly rounded on every device.
     """
@@ -72,6 +74,8 @@ def cast_reference(array: Array, dtype: str) -> Array:
         if dtype in INTEGERS and array.dtype.kind not in "iub":
             limits = np.iinfo(dtype)
             array = np.asarray(np.clip(np.nan_to_num(array.astype(float)), limits.min, limits.max))
+            # As a float, the greatest 64-bit integer rounds up and out of its type.
+            return np.where(array >= limits.max, np.array(limits.max, dtype), array.astype(dtype))
         return array.astype(numpy_dtype(dtype))
 
 
@@ -91,6 +95,12 @@ def _gelu(x: Any) -> Any:
     return 0.5 * x * (1 + np.tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x)))
 
 
+def _erf(x: Any) -> Any:
+    from scipy import special
+
+    return special.erf(x)
+
+
 def _relu(x: Any) -> Any:
     return np.maximum(x, 0)
 
@@ -104,12 +114,14 @@ def _code(opencl: str, **cost: float) -> Code:
 
 
 def _wrapping(symbol: str, **cost: float) -> Code:
-    return Code(f"$wrap($as_U($a) {symbol} $as_U($b))", cost)
+    return Code(f"$wrap($as_W($a) {symbol} $as_W($b))", cost)
 
 
-def _comparison(name: str, reference: Callable[..., Array], symbol: str) -> Op:
+def _comparison(
+    name: str, reference: Callable[..., Array], symbol: str, accepts: frozenset[str] = NUMBERS
+) -> Op:
     return Op(
-        name, 2, NUMBERS, "mask", reference, intervals.truth, _code(f"$mask($a {symbol} $b)", select=0.5)
+        name, 2, accepts, "mask", reference, intervals.truth, _code(f"$mask($a {symbol} $b)", select=0.5)
     )
 
 
@@ -134,31 +146,48 @@ _ROWS = (
     Op("pow", 2, FLOATS, "same", np.power, intervals.power, _code("$pow($a, $b)", pow=1)),
     Op("lshift", 2, INTEGERS, "same", np.left_shift, corners(operator.lshift), _wrapping("<<", simple=1)),
     Op("rshift", 2, INTEGERS, "same", np.right_shift, corners(operator.rshift), _code("$a >> $b", simple=1)),
+    Op("left_shift", 2, INTEGERS, "same", np.left_shift, intervals.shifted(operator.lshift),
+       _code("$left_shift($a, $b)", simple=2, select=1)),
+    Op("right_shift", 2, INTEGERS, "same", np.right_shift, intervals.shifted(operator.rshift),
+       _code("$right_shift($a, $b)", simple=2, select=1)),
     Op("and", 2, BITS, "same", np.bitwise_and, intervals.bit_and, _code("$a & $b", simple=1)),
     Op("or", 2, BITS, "same", np.bitwise_or, intervals.bit_or, _code("$a | $b", simple=1)),
+    Op("xor", 2, BITS, "same", np.bitwise_xor, intervals.bit_xor, _code("$a ^ $b", simple=1)),
+    Op("invert", 1, BITS, "same", np.invert, corners(operator.invert), _code("$wrap(~$as_W($a))", simple=1)),
     Op("neg", 1, NUMBERS, "same", np.negative, corners(operator.neg),
-       _code("-$a", add=0.5), _code("$wrap(-$as_U($a))", simple=1), exact=True),
+       _code("-$a", add=0.5), _code("$wrap(-$as_W($a))", simple=1), exact=True),
     Op("abs", 1, NUMBERS, "same", np.abs, intervals.absolute,
        _code("$fabs($a)", add=0.5), _code("$magnitude($a)", simple=1), exact=True),
+    Op("copysign", 2, FLOATS, "same", np.copysign, intervals.copysign,
+       _code("$copysign($a, $b)", add=1), exact=True),
     _comparison("lt", np.less, "<"),
     _comparison("le", np.less_equal, "<="),
     _comparison("gt", np.greater, ">"),
     _comparison("ge", np.greater_equal, ">="),
-    _comparison("eq", np.equal, "=="),
-    _comparison("ne", np.not_equal, "!="),
+    _comparison("eq", np.equal, "==", COMPUTED),
+    _comparison("ne", np.not_equal, "!=", COMPUTED),
     _function("sqrt", np.sqrt, intervals.sqrt, sqrt=1),
     _function("rsqrt", _rsqrt, intervals.rsqrt, sqrt=1, div=1),
     _function("exp", np.exp, corners(np.exp), exp=1),
     _function("log", np.log, intervals.on_positives(np.log), log=1),
+    _function("expm1", np.expm1, corners(np.expm1), exp=1, add=4),
+    _function("log1p", np.log1p, intervals.log1p, log=1, add=4),
     _function("sin", np.sin, intervals.wave, trig=1),
     _function("cos", np.cos, intervals.wave, trig=1),
+    _function("tan", np.tan, intervals.tan, trig=1, div=1),
+    _function("arctan", np.arctan, corners(np.arctan), trig=1, div=1),
+    Op("arctan2", 2, FLOATS, "same", np.arctan2, intervals.angle,
+       _code("$arctan2($a, $b)", trig=1, div=1, select=3)),
     _function("tanh", np.tanh, corners(np.tanh), tanh=1),
+    _function("erf", _erf, corners(erf), exp=1, mul=10),
     # These three also divide once, but on a unit of its own, which hides behind the exponential.
     _function("sigmoid", _sigmoid, corners(_sigmoid), exp=1),
     _function("silu", _silu, intervals.rectifier(-0.2785), exp=1),
     _function("gelu", _gelu, intervals.rectifier(-0.1701), exp=1, mul=3),
     _function("round", np.rint, corners(np.rint), round=1),
     _function("floor", np.floor, corners(np.floor), round=1),
+    _function("ceil", np.ceil, corners(np.ceil), round=1),
+    _function("trunc", np.trunc, corners(np.trunc), round=1),
     Op("relu", 1, NUMBERS, "same", _relu, intervals.relu, _code("$relu($a)", select=0.5), exact=True),
     Op("minimum", 2, NUMBERS, "same", np.minimum, intervals.minimum,
        _code("$minimum($a, $b)", select=1), exact=True),
@@ -166,7 +195,7 @@ _ROWS = (
        _code("$maximum($a, $b)", select=1), exact=True),
     Op("clip", 3, NUMBERS, "same", _clip, intervals.clip,
        _code("$minimum($maximum($a, $b), $c)", select=1), exact=True),
-    Op("where", 3, NUMBERS, "same", np.where, intervals.where,
+    Op("where", 3, COMPUTED, "same", np.where, intervals.where,
        _code("$where($a, $b, $c)", select=0.5), exact=True),
     Op("cast", 1, ANY_TYPE, "same", cast_reference, intervals.same, _code("$a"), exact=True),
     Op("copy", 1, ANY_TYPE, "same", np.copy, intervals.same, _code("$a"), exact=True),

@@ -11,9 +11,9 @@ import numpy as np
 
 from perfmodel.pipeline import intervals
 from perfmodel.pipeline.constants import integer_limits
-from perfmodel.pipeline.graph import INTEGERS, Graph, Node, NpyFile
+from perfmodel.pipeline.graph import INTEGERS, UNSIGNED, Graph, Node, NpyFile
 from perfmodel.pipeline.intervals import ANY_FLOAT, Interval, hull
-from perfmodel.pipeline.ops import OPS, cast_reference
+from perfmodel.pipeline.ops import BITS, OPS, cast_reference
 
 # Twice the 16 ulp that OpenCL allows its least accurate function.
 _FUNCTION_ULPS = 32
@@ -135,6 +135,8 @@ class _Proof:
         """Floats are rounded here. Integers are not yet wrapped."""
         operands = [self.values[index] for index in node.inputs]
         match node.op:
+            case _ if node.dtype == "mask":
+                return intervals.truth()
             case "input":
                 return self._fill(node)
             case "opencl" | "also":
@@ -154,6 +156,9 @@ class _Proof:
                 return _sum(term, self.graph.nodes[node.inputs[0]].shape[-1], node.dtype)
             case "cast":
                 return _cast(operands[0], node.dtype)
+            case "invert" if node.dtype in UNSIGNED:
+                most = integer_limits(node.dtype)[1]
+                return Interval(most - operands[0].hi, most - operands[0].lo)
             case "mul" if node.inputs[0] == node.inputs[1]:
                 operands = [intervals.absolute(operand) for operand in operands]
         op = OPS[node.op]
@@ -169,7 +174,7 @@ class _Proof:
 
 
 def _whole(dtype: str) -> Interval:
-    return Interval(*integer_limits(dtype)) if dtype in INTEGERS else ANY_FLOAT
+    return Interval(*integer_limits(dtype)) if dtype in BITS else ANY_FLOAT
 
 
 def _fits(bounds: Interval, dtype: str) -> bool:
@@ -184,7 +189,11 @@ def _between(lo: float, hi: float, dtype: str) -> Interval:
 
 def _cast(bounds: Interval, dtype: str) -> Interval:
     if dtype not in INTEGERS:
-        return _rounded(Interval(float(bounds.lo), float(bounds.hi), bounds.nan), dtype)
+        lo, hi = float(bounds.lo), float(bounds.hi)
+        # A 64-bit integer that has been rounded once may round the other way the second time.
+        lo = math.nextafter(lo, -math.inf) if lo > bounds.lo else lo
+        hi = math.nextafter(hi, math.inf) if hi < bounds.hi else hi
+        return _rounded(Interval(lo, hi, bounds.nan), dtype)
     if bounds.integer:
         return bounds
     result = Interval(*cast_reference(np.array([bounds.lo, bounds.hi]), dtype).tolist())
@@ -233,7 +242,8 @@ def _pair(bounds: Interval) -> tuple[int, int]:
 
 
 def _warning(node: Node, exact: Interval) -> str:
-    remedy = "Scale or clip its operands" if node.dtype == "int32" else 'Clip, or widen with cast(x, "int32")'
+    wider = next((dtype for dtype in ("int32", "int64") if _fits(exact, dtype)), None)
+    remedy = f'Clip, or widen with cast(x, "{wider}")' if wider else "Scale or clip its operands"
     return (
         f"stage {node.stage!r} can wrap: its {node.op} may reach from {exact.lo} to {exact.hi}, "
         f"which does not fit {node.dtype}. {remedy}, or narrow the inputs' fills."

@@ -95,7 +95,7 @@ def _shift(array: Array, offsets: Sequence[int]) -> Array:
 
 
 def _integer_matmul(a: Array, b: Array) -> Array:
-    """Right in its low 32 bits. NumPy's own integer product does without BLAS, and is far slower."""
+    """Right in the operands' bits. NumPy's own integer product does without BLAS, and is far slower."""
 
     def product(x: Array, y: Array) -> Array:
         return np.asarray(x.astype(np.float64) @ y.astype(np.float64)).astype(np.int64)
@@ -105,6 +105,8 @@ def _integer_matmul(a: Array, b: Array) -> Array:
 
     if magnitude(a) * magnitude(b) * len(b) < 2**53:
         return product(a, b)
+    if a.itemsize == 8:
+        return np.asarray(a @ b)
     total = np.zeros((len(a), *b.shape[1:]), np.int64)
     for start in range(0, len(b), _EXACT_TERMS):
         a_high, a_low = np.divmod(a[:, start : start + _EXACT_TERMS].astype(np.int32), 1 << 16)

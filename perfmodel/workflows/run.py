@@ -139,7 +139,8 @@ def run(
             recorded = run_once(ranges_job(traced, seed, given), chosen, 0).checked
             assert isinstance(recorded, Ranges)
             seen = recorded
-        observed = observed_trace(lowered, checked.observed, replace(seen, warnings=wraps))
+            warn(*seen.warnings)
+        observed = observed_trace(lowered, checked.observed, replace(seen, warnings=(*wraps, *seen.warnings)))
 
     counts = lowered.plan.counts()
     return RunResult(
@@ -190,7 +191,8 @@ def ranges_job(traced: Lowered, seed: int = 0, inputs: Mapping[str, Array] = {})
     """A job for a pipeline lowered with `trace=True`, whose check returns the Ranges that it held."""
     data = _data(traced, seed, inputs)
     shrunk = _shrinker(ranges_job, traced, data)
-    return Job(traced.pipeline.name, traced.plan, data=data, check=_read_ranges, probe=False, shrunk=shrunk)
+    check = partial(_read_ranges, traced.pipeline.graph)
+    return Job(traced.pipeline.name, traced.plan, data=data, check=check, probe=False, shrunk=shrunk)
 
 
 def _shrinker(make: Callable[..., Job], lowered: Lowered, data: _Data) -> Callable[[int], Job] | None:
@@ -274,14 +276,14 @@ def _data(lowered: Lowered, seed: int, inputs: Mapping[str, Array]) -> _Data:
     return _Data(lowered.pipeline.graph, seed, dict(inputs), frozenset(memory.name for memory in memories))
 
 
-def _read_ranges(prepared: Prepared) -> Ranges:
-    return recorded_ranges(prepared.read(TRACE_BUFFER))
+def _read_ranges(graph: Graph, prepared: Prepared) -> Ranges:
+    return recorded_ranges(graph, prepared.read(TRACE_BUFFER))
 
 
 def _prove(graph: Graph, given: Mapping[str, Array]) -> Ranges:
     if not any(node.dtype in INTEGERS for node in graph.nodes):
         return Ranges()
-    return prove_ranges(graph, {name: (float(a.min()), float(a.max())) for name, a in given.items()})
+    return prove_ranges(graph, {name: (a.min().item(), a.max().item()) for name, a in given.items()})
 
 
 def _check_options(pipeline: Pipeline, repeat: int | None, keep_outputs: bool) -> None:

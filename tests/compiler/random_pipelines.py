@@ -18,18 +18,21 @@ from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.reference import evaluate
 
 FLOATS = ("float32", "float64")
-INTEGERS = ("int8", "uint8", "int16", "int32")
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 HALVES = ("float16", "bfloat16")
 LENGTHS = (1, 2, 3, 5, 7, 13, 16, 19, 37, 64, 67, 131)
 
 # Forms of the operands a, b and c. Those of floats keep to their function's domain.
 ANY = ("{a} + {b}", "{a} - {b}", "{b} * {a}", "-{a}", "abs({a})", "relu({a})", "minimum({a}, {b})",
        "maximum({b}, {a})", "clip({a}, {b}, {c})", "{a} ** 2", "{a} + {b}", "{a} * {b} - {c}")  # fmt: skip
-BITS = ("{a} // {b}", "{a} % {b}", "{a} << 2", "{a} >> 1", "{a} & {b}", "{a} | {b}")
+BITS = ("{a} // {b}", "{a} % {b}", "{a} << 2", "{a} >> 1", "{a} & {b}", "{a} | {b}", "{a} ^ {b}", "~{a}",
+        "left_shift({a}, {b})", "right_shift({a}, {b})")  # fmt: skip
 SMOOTH = ("{a} / (abs({b}) + 0.5)", "sqrt(abs({a}) + 0.1)", "rsqrt(abs({a}) + 0.5)", "exp(minimum({a}, 1))",
           "log(abs({a}) + 0.5)", "sin({a})", "cos({a})", "tanh({a})", "sigmoid({a})", "silu({a})",
-          "gelu({a})", "(abs({a}) + 0.5) ** tanh({b})")  # fmt: skip
-ROUNDINGS = ("round(3 * {a})", "floor(3 * {a})")
+          "gelu({a})", "(abs({a}) + 0.5) ** tanh({b})", "erf({a})", "tan(tanh({a}))", "log1p(abs({a}))",
+          "expm1(minimum({a}, 1))", "arctan({a})", "arctan2({a}, abs({b}) + 0.5)")  # fmt: skip
+LOGIC = ("{a} & {b}", "{a} | ~{b}", "{a} ^ {b}", "{a} == {b}", "{a} != {b}", "where({b}, {a}, ~{b})")
+ROUNDINGS = ("round(3 * {a})", "floor(3 * {a})", "ceil(3 * {a})", "trunc(3 * {a})", "copysign({a}, {b} + 9)")
 DIVISIONS = ("{a} // (abs({b}) + 0.25)", "{a} % (abs({b}) + 0.25)")
 
 
@@ -60,20 +63,21 @@ class _Author:
         if len(self.shape) == 2 and random.random() < 0.25:
             self.shape = (min(self.shape),) * 2
         self.other = random.choice([n for n in LENGTHS if n * max((1, *self.shape)) <= most_elements])
-        self.dtype = random.choice(INTEGERS if integers else ("float32",) * 6 + FLOATS + INTEGERS)
+        self.dtype = random.choice(INTEGERS if integers else ("float32",) * 10 + FLOATS * 2 + INTEGERS)
 
-    def config(self):
+    def config(self, seed):
         random = self.random
         looped = random.random() < 0.35
         keys = [self.input(self.kind(storage=True)) for _ in range(random.randrange(3) * looped)]
         setup = self.stages("u", [None] * random.randrange(3) * looped)
         keys += [name for name in setup if random.random() < 0.6]
         stages = self.stages("s", [None] * random.choice((1, 2, 3, 4, 4, 8)))
+        stages["featured"] = self.featured(seed)
         carry = {}
         for key in keys:
             kind = self.names[key]
             alike = [name for name, other in self.names.items() if other == kind and name != key]
-            if kind.dtype != "mask" and random.random() < 0.3:
+            if random.random() < 0.3:
                 # Another key in between makes a chain or a swap.
                 alike = [self.input(kind)]
                 keys.append(alike[0])
@@ -92,6 +96,16 @@ class _Author:
         text = " ".join([*setup.values(), *stages.values()])
         results = [name for name in (*setup, *stages) if name not in carry]
         return config | {"outputs": [name for name in results if name not in text or random.random() < 0.2]}
+
+    def featured(self, seed):
+        """Successive seeds take the rarer forms in turn, so that a few dozen have them all."""
+        forms = BITS + SMOOTH + ROUNDINGS
+        form = forms[seed % len(forms)]
+        dtype = INTEGERS[seed % len(INTEGERS)] if form in BITS else "float32"
+        kind = Kind(self.shape, dtype, form not in SMOOTH)
+        text = form.format(a=self.leaf(kind), b=self.operand(kind, 0))
+        self.names["featured"] = kind
+        return text
 
     def stages(self, prefix, kinds):
         made = {}
@@ -117,12 +131,12 @@ class _Author:
         return tuple(1 if self.random.random() < 0.4 else length for length in shape)
 
     def input(self, kind):
-        dtype = "int8" if kind.dtype == "mask" else kind.dtype
-        name = f"x{len(self.inputs)}"
-        small = [0, 9] if dtype == "uint8" else [-9, 9]
+        dtype, name = kind.dtype, f"x{len(self.inputs)}"
+        small = [0, 9] if dtype.startswith("u") else [-9, 9]
         fill = self.random.choice(("random", small, small)) if dtype in INTEGERS else [-1.5, 1.5]
-        self.inputs[name] = {"shape": list(kind.shape), "dtype": dtype, "fill": fill}
-        self.names[name] = Kind(kind.shape, dtype, kind.exact)
+        entry = {"dtype": "bool"} if dtype == "mask" else {"dtype": dtype, "fill": fill}
+        self.inputs[name] = {"shape": list(kind.shape), **entry}
+        self.names[name] = kind
         return name
 
     def stored(self, kind):
@@ -143,8 +157,11 @@ class _Author:
         kind = Kind(shape, self.dtype, True)
         comparison = self.random.choice(("<", "<=", ">", ">=", "==", "!="))
         text = f"({self.value(kind, depth - 1)} {comparison} {self.operand(kind, 0)})"
-        if self.random.random() < 0.25:
-            return f"({text} {self.random.choice('&|')} {self.mask(self.narrower(shape), 0)})"
+        if self.random.random() < 0.3:
+            other = self.narrower(shape)
+            stored = self.random.random() < 0.3
+            b = self.leaf(Kind(other, "mask", True)) if stored else self.mask(other, 0)
+            return f"({self.random.choice(LOGIC).format(a=text, b=b)})"
         return text
 
     def operand(self, kind, depth):
@@ -232,7 +249,7 @@ def random_case(seed, most_elements=6000, integers=False):
     random = Random(seed)
     while True:
         author = _Author(random, most_elements, integers)
-        config = author.config()
+        config = author.config(seed)
         if not config["outputs"]:
             continue
         graph = pipeline_from_dict(config).graph

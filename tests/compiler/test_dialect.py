@@ -1,3 +1,4 @@
+import math
 import re
 from itertools import product
 
@@ -11,8 +12,9 @@ from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
 from perfmodel.pipeline.ops import FLOATS, HALVES, OPS, cast_reference, numpy_dtype
 from tests.compiler.elementwise import Case, context, run
 
-SIZE = 4096
+SIZE = 5120
 APPROXIMATE = {"exp", "log", "sin", "cos", "tanh", "pow", "rsqrt", "sigmoid", "silu", "gelu"}
+APPROXIMATE |= {"erf", "tan", "log1p", "expm1", "arctan", "arctan2"}
 FLAVOURS = pytest.mark.parametrize(("inline_math", "width"), [(True, 1), (True, 16), (False, 1), (False, 16)])
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -22,10 +24,14 @@ def edges(dtype):
     if dtype in INTEGERS:
         lo, hi = np.iinfo(dtype).min, np.iinfo(dtype).max
         ties = [2**24 + 1, 2**30 + 2**22, 2**30 + 2**22 + 1, -(2**30) - 2**22 - 1, 257, 2049, 65519, 65520]
-        return np.array([0, 1, -1, 2, -2, 3, -7, 7, 128, -129, lo, lo + 1, hi, hi - 1, *ties]).astype(dtype)
+        ties += [2**31 + 2**23 + 1, 2**53 + 1, 2**62 + 2**38 + 1, 2**62 + 2**54, -(2**62) - 2**54 - 2**10]
+        counts = [8, 15, 16, 31, 32, 63, 64, 2**32, 2**63]
+        values = [0, 1, -1, 2, -2, 3, -7, 7, 128, -129, lo, lo + 1, hi, hi - 1, *ties, *counts]
+        return np.array([value % 2**64 for value in values], "uint64").astype(dtype)
     info = np.finfo("float64" if dtype == "float64" else "float32")
     sizes = [0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 88.5, 104, 127.5, 255.5, 65519.9, 65520, 2**23 + 1, 2**31, 3e9]
     sizes += [2**-25, 3 * 2**-25, 1 + 2**-11, 1 + 2**-11 + 2**-40, 1 + 2**-8, 1 + 2**-8 + 2**-40]
+    sizes += [2**32, 2**63 - 2**39, 2**63, 2**64]
     sizes += [info.smallest_subnormal, info.smallest_normal, info.max, np.inf]
     sizes = np.array(sizes, "float64")
     return np.array([*sizes, *-sizes, np.nan]).astype(numpy_dtype(dtype))
@@ -39,7 +45,7 @@ def operand(dtype, position):
     special = edges(dtype)
     head = [np.repeat(special, special.size), np.tile(special, special.size)][position % 2]
     if dtype in INTEGERS:
-        tail = rng.integers(-(2**31), 2**31, SIZE) >> rng.integers(0, 31, SIZE)
+        tail = rng.integers(-(2**63), 2**63, SIZE) >> rng.integers(0 if "64" in dtype else 32, 63, SIZE)
     else:
         tail = rng.normal(size=SIZE) * 10 ** rng.uniform(-2, 2, SIZE)
     values = np.concatenate([head, tail.astype(numpy_dtype(dtype))])[:SIZE]
@@ -63,6 +69,8 @@ def op_cases():
 
 def expected(case, dtype=None):
     values = [np.asarray(value, numpy_dtype(dtype or own)) for own, value in case.operands]
+    if case.op == "erf":
+        return np.vectorize(math.erf)(values[0]).astype(values[0].dtype)
     return cast_reference(values[0], case.result) if case.op == "cast" else OPS[case.op].reference(*values)
 
 
@@ -70,6 +78,8 @@ def mismatches(case, actual):
     """Where a result is not NumPy's: bit for bit, or for the approximate ops to 4 ulp of a wider one."""
     want = expected(case)
     assert want.dtype == actual.dtype
+    if want.dtype.kind in "iub":
+        return actual != want
     actual, want = actual.astype("float64"), want.astype("float64")
     equal = (actual == want) | (np.isnan(actual) & np.isnan(want))
     if case.op not in APPROXIMATE:
@@ -129,9 +139,9 @@ def test_inline_functions_hold_their_accuracy_over_the_whole_range():
         ]
     )
     y = (rng.uniform(-152, 130, x.size) / np.log2(abs(x))).astype("float32")
-    cases = [Case(op, (("float32", x),), "float32") for op in sorted(APPROXIMATE - {"pow"})]
+    cases = [Case(op, (("float32", x),), "float32") for op in sorted(APPROXIMATE - {"pow", "arctan2"})]
     cases.append(Case("pow", (("float32", abs(x)), ("float32", y)), "float32"))
-    cases += [Case(op, (("float32", x), ("float32", y)), "float32") for op in ("mod", "floordiv")]
+    cases += [Case(op, (("float32", x), ("float32", y)), "float32") for op in ("mod", "floordiv", "arctan2")]
     assert not (found := failures(cases, True, 16)), "\n".join(found)
 
 
@@ -185,7 +195,7 @@ def test_literals_keep_their_exact_value(width):
     nowhere = ("mask", np.zeros(16, bool))
     cases = [
         Case("where", (nowhere, (dtype, 0), (dtype, value)), dtype)
-        for dtype in ("float32", "float64", "int32", "uint8")
+        for dtype in ("float32", "float64", "int32", "uint8", "uint32", "int64", "uint64")
         for value in edges(dtype).tolist()
     ]
     assert not (found := failures(cases, True, width)), "\n".join(found)

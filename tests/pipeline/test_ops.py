@@ -61,5 +61,5 @@ def test_a_constant_is_converted_as_numpy_casts_it(dtype):
     edges = [0.0, 65520, 2.0**128 - 2.0**103, 2.0**128 - 2.0**119, 1 + 2.0**-8, 1e308, INF, NAN]
     values = np.concatenate([values, coarse / 4, edges, np.negative(edges)])
     values = np.concatenate([values, np.nextafter(values, 0), np.nextafter(values, INF)])
-    expected = cast_reference(values, dtype).astype(float if "float" in dtype else int)
+    expected = cast_reference(values, dtype).astype(float if "float" in dtype else dtype)
     assert [repr(convert(value, dtype)) for value in values.tolist()] == list(map(repr, expected.tolist()))

@@ -12,9 +12,9 @@ from microbench.work import Access, LoopEvent, OpCount, OpKind, OpType, Work
 from perfmodel.compiler.codegen.matmul import DEPTH, Product
 from perfmodel.compiler.codegen.passes import AxisPass
 from perfmodel.compiler.codegen.render import Rendered
+from perfmodel.compiler.dialect import cost_class
 from perfmodel.compiler.fuse.body import Body, Value
 from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, ceil_div, outer_axes
-from perfmodel.pipeline.graph import INTEGERS
 from perfmodel.pipeline.ops import FLOATS
 from perfmodel.target import Target
 
@@ -155,8 +155,7 @@ def _count_product(
     padded_columns = ceil_div(columns, product.columns) * product.columns
     left = padded_rows * inner * _blocks(columns, grid.chunk, product.span)
     right = padded_columns * inner * _blocks(rows, grid.rows, BLOCK_ROWS)
-    dtype = "int32" if product.dtype in INTEGERS else product.dtype
-    ops[f"product.{dtype}"] += padded_rows * padded_columns * inner
+    add_ops(ops, dict([cost_class("product", product.dtype)]), padded_rows * padded_columns * inner)
     detail["pack_right"] += right
     detail["pack_left"] += left
     detail["product_panel"] += (

@@ -13,7 +13,7 @@ from perfmodel.compiler.codegen.matmul import Product
 from perfmodel.compiler.codegen.reduce import Reduction
 from perfmodel.compiler.codegen.render import Rendered
 from perfmodel.compiler.codegen.writer import Tally
-from perfmodel.compiler.dialect import held_as
+from perfmodel.compiler.dialect import cost_class, held_as
 from perfmodel.compiler.fuse.body import Body
 from perfmodel.compiler.fuse.legs import PARTS, Leg
 from perfmodel.compiler.tile.grid import GPU_BLOCK, Grid, ceil_div, group_size, part_words, reduction_sides
@@ -104,7 +104,7 @@ class _Count:
         turns, longest = self.blocks * self.items * ceil_div(self.length, side), self.grid.slab // side
         strip = Tally()
         strip.add((product.left.ops + product.right.ops).items(), GPU_BLOCK)
-        strip.chain[f"product.{held}"] = side
+        strip.chain.update(dict([cost_class("product", held, side)]))
         strip.chain.update(dict(fold_cost(self.body.values[self.body.accumulated[0]])))
         strip.add(strip.chain.items(), GPU_BLOCK**2)
         self._loop(strip, self.groups * self.items, turns, longest)

@@ -145,12 +145,13 @@ class Writer:
     def observe(self, slot: int, dtype: str, name: str, width: int) -> None:
         """If tracing, widen an integer's recorded range: slot 2n is node n, 2n + 1 its accumulator."""
         if self.frame.trace and dtype in INTEGERS:
+            ctype, function = self.dialect.ctype, self.dialect.observer(dtype)
             lanes = (
-                f"union {{ {self.dialect.ctype(dtype, width)} all; int each[{width}]; }} seen = {{ {name} }};"
+                f"union {{ {ctype(dtype, width)} all; {ctype(dtype)} each[{width}]; }} seen = {{ {name} }};"
             )
             # What follows an empty row is computed from the identity.
             working = "if (stop > start) " * (self.body.form == "row")
-            self.line(f"{working}{{ {lanes} pm_observe(trace + {2 * slot}, seen.each, {width}); }}")
+            self.line(f"{working}{{ {lanes} {function}(trace + {2 * slot}, seen.each, {width}); }}")
 
     def pointer(self, tensor: int, at: Position, scope: Scope, lane: int = 0) -> str:
         layout = f"w{self._layouts[tensor]}"

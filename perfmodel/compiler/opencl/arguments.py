@@ -13,10 +13,12 @@ from perfmodel.pipeline.graph import INTEGERS, Graph, KernelArgument, OpenCL, Qu
 from perfmodel.pipeline.opencl import value_at
 
 _FORMATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
-_CHANNELS = {"float32": ("float32", "uint8"), "int32": ("int32",), "uint32": ("uint8", "int32")}
+_CHANNELS = {"float32": ("float32", "uint8"), "int32": ("int32",), "uint32": ("uint8", "int32", "uint32")}
 """By the type that a kernel reads from an image, those of the tensors that can be one."""
 _ANY_TENSOR = ("", "int8", "int16")
 """Pointers to structs, to bytes and to bit patterns."""
+_INTEGER_TENSORS = {"int32": INTEGERS - {"int64", "uint64"}, "int64": INTEGERS}
+"""Integers may be packed into wider ones. Reading them in halves is taken for a mistake."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +83,8 @@ def _check_tensor(tensor: Tensor, parameter: Parameter) -> None:
                 f"{name!r} cannot be {_named(parameter)}. Give {' or '.join(dtypes)} with {axes} axes, "
                 "and perhaps a last one of 4 channels."
             )
-    elif parameter.dtype not in (*_ANY_TENSOR, dtype) and not (
-        "int" in parameter.dtype and dtype in INTEGERS
+    elif parameter.dtype not in (*_ANY_TENSOR, dtype) and dtype not in _INTEGER_TENSORS.get(
+        parameter.dtype, ()
     ):
         raise InputError(f"{name!r} is {dtype}, but is given for {_named(parameter)}. Change its dtype.")
 

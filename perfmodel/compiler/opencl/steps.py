@@ -22,7 +22,7 @@ from perfmodel.pipeline.opencl import sizes_at
 if TYPE_CHECKING:
     from perfmodel.compiler.steps import Cursor
 
-_ELEMENTS = {"float32": "float", "uint8": "uchar", "int32": "int"}
+_ELEMENTS = {"float32": "float", "uint8": "uchar", "int32": "int", "uint32": "uint"}
 _READS = {"float32": ("f", "float"), "int32": ("i", "int"), "uint32": ("ui", "uint")}
 
 

@@ -145,6 +145,8 @@ class Storage:
         if self.schedule.transfer != "none":
             # Under another name than the input's, it gets its data from the upload alone.
             return Buffer(f"{node.stage}, on the device", node.nbytes)
+        if node.dtype == "mask":
+            return Buffer(node.stage, node.nbytes, Fill("uint8", 0, 2))
         fill = self.graph.fills.get(node.stage)
         bounds = fill if isinstance(fill, tuple) else (1, 100) if node.dtype in INTEGERS else (0.5, 1.5)
         return Buffer(node.stage, node.nbytes, Fill(node.dtype, *bounds))
