@@ -1,4 +1,4 @@
-"""Builds a Graph one checked operation at a time. All shape and type inference is here."""
+"""Builds a Graph one checked operation at a time. All type inference is here."""
 
 from __future__ import annotations
 
@@ -21,15 +21,16 @@ from perfmodel.pipeline.graph import (
     OpenCL,
     Shape,
 )
-from perfmodel.pipeline.ops import FLOATS, HALVES, NUMBERS, OPS
+from perfmodel.pipeline.ops import ANY_TYPE, FLOATS, HALVES, NUMBERS, OPS
 
 Operand = int | Number
 
-MAX_RANK = 3
+MAX_RANK = 6
 MAX_ELEMENTS = 2**62
 MAX_NODES = 200_000
 # Each squaring doubles the rounding error, so higher powers of floats go to pow.
 MAX_MULTIPLIED_POWER = 16
+_SMALL_MATRIX, _MANY_ROWS = 8, 256
 
 DTYPES = tuple(dtype for dtype in ITEM_BYTES if dtype != "mask")
 ARITY = (
@@ -38,6 +39,7 @@ ARITY = (
     | {"shift": 1, "matmul": 2, "diag": 1}
 )
 _ACCEPTS = {name: op.accepts for name, op in OPS.items()} | {"mean": FLOATS, "pow": NUMBERS}
+_ACCEPTS |= dict.fromkeys(("shift", "diag", "concatenate", "pad", "set"), ANY_TYPE)
 _SYMBOLS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**",
     "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "neg": "-", "matmul": "@",
@@ -61,6 +63,9 @@ class GraphBuilder:
         self._stage_start = 0
         self._shared: dict[tuple[Node, float], int] = {}
         self._compared: dict[int, str] = {}
+        self.kept_axes: set[int] = set()
+        """Nodes that have an axis of length 1 only because a reduction kept it unasked."""
+        self.warnings: list[str] = []
 
     def input(self, name: str, shape: Sequence[int], dtype: str = "float32") -> int:
         if len(shape) > MAX_RANK or any(length < 1 for length in shape):
@@ -80,7 +85,7 @@ class GraphBuilder:
     def end(self, result: Operand) -> int:
         """Give the stage's name to `result`, or to a copy where that is a constant or has a name."""
         if isinstance(result, Number):
-            result = self._typed(result, "float32" if fits(result.value, "float32") else "float64")
+            result = self.typed(result, "float32" if fits(result.value, "float32") else "float64")
         if result < self._stage_start or self.nodes[result].op == "const":
             result = self._elementwise("copy", [result])
         self.names[self._stage] = result
@@ -102,9 +107,43 @@ class GraphBuilder:
     def conformed(self, result: Operand, shape: Shape, dtype: str) -> int:
         """As a tensor of this shape and type, with its elements in their order or else broadcast."""
         node = self.nodes[index := self._cast(result, dtype)]
-        if node.size != prod(shape) and _broadcast([node.shape, shape]) != shape:
+        if node.size == prod(shape):
+            return self.reshaped(index, shape)
+        if broadcast_shapes([node.shape, shape]) != shape:
             raise InputError(f"it has the shape {list(node.shape)}, but the output has {list(shape)}.")
-        return self._add("reshape", [index], shape, dtype)
+        return self.stretched(index, shape)
+
+    def move(self, op: str, operands: Sequence[int], shape: Shape, settings: Sequence[int] = ()) -> int:
+        """A row of the movement table, whose arguments the caller has checked."""
+        if len(shape) > MAX_RANK:
+            raise InputError(f"the shape {list(shape)} passes the limit of {MAX_RANK} axes. Merge some.")
+        return self._add(op, operands, shape, self.nodes[operands[0]].dtype, settings=tuple(settings))
+
+    def reshaped(self, operand: int, shape: Shape) -> int:
+        if (node := self.nodes[operand]).op == "reshape" and operand >= self._stage_start:
+            operand = node.inputs[0]
+        return operand if self.nodes[operand].shape == shape else self.move("reshape", [operand], shape)
+
+    def transposed(self, operand: int, order: Sequence[int]) -> int:
+        shape = tuple(self.nodes[operand].shape[axis] for axis in order)
+        return operand if [*order] == sorted(order) else self.move("transpose", [operand], shape, order)
+
+    def stretched(self, operand: int, shape: Shape) -> int:
+        own = self.nodes[operand].shape
+        if min(shape, default=1) < 1 or broadcast_shapes([own, shape]) != shape:
+            raise InputError(
+                f"the shape {list(own)} does not broadcast to {list(shape)}. "
+                "Counting from the last axis, make its lengths those, or 1."
+            )
+        return operand if own == shape else self.move("broadcast_to", [operand], shape)
+
+    def counting(self, length: int) -> int:
+        return self._add("arange", (), (length,), "int32")
+
+    def alike(self, op: str, operands: Sequence[Operand]) -> list[int]:
+        """Numbers get the type that the tensors must share."""
+        common = self._common_dtype(op, operands) or "float32"
+        return [self.typed(operand, common) for operand in operands]
 
     def build(
         self,
@@ -112,14 +151,16 @@ class GraphBuilder:
         fills: Mapping[str, InputFill] | None = None,
         setup: Iterable[str] = (),
         loop: Loop | None = None,
+        finish: Iterable[str] = (),
     ) -> Graph:
         """Inputs that `fills` leaves out are random."""
-        return Graph(tuple(self.nodes), dict(self.names), tuple(outputs), fills or {}, frozenset(setup), loop)
+        named = tuple(self.nodes), dict(self.names), tuple(outputs), fills or {}
+        return Graph(*named, frozenset(setup), loop, None, frozenset(finish), tuple(self.warnings))
 
     def constant(self, value: float, dtype: str) -> int:
         dtype = dtype_named(dtype)
         if dtype == "mask":
-            return self._typed(Number(bool(value)), dtype)
+            return self.typed(Number(bool(value)), dtype)
         value = in_type(value, dtype)
         if dtype in HALVES:
             return self._cast(self.constant(value, "float32"), dtype)
@@ -142,12 +183,12 @@ class GraphBuilder:
             return self._where(inputs[0], inputs[1], inputs[2])
         common = self._common_dtype(op, inputs) or ("int32" if "float32" not in _accepts(op) else "float32")
         if op == "pow":
-            return self._power(self._typed(inputs[0], common), inputs[1])
+            return self._power(self.typed(inputs[0], common), inputs[1])
         if op in _BY_TENSOR and self._value(inputs[1]) is None:
             op = _BY_TENSOR[op]
         elif op in _BY_TENSOR:
             self._check_shift_count(inputs[1], common)
-        operands = [self._typed(operand, common) for operand in inputs]
+        operands = [self.typed(operand, common) for operand in inputs]
         if op in REDUCTIONS:
             return self._reduce(op, operands[0], axis)
         if op == "shift":
@@ -198,7 +239,7 @@ class GraphBuilder:
             return operand.value
         return self.nodes[operand].value if self.nodes[operand].op == "const" else None
 
-    def _typed(self, operand: Operand, dtype: str) -> int:
+    def typed(self, operand: Operand, dtype: str) -> int:
         if not isinstance(operand, Number):
             return operand
         if isinstance(operand.value, bool):
@@ -223,12 +264,27 @@ class GraphBuilder:
         return dtypes[0] if dtypes else None
 
     def _elementwise(self, op: str, operands: Sequence[int]) -> int:
-        shape = _broadcast([self.nodes[operand].shape for operand in operands])
+        shape = broadcast_shapes([self.nodes[operand].shape for operand in operands])
         dtype = self.nodes[operands[-1]].dtype
         index = self._add(op, operands, shape, "mask" if OPS[op].result == "mask" else dtype)
         if self.nodes[index].dtype == "mask":
             self._compared[index] = self._compared.get(operands[0], dtype if dtype in NUMBERS else "float32")
+        if kept := [self.nodes[operand] for operand in self.kept_axes.intersection(operands)]:
+            self._note_kept_axes(index, kept[0].shape)
         return index
+
+    def _note_kept_axes(self, index: int, kept: Shape) -> None:
+        node = self.nodes[index]
+        operands = [self.nodes[operand] for operand in node.inputs]
+        if node.size == prod(kept):
+            self.kept_axes.add(index)
+        elif all(operand.size < node.size for operand in operands):
+            shapes = " and ".join(str(list(operand.shape)) for operand in operands if operand.shape)
+            self.warnings.append(
+                f"stage {self._stage!r} broadcasts {shapes} into an outer product of {list(node.shape)}, "
+                f"because a reduction kept its axis and gave {list(kept)}. To drop the axis as NumPy does, "
+                "write keepdims=False; if this is meant, write keepdims=True."
+            )
 
     def _cast(self, operand: Operand, dtype: str) -> int:
         if isinstance(operand, Number):
@@ -242,7 +298,7 @@ class GraphBuilder:
     def _where(self, condition: Operand, chosen: Operand, other: Operand) -> int:
         if self._dtype(condition) != "mask":
             raise InputError("the first operand of where must be a mask. Write a comparison, such as x != 0.")
-        mask = self._typed(condition, "mask")
+        mask = self.typed(condition, "mask")
         dtype = self._common_dtype("where", [chosen, other])
         if dtype is None:
             # With two numbers to choose from, the nearest tensors are the compared ones.
@@ -252,7 +308,7 @@ class GraphBuilder:
                 dtype = "float32"
             elif dtype in INTEGERS and not all(fits(value, dtype) for value in values):
                 dtype = "int32" if all(fits(value, "int32") for value in values) else "int64"
-        return self._elementwise("where", [mask, self._typed(chosen, dtype), self._typed(other, dtype)])
+        return self._elementwise("where", [mask, self.typed(chosen, dtype), self.typed(other, dtype)])
 
     def _check_shift_count(self, operand: Operand, dtype: str) -> None:
         count, bits = self._value(operand), 8 * ITEM_BYTES[dtype]
@@ -270,7 +326,7 @@ class GraphBuilder:
         if power in (0.5, -0.5):
             return self._elementwise("sqrt" if power == 0.5 else "rsqrt", [base])
         if power is None or power % 1 != 0 or abs(power) > MAX_MULTIPLIED_POWER:
-            return self._elementwise("pow", [base, self._typed(exponent, dtype)])
+            return self._elementwise("pow", [base, self.typed(exponent, dtype)])
         product = self._multiply_out(base, abs(int(power)))
         return product if power >= 0 else self._elementwise("div", [self.constant(1, dtype), product])
 
@@ -308,30 +364,43 @@ class GraphBuilder:
         clipped = tuple(max(1 - n, min(n - 1, d)) for d, n in zip(offsets, node.shape, strict=True))
         if not any(clipped):
             return operand
-        return self._add("shift", (operand,), node.shape, node.dtype, offsets=clipped)
+        return self.move("shift", [operand], node.shape, clipped)
 
     def _matmul(self, left: int, right: int) -> int:
         a, b = self.nodes[left].shape, self.nodes[right].shape
-        if (len(a), len(b)) not in ((2, 2), (2, 1), (1, 1)):
-            row = f" Or declare the vector as a row, [1, {a[0]}]." if (len(a), len(b)) == (1, 2) else ""
+        if not a or not b:
+            raise InputError("'@' does not take a scalar. Write * instead.")
+        inner = b[max(0, len(b) - 2)]
+        if a[-1] != inner:
             raise InputError(
                 f"'@' cannot multiply the shapes {list(a)} and {list(b)}. "
-                f"Write matrix @ matrix, matrix @ vector or vector @ vector.{row}"
+                f"Make the inner lengths, {a[-1]} and {inner}, equal."
             )
-        if a[-1] != b[0]:
-            raise InputError(
-                f"'@' cannot multiply the shapes {list(a)} and {list(b)}. "
-                f"Make the inner lengths, {a[-1]} and {b[0]}, equal."
-            )
-        if len(a) == 1:
+        batch = broadcast_shapes([a[:-2], b[:-2]])
+        shape = (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+        if not shape:
             return self._reduce("sum", self._elementwise("mul", [left, right]), None)
-        return self._add("matmul", (left, right), (a[0], *b[1:]), self.nodes[left].dtype)
+        rows, columns = prod(a[-2:-1]), b[-1] if len(b) > 1 else 1
+        # A kernel that multiplies blocks would fill them with padding.
+        if (len(a) == 1 or batch) and (columns == 1 or (rows == 1 and (len(a) == 1 or prod(b[:-2]) > 1))):
+            left_shape, right_shape = (
+                ((*a[:-2], inner, 1), b) if rows == 1 < columns else (a, (*b[:-2], 1, inner))
+            )
+            axis = -2 if rows == 1 < columns else -1
+        elif (
+            max(inner, columns) <= _SMALL_MATRIX and prod(shape[:-1]) >= _MANY_ROWS and len(shape) < MAX_RANK
+        ):
+            left_shape, right_shape, axis = (*a, 1), (*b[:-2], 1, inner, columns), -2
+        else:
+            return self._add("matmul", (left, right), shape, self.nodes[left].dtype)
+        terms = self._elementwise("mul", [self.reshaped(left, left_shape), self.reshaped(right, right_shape)])
+        return self.reshaped(self._reduce("sum", terms, axis), shape)
 
     def _diag(self, operand: int) -> int:
         node = self.nodes[operand]
         if len(node.shape) != 2:
             raise InputError(f"the shape {list(node.shape)} has no diagonal. Give diag a matrix.")
-        return self._add("diag", (operand,), (min(node.shape),), node.dtype)
+        return self.move("diag", [operand], (min(node.shape),))
 
 
 def dtype_named(name: str) -> str:
@@ -362,7 +431,7 @@ def _refusal(op: str, dtype: str) -> str:
     return f"'{_SYMBOLS.get(op, op)}' does not take {'a mask' if dtype == 'mask' else dtype}. {remedy}"
 
 
-def _broadcast(shapes: Sequence[Shape]) -> Shape:
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     result = []
     for lengths in zip_longest(*map(reversed, shapes), fillvalue=1):
         if len({1, *lengths}) > 2:

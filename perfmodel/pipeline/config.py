@@ -47,7 +47,8 @@ MAX_FILE_BYTES = 4 << 20
 MAX_NAMES = 20_000
 MAX_NAME_CHARACTERS = 500
 
-_NAMED_TABLES = ("params", "inputs", "setup", "stages")
+_STAGE_TABLES = ("setup", "stages", "finish")
+_NAMED_TABLES = ("params", "inputs", *_STAGE_TABLES)
 _TOP_KEYS = ("version", "name", "outputs", *_NAMED_TABLES, "loop", "schedule")
 
 Overrides = Mapping[str, Any] | None
@@ -174,10 +175,12 @@ class _Reader:
             outputs = self._read_outputs(stages, loop.carry if loop else {})
         settings = self.tables["schedule"] | self.overrides["schedule"]
         schedule = _read_schedule(settings, self.source, stages, self.params)
+        with self.at("schedule", "resident"):
+            self._check_resident(schedule, loop)
         with self.at("name"):
             stem = Path(self.source.origin.removesuffix(".gz")).stem
             name = as_text(self.config.get("name", "")) or stem or "pipeline"
-        graph = self.builder.build(outputs, fills, self._names_in("setup"), loop)
+        graph = self.builder.build(outputs, fills, self._names_in("setup"), loop, self.tables["finish"])
         if self.references:
             graph = replace(graph, reference=self._reference(graph))
         return Pipeline(name, graph, schedule, values, self.source.origin, self.config)
@@ -192,6 +195,10 @@ class _Reader:
             if "outputs" not in self.config:
                 raise InputError(
                     'there are no outputs. List them above the first table, as in outputs = ["y"].'
+                )
+            if self.tables["finish"] and "loop" not in self.config:
+                raise InputError(
+                    "[finish] runs after a [loop], and there is none. Move its stages to [stages]."
                 )
             if sum(len(self.tables[table]) for table in _NAMED_TABLES) > MAX_NAMES:
                 raise InputError(
@@ -274,12 +281,16 @@ class _Reader:
     def _read_stages(self, loop: Loop | None) -> list[str]:
         builder = self.builder
         scope = self.params | {canonical(name): index for name, index in builder.names.items()}
-        for table in ("setup", "stages"):
+        for table in _STAGE_TABLES:
+            for key in loop.carry if loop and table == "finish" else ():
+                del scope[canonical(key)]
             for name, entry in self.tables[table].items():
                 with self.at(table, name):
                     if not isinstance(entry, Mapping):
                         self._read_stage(name, entry, builder, scope, loop)
                         continue
+                    if table == "finish":
+                        raise InputError("a stage in OpenCL C cannot be here. Move it to [stages].")
                     steps = loop.count if loop and table == "stages" and STEP not in self.homes else 0
                     around = Surroundings(
                         self.source, builder, self.params, steps, partial(self._unknown, name)
@@ -290,7 +301,7 @@ class _Reader:
                     spec, keys = reader.specs[output.name]
                     scope[canonical(output.name)] = builder.names[output.name]
                     self.references[output.name] = output, spec.get("reference"), (*keys, "reference")
-        return [*self._names_in("setup"), *self._names_in("stages")]
+        return [name for table in _STAGE_TABLES for name in self._names_in(table)]
 
     def _read_stage(
         self, name: str, text: object, builder: GraphBuilder, scope: dict[str, Operand], loop: Loop | None
@@ -319,7 +330,7 @@ class _Reader:
         step = builder.input(STEP_INPUT, ())
         builder.begin("the next step")
         builder.end(builder.apply("add", [step, Number(1)]))
-        entries = self.tables["setup"] | self.tables["stages"]
+        entries = self.tables["setup"] | self.tables["stages"] | self.tables["finish"]
         for name, index in graph.names.items():
             node = graph.nodes[index]
             output, text, keys = self.references.get(name, (None, entries.get(name), ()))
@@ -337,7 +348,7 @@ class _Reader:
                     result = builder.conformed(self._expression(name, text, builder, own), *output[1:3])
                     scope[canonical(name)] = builder.end(result)
         looped = loop and Loop(loop.count, carry | {STEP_INPUT: "the next step"})
-        built = builder.build(graph.outputs, graph.fills, graph.setup, looped)
+        built = builder.build(graph.outputs, graph.fills, graph.setup, looped, graph.finish)
         known = (name for name in graph.outputs if unknown.isdisjoint(built.ancestors([name])))
         return replace(built, outputs=tuple(known))
 
@@ -346,6 +357,8 @@ class _Reader:
             return f"{name!r} uses itself. To use an earlier iteration's value, list it in loop.carry."
         if name == STEP and name not in self.homes:
             return f"only a stage in OpenCL C, inside a [loop], has {STEP!r}. Elsewhere, carry a counter."
+        if self.homes.get(name) in ("inputs", "setup") and stage in self.tables["finish"]:
+            return f"the loop replaces {name!r}. Name the stage that replaces it, or a copy of it in [setup]."
         if name in self.homes:
             return f"{name!r} is defined later, in [{self.homes[name]}]. Move it above {stage!r}."
         hint = did_you_mean(name, (known for known in self.homes if known != canonical(stage)))
@@ -376,6 +389,15 @@ class _Reader:
             cause = f"is in [{home}]." if home else f"is not defined.{did_you_mean(text, options)}"
             raise InputError(f"{show(text)} {cause} Name {wanted}.")
 
+    def _check_resident(self, schedule: Schedule, loop: Loop | None) -> None:
+        for name in schedule.resident:
+            self._check_name(name, ("inputs",), "an input")
+            if loop and schedule.transfer == "tile" and name in (*loop.carry, *loop.carry.values()):
+                raise InputError(
+                    f'the loop carries {name!r}, and under transfer = "tile" that puts it on the host. '
+                    "Leave it out, or choose another transfer."
+                )
+
     def _check_loop(self, loop: Loop) -> None:
         nodes, names = self.builder.nodes, self.builder.names
         for key, value in loop.carry.items():
@@ -403,7 +425,7 @@ class _Reader:
             if name in self.tables["inputs"]:
                 raise InputError(f'{name!r} is an input. Output a stage that copies it: out = "{name}".')
             if name not in stages:
-                self._check_name(name, ("setup", "stages"), "a stage")
+                self._check_name(name, _STAGE_TABLES, "a stage")
             if name in outputs:
                 raise InputError(f"{name!r} is listed twice. Remove one.")
             outputs[name] = None
@@ -434,6 +456,8 @@ def _read_schedule(
                 settings[key] = _fusion(value, stages)
             elif key == "tile":
                 settings[key] = _tile(value, params)
+            elif key == "resident":
+                settings[key] = tuple(dict.fromkeys(map(as_text, as_list(value))))
             elif key == "pages":
                 settings[key] = as_count(value, params, MAX_PAGES)
             elif key == "watch_every":
@@ -446,7 +470,7 @@ def _read_schedule(
 def schedule_to_dict(schedule: Schedule) -> dict[str, Any]:
     """Every key, as a config's [schedule] table or JSON holds it."""
     table = {key: getattr(schedule, key) for key in KEYS}
-    table["tile"] = list(schedule.tile)
+    table["tile"], table["resident"] = list(schedule.tile), list(schedule.resident)
     if not isinstance(schedule.fusion, str):
         table["fusion"] = [list(group) for group in schedule.fusion]
     return table

@@ -8,12 +8,14 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 
 from microbench.base.errors import InputError
 from microbench.base.files import did_you_mean
+from perfmodel.pipeline import arrays
+from perfmodel.pipeline.arrays import ARRANGERS, REDUCERS, absent, constant, operand, shape_of
 from perfmodel.pipeline.builder import ARITY, GraphBuilder, Operand
-from perfmodel.pipeline.constants import Number, finite, fold, whole
-from perfmodel.pipeline.graph import REDUCTIONS
+from perfmodel.pipeline.constants import Number, finite, fold
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 1000
@@ -24,16 +26,19 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.BitOr: "or", ast.MatMult: "matmul", ast.USub: "neg", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt",
     ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne", ast.BitXor: "xor", ast.Invert: "invert",
 }  # fmt: skip
-FUNCTIONS = tuple(op for op in ARITY if op not in (*_OPERATORS.values(), "copy"))
+FUNCTIONS = tuple(op for op in ARITY | REDUCERS | ARRANGERS if op not in (*_OPERATORS.values(), "copy"))
+_METHODS = (*REDUCERS, "reshape", "transpose", "swapaxes", "repeat")
+_ABSENT = re.compile(
+    r"cum\w+|\w*(scan|scatter|sort|partition|fft)\w*|bincount|histogram\w*|unique|median|put\w*"
+)
 
 _REMEDIES: dict[type[ast.AST], str] = {
     ast.Not: "Negate a mask with ~, as in ~(x > 0).",
     ast.BoolOp: "Combine masks with & and |, as in (x > 0) & (x < 1).",
     ast.Compare: "Write single comparisons in brackets, as in (x > 0) & (x < 1).",
     ast.IfExp: "Write where(mask, a, b).",
-    ast.Subscript: "Read neighbours with shift(x, rows, cols).",
-    ast.Attribute: "Write plain names and functions, as in exp(x).",
-    ast.Tuple: "Give one value, with a point in decimals and no comma between digits.",
+    ast.Attribute: "Write plain functions, as in exp(x). A tensor has .T, .shape, .at[...].set(value), "
+    f".at[...].add(value), and the methods {', '.join(_METHODS)}.",
 }
 _KEYWORDS = re.compile(rf"\b(?:{'|'.join(keyword.kwlist)})\b")
 _TO_FULL_WIDTH = 0xFEE0
@@ -49,7 +54,7 @@ def read_expression(
 ) -> Operand:
     """Add the expression to the builder's current stage. `explain_unknown` words a name's absence."""
     source, root = _parse(text, scope)
-    results: dict[ast.expr, Operand] = {}
+    results: dict[ast.expr, object] = {}
     pending = [(root, 0, False)]
     while pending:
         tree, depth, ready = pending.pop()
@@ -62,6 +67,8 @@ def read_expression(
                 results[tree] = scope[tree.id]
             elif ready:
                 results[tree] = _combine(tree, [results[child] for child in _operands(tree)], builder)
+                if tree is root:
+                    operand(results[tree])
             else:
                 pending.append((tree, depth, True))
                 pending += [(child, depth + 1, False) for child in reversed(_operands(tree))]
@@ -70,7 +77,7 @@ def read_expression(
                 raise
             part = source.encode()[tree.col_offset : tree.end_col_offset].decode()
             raise InputError(f"in `{_shorten(part)}`, {error}") from None
-    return results[root]
+    return operand(results[root])
 
 
 def read_number(text: str, params: Mapping[str, Operand]) -> float:
@@ -132,37 +139,49 @@ def _parse(text: str, scope: Mapping[str, Operand]) -> tuple[str, ast.expr]:
 def _operands(tree: ast.expr) -> list[ast.expr]:
     """The subexpressions that have values. Refuses all that is not in the language."""
     match tree:
-        case ast.Constant(value=int() | float()) if not isinstance(tree.value, bool):
+        case ast.Constant(value) if isinstance(value, int | float | str | None) or value is ...:
             return []
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
             return [left, right]
-        case ast.UnaryOp(ast.USub() | ast.UAdd() | ast.Invert(), operand):
-            return [operand]
-        case ast.Call(ast.Name(name)):
-            return _arguments(name, tree)
+        case ast.UnaryOp(op, inner) if type(op) in (*_OPERATORS, ast.UAdd):
+            return [inner]
+        case ast.Attribute(inner, "T" | "shape"):
+            return [inner]
+        case ast.Tuple(items) | ast.List(items):
+            return items
+        case ast.Slice(lower, upper, step):
+            return [end for end in (lower, upper, step) if end]
+        case ast.Subscript(inner, key):
+            return [inner, key]
+        case ast.Call(
+            ast.Attribute(ast.Subscript(ast.Attribute(inner, "at"), key), "set" | "add"), [new], []
+        ):
+            return [inner, key, new]
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if _ABSENT.fullmatch(name):
+            raise absent(_shorten(name))
+        case ast.Call(ast.Attribute(inner, name), given, words) if name in _METHODS:
+            return [inner, *given, *(word.value for word in words)]
+        case ast.Call(ast.Name(name), given, words):
+            _check_call(name, tree)
+            return given[:1] if name == "cast" else [*given, *(word.value for word in words)]
     culprit = tree.op if isinstance(tree, ast.BinOp | ast.UnaryOp) else getattr(tree, "func", tree)
     remedy = _REMEDIES.get(type(culprit), "Use numbers, names, operators and the listed functions.")
     raise InputError(f"this form is not in the pipeline language. {remedy}")
 
 
-def _arguments(name: str, call: ast.Call) -> list[ast.expr]:
+def _check_call(name: str, call: ast.Call) -> None:
     if name not in FUNCTIONS:
         hint = did_you_mean(name, FUNCTIONS) or f" The functions: {', '.join(FUNCTIONS)}."
-        raise InputError(f"there is no function {_shorten(name)!r}.{hint}")
+        raise InputError(
+            f"there is no function {_shorten(name)!r}.{hint} What is absent can be a stage in OpenCL C."
+        )
     if name == "cast":
         _cast_target(call)
-        return call.args[:1]
-    if name not in REDUCTIONS:
-        if call.keywords:
-            raise InputError(f"{name} takes no keywords. Give its operands in order.")
-        return call.args
+    elif call.keywords and name not in REDUCERS | ARRANGERS:
+        raise InputError(f"{name} takes no keywords. Give its operands in order.")
     # max(x, 0) is more often a slip for maximum than an axis.
-    if name in ("max", "min") and len(call.args) > 1:
+    elif name in ("max", "min") and len(call.args) > 1:
         raise InputError(f"{name} reduces one tensor. Write {name}imum(a, b), or {name}(x, axis=0).")
-    axes = call.args[1:] + [word.value for word in call.keywords]
-    if not call.args or len(axes) > 1 or any(word.arg != "axis" for word in call.keywords):
-        raise InputError(f"wrong arguments. Write {name}(x), or {name}(x, axis=0), which keeps that axis.")
-    return [call.args[0], *(a for a in axes if not (isinstance(a, ast.Constant) and a.value is None))]
 
 
 def _cast_target(call: ast.Call) -> str:
@@ -174,33 +193,59 @@ def _cast_target(call: ast.Call) -> str:
     raise InputError('cast takes a tensor and a type in quotes. Write cast(x, "int32").')
 
 
-def _combine(tree: ast.expr, operands: Sequence[Operand], builder: GraphBuilder) -> Operand:
+def _combine(tree: ast.expr, values: Sequence[object], builder: GraphBuilder) -> object:
     match tree:
-        case ast.Constant(int(value) | float(value)):
-            return finite(value)
+        case ast.Constant(value):
+            return finite(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+        case ast.Tuple() | ast.List():
+            return tuple(values)
+        case ast.Slice(lower, upper, step):
+            given = iter(values)
+            return slice(*(end and next(given) for end in (lower, upper, step)))
+        case ast.Attribute(attr="T"):
+            return arrays.transpose(builder, values[0])
+        case ast.Attribute():
+            return tuple(map(Number, shape_of(builder, values[0])))
+        case ast.Subscript(ast.Attribute(attr="shape")):
+            lengths, place = values
+            assert isinstance(lengths, tuple)
+            return lengths[arrays.place_in(place, len(lengths))]
+        case ast.Subscript():
+            return arrays.indexed(builder, *values)
+        case ast.Call(ast.Attribute(attr="set")):
+            return arrays.updated(builder, *values)
+        case ast.Call(ast.Attribute(attr="add")):
+            x, key, new = values
+            total = builder.apply("add", [arrays.indexed(builder, x, key), operand(new)])
+            return arrays.updated(builder, x, key, total)
         case ast.Call(ast.Name("cast")):
-            return builder.apply("cast", operands, dtype=_cast_target(tree))
+            return builder.apply("cast", [operand(values[0])], dtype=_cast_target(tree))
         case ast.Call(ast.Name("shift")):
-            return builder.apply("shift", operands[:1], offsets=[_index(o, "offset") for o in operands[1:]])
-        case ast.Call(ast.Name(name)) if name in REDUCTIONS:
-            axis = _index(operands[1], "axis") if operands[1:] else None
-            return builder.apply(name, operands[:1], axis=axis)
+            offsets = [constant(own, "an offset") for own in values[1:]]
+            return builder.apply("shift", [*map(operand, values[:1])], offsets=offsets)
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in REDUCERS | ARRANGERS:
+            return _called(name, tree, values, builder)
         case ast.Call(ast.Name(name)):
             op = name
-        case (
-            ast.BinOp(op=symbol)
-            | ast.UnaryOp(ast.USub() | ast.Invert() as symbol)
-            | ast.Compare(ops=[symbol])
-        ):
+        case ast.UnaryOp(ast.UAdd()):
+            return operand(values[0])
+        case ast.BinOp(op=symbol) | ast.UnaryOp(op=symbol) | ast.Compare(ops=[symbol]):
             op = _OPERATORS[type(symbol)]
-        case _:  # unary plus
-            return operands[0]
-    numbers = [operand for operand in operands if isinstance(operand, Number)]
+    operands = [*map(operand, values)]
+    numbers = [own for own in operands if isinstance(own, Number)]
     folded = fold(op, numbers) if len(numbers) == len(operands) else None
     return builder.apply(op, operands) if folded is None else folded
 
 
-def _index(operand: Operand, what: str) -> int:
-    if not isinstance(operand, Number) or isinstance(operand.value, bool):
-        raise InputError(f"an {what} must be a constant. Use a whole number or a param.")
-    return whole(operand.value)
+def _called(name: str, call: ast.Call, values: Sequence[object], builder: GraphBuilder) -> int:
+    """A method's reduction drops its axis, as NumPy's does."""
+    function, count = (REDUCERS | ARRANGERS)[name], len(values) - len(call.keywords)
+    words = {word.arg or "**": value for word, value in zip(call.keywords, values[count:], strict=True)}
+    if name in REDUCERS and isinstance(call.func, ast.Attribute):
+        words.setdefault("keepdims", False)
+    try:
+        signature(function).bind(builder, *values[:count], **words)
+    except TypeError as error:
+        _, *names = signature(function).parameters
+        raise InputError(f"wrong arguments ({error}). {name} takes {', '.join(names)}.") from None
+    return function(builder, *values[:count], **words)

@@ -27,7 +27,7 @@ ITEM_BYTES = {
 }
 UNSIGNED = frozenset({"uint8", "uint16", "uint32", "uint64"})
 INTEGERS = UNSIGNED | {"int8", "int16", "int32", "int64"}
-REDUCTIONS = frozenset({"sum", "max", "min", "mean"})
+REDUCTIONS = frozenset({"sum", "max", "min", "mean", "prod"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +83,9 @@ class OpenCL:
 class Node:
     """One operation. `inputs` are indices of earlier nodes.
 
-    `op` is an elementwise op's name in the op table, a reduction, or one of:
-    "input"; "const" (rank 0, with `value`); "shift" (with `offsets`); "matmul"; "diag"; "opencl" (the
-    first output of such a stage); "also" (a further one, whose operand is the first); "reshape" (in a
-    graph's `reference` alone).
+    `op` is a row of the op table (movement has `settings`), a reduction, or one of: "input"; "const" (rank
+    0, with `value`); "arange"; "matmul"; "opencl" (the first output of such a stage); "also" (a further
+    one, whose operand is the first).
     A reduction's `axis` is non-negative, or None for all axes. `stage` is the stage (or input) whose
     expression holds the node.
     """
@@ -98,7 +97,7 @@ class Node:
     stage: str
     value: float = 0
     axis: int | None = None
-    offsets: tuple[int, ...] = ()
+    settings: tuple[int, ...] = ()
     opencl: OpenCL | None = None
 
     @property
@@ -129,7 +128,7 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class Graph:
-    """Nodes in dependency order: inputs, then those of the setup stages, then those of the others.
+    """Nodes in dependency order: inputs, then those of the setup stages, of the loop, and of the finish.
 
     `names` gives the node of each input and stage, and no two names share a node. Nodes are shared
     within a stage, never between stages, except through a name. If any stage is in OpenCL C, `reference` has
@@ -143,6 +142,8 @@ class Graph:
     setup: frozenset[str] = frozenset()
     loop: Loop | None = None
     reference: Graph | None = None
+    finish: frozenset[str] = frozenset()
+    warnings: tuple[str, ...] = ()
 
     def node(self, name: str) -> Node:
         return self.nodes[self.names[name]]
@@ -156,7 +157,11 @@ class Graph:
         """For each node that the loop replaces, the node whose value it takes next."""
         return {self.names[k]: self.names[v] for k, v in self.loop.carry.items()} if self.loop else {}
 
+    def runs_last(self, index: int) -> bool:
+        return self.nodes[index].stage in self.finish
+
     def runs_once(self, index: int) -> bool:
+        """Before the loop."""
         return self.nodes[index].op == "input" or self.nodes[index].stage in self.setup
 
     def ancestors(self, names: Iterable[str]) -> set[int]:
@@ -183,7 +188,10 @@ def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> se
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """Changes the time, never the result beyond rounding. An empty `tile` is the whole tensor."""
+    """Changes the time, never the result beyond rounding. An empty `tile` is the whole tensor.
+
+    `resident` inputs are on the device already, whatever `transfer` says.
+    """
 
     fusion: Literal["auto", "none"] | tuple[tuple[str, ...], ...] = "auto"
     tile: tuple[int, ...] = ()
@@ -194,6 +202,7 @@ class Schedule:
     scalars: Literal["device", "host"] = "device"
     watch_every: int = 1
     contract: Literal["prepared", "session", "fresh", "workspace"] = "prepared"
+    resident: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from perfmodel.pipeline import intervals
 from perfmodel.pipeline.constants import integer_limits
 from perfmodel.pipeline.graph import INTEGERS, UNSIGNED, Graph, Node, NpyFile
 from perfmodel.pipeline.intervals import ANY_FLOAT, Interval, hull
+from perfmodel.pipeline.movement import MOVES
 from perfmodel.pipeline.ops import BITS, OPS, cast_reference
 
 # Twice the 16 ulp that OpenCL allows its least accurate function.
@@ -73,7 +75,7 @@ class _Proof:
                     self.wraps[index], bounds = bounds, _whole(node.dtype)
                 if node.op in ("sum", "matmul"):
                     self.accumulators[index] = hull(bounds, bounds.zero)
-                elif node.op in ("max", "min"):
+                elif node.op in ("max", "min", "prod"):
                     self.accumulators[index] = bounds
             self.values[index] = bounds
 
@@ -143,8 +145,14 @@ class _Proof:
                 return _whole(node.dtype)
             case "const":
                 return _between(node.value, node.value, node.dtype)
-            case "shift" | "diag" | "max" | "min":
+            case "arange":
+                return Interval(0, node.size - 1)
+            case "concatenate" | "update":
+                return reduce(hull, operands)
+            case op if op in (*MOVES, "max", "min"):
                 return operands[0]
+            case "prod":
+                return _product(operands[0], self.graph.nodes[node.inputs[0]].size // node.size)
             case "sum" | "mean":
                 terms = self.graph.nodes[node.inputs[0]].size // node.size
                 total = _sum(operands[0], terms, node.dtype)
@@ -161,8 +169,8 @@ class _Proof:
                 return Interval(most - operands[0].hi, most - operands[0].lo)
             case "mul" if node.inputs[0] == node.inputs[1]:
                 operands = [intervals.absolute(operand) for operand in operands]
-        op = OPS[node.op]
-        return (_rounded if op.exact else _approximated)(op.interval(*operands), node.dtype)
+        row = OPS[node.op]
+        return (_rounded if row.exact else _approximated)(row.interval(*operands), node.dtype)
 
     def _fill(self, node: Node) -> Interval:
         fill = self.fills.get(node.stage, "random")
@@ -207,6 +215,14 @@ def _sum(term: Interval, count: int, dtype: str) -> Interval:
         return total
     total = _approximated(total, dtype, ulps=count)
     return Interval(total.lo, total.hi, total.nan or (total.lo, total.hi) == (-math.inf, math.inf))
+
+
+def _product(factor: Interval, count: int) -> Interval:
+    """Of any `count` factors or fewer. 65 factors that grow at all overflow every integer type."""
+    if not factor.integer:
+        return ANY_FLOAT
+    most = max(1, -int(factor.lo), int(factor.hi)) ** min(count, 65)
+    return Interval(-most if factor.lo < 0 else 0, most)
 
 
 def _rounded(bounds: Interval, dtype: str) -> Interval:

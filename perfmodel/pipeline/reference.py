@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from perfmodel.pipeline.graph import INTEGERS, Graph, Node
+from perfmodel.pipeline.movement import MOVES
 from perfmodel.pipeline.ops import FLOATS, HALVES, OPS, Array, cast_reference, numpy_dtype
 
 # float64 sums this many products of 16-bit numbers exactly.
@@ -22,19 +23,22 @@ def evaluate(graph: Graph, inputs: Mapping[str, Array], *, precise: bool = False
         for index, node in given.items()
     }
     once = sorted(filter(graph.runs_once, needed - given.keys()))
-    repeated = sorted(needed.difference(given, once))
+    last = sorted(filter(graph.runs_last, needed))
+    repeated = sorted(needed.difference(given, once, last))
     outputs = {graph.names[name] for name in graph.outputs}
     carry = {key: value for key, value in graph.carry.items() if key in needed}
-    kept = outputs | set(carry.values())
+    ending = outputs.union(*(graph.nodes[index].inputs for index in last))
+    kept = ending | set(carry.values())
     from_outside = {operand for index in repeated for operand in graph.nodes[index].inputs} - set(repeated)
     with np.errstate(all="ignore"):
         _run(graph, once, values, kept | from_outside, precise)
         for remaining in reversed(range(graph.iterations)):
             _run(
-                graph, repeated, values, kept | (from_outside - set(carry)) if remaining else outputs, precise
+                graph, repeated, values, kept | (from_outside - set(carry)) if remaining else ending, precise
             )
             if remaining:
                 values.update({key: values[value] for key, value in carry.items()})
+        _run(graph, last, values, outputs, precise)
     return {name: values[graph.names[name]] for name in graph.outputs}
 
 
@@ -63,35 +67,19 @@ def evaluate_node(node: Node, operands: Sequence[Array], *, precise: bool = Fals
             result = node.value
         case "cast":
             result = cast_reference(operands[0], dtype)
-        case "shift":
-            result = _shift(operands[0], node.offsets)
-        case "reshape":
-            same = operands[0].size == node.size
-            result = operands[0].reshape(node.shape) if same else np.broadcast_to(operands[0], node.shape)
-        case "diag":
-            result = operands[0].diagonal().copy()
+        case "arange":
+            result = np.arange(node.size)
+        case op if op in MOVES:
+            result = MOVES[op].reference(node, *operands)
         case "matmul":
             result = _integer_matmul(*operands).astype(dtype) if dtype in INTEGERS else np.matmul(*operands)
-        case "sum":
-            result = operands[0].sum(axis=node.axis, dtype=dtype, keepdims=True).reshape(node.shape)
+        case "sum" | "prod":
+            result = getattr(operands[0], node.op)(node.axis, dtype, keepdims=True).reshape(node.shape)
         case "max" | "min" | "mean":
             result = getattr(operands[0], node.op)(axis=node.axis, keepdims=True).reshape(node.shape)
         case _:
             result = OPS[node.op].reference(*operands)
     return np.asarray(result, numpy_dtype(dtype))
-
-
-def _shift(array: Array, offsets: Sequence[int]) -> Array:
-    for axis, offset in enumerate(offsets):
-        if offset:
-            source = np.moveaxis(array, axis, 0)
-            array = np.empty(array.shape, array.dtype)
-            target = np.moveaxis(array, axis, 0)
-            if offset > 0:
-                target[:-offset], target[-offset:] = source[offset:], source[-1]
-            else:
-                target[-offset:], target[:-offset] = source[:offset], source[0]
-    return array
 
 
 def _integer_matmul(a: Array, b: Array) -> Array:

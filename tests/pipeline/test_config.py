@@ -72,7 +72,7 @@ def test_everyday_spellings_give_the_same_pipeline(tmp_path, content):
         ('[-1, "rate"]', "[1, 0]", "inputs.x.fill", "smaller number first"),
         ('["n"]', '["m"]', "inputs.x.shape", "'m' is not a number or a param"),
         ('["n"]', '["n / 3"]', "inputs.x.shape", "whole number"),
-        ('["n"]', "[1, 1, 1, 1]", "inputs.x.shape", "0 to 3"),
+        ('["n"]', "[1, 1, 1, 1, 1, 1, 1]", "inputs.x.shape", "0 to 6"),
         ('["n"]', "[1e10, 1e10]", "inputs.x.shape", "limit"),
         ("{ shape = [] }", "{}", "inputs.s", "no shape"),
         ('"a @ x"', '"a @ y"', "stages.ax", "defined later"),

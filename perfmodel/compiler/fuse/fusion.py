@@ -140,7 +140,7 @@ def _cones(
     for index in phase:
         node = nodes[index]
         for operand in node.inputs:
-            offsets[operand].add(node.offsets)
+            offsets[operand].add(node.settings)
         if accumulates(node) or is_opencl(node):
             stored[index] = ""
         if node.op == "diag":

@@ -75,7 +75,7 @@ def operand_positions(nodes: Sequence[Node], node: Node, at: Position) -> list[P
     if node.op == "diag":
         return [(at[0], at[0])]
     if node.op == "shift":
-        moves = zip(at, node.offsets, node.shape, strict=True)
+        moves = zip(at, node.settings, node.shape, strict=True)
         return [tuple(index and index.shifted(by, length) for index, by, length in moves)]
     return [_broadcast(at, shape) for shape in shapes]
 
