@@ -207,7 +207,9 @@ def _pattern(buffer: Buffer) -> Bytes:
     dtype = np.dtype(fill.dtype)
     random = np.random.default_rng(zlib.crc32(buffer.name.encode()))
     drawn = random.uniform(fill.low, fill.high, min(_RANDOM_VALUES, buffer.nbytes // dtype.itemsize + 1))
-    values = (np.floor(drawn) if dtype.kind in "iu" else drawn).astype(dtype)
+    if dtype.kind in "iu":  # as a float, the greatest 64-bit integer rounds up and out of its type
+        drawn = np.floor(np.minimum(drawn, np.nextafter(np.iinfo(dtype).max + 1.0, 0)))
+    values = drawn.astype(dtype)
     # Rounding to a narrow type can reach the open end of the range.
     values[values.astype(np.float64) >= fill.high] = fill.low
     return np.tile(values.view(np.uint8), max(1, min(buffer.nbytes, _STAGING_BYTES) // values.nbytes))

@@ -50,7 +50,7 @@ _STORAGE = {
 WIDE = frozenset({"uint32", "int64", "uint64"})
 """The integers that an int cannot hold."""
 _LONGS = frozenset({"int64", "uint64"})
-_LONG_MULTIPLES = {"mul": 5, "product": 5, "div": 3}
+_LONG_MULTIPLES = {"mul": 5, "product": 5, "div": 4}
 """What an operation on 64-bit integers costs, in the same on 32 bits. Any other costs two."""
 
 _NO_CONTRACTION = "#pragma OPENCL FP_CONTRACT OFF"
@@ -270,11 +270,11 @@ def access_cost(kind: str, dtype: str) -> Cost:
 
 def _steps(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Iterator[TypedCode]:
     """The code for an op. Each step after the first takes the one before as its operand."""
-    dtype, row = operand_dtypes[-1], OPS[op]
+    dtype = operand_dtypes[-1]
     if op == "cast":
         yield from _cast_steps(dtype, result_dtype)
     else:
-        yield dtype, row.on_integers if row.on_integers and dtype in BITS else row.code
+        yield dtype, OPS[op].code_for(dtype)
 
 
 def _cast_steps(source: str, target: str) -> Iterator[TypedCode]:
@@ -287,7 +287,7 @@ def _cast_steps(source: str, target: str) -> Iterator[TypedCode]:
         yield held, Code("$mask($a != 0)", {"select": 0.5})
     elif target in INTEGERS:
         if held in FLOATS and target in WIDE:
-            yield target, Code(f"$from_{held}($a)", {"simple": 16 if target in _LONGS else 6, "select": 3})
+            yield target, Code(f"$from_{held}($a)", {"simple": 24 if target in _LONGS else 6, "select": 3})
         elif held in FLOATS:
             low, high = integer_limits(target)
             bounds = f"{_number(low, target)}, {high}"

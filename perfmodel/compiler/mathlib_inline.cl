@@ -17,6 +17,9 @@ bool $any($I holds) {
 //: fabs floats
 $T $fabs($T x) { return $as_T($as_B(x) & ~$as_B(($T)(-0.0$f))); }
 
+//: copysign floats
+$T $copysign($T x, $T sign) { return $as_T($as_B($fabs(x)) | $sign_bit(sign)); }
+
 // Compilers turn the first form into an intrinsic that Oclgrind lacks.
 //: magnitude ints int64
 $T $magnitude($T x) {
@@ -35,6 +38,12 @@ $T $floor($T x) {
     return floor(x);
 #endif
 }
+
+//: ceil floats
+$T $ceil($T x) { return -$floor(-x); }
+
+//: trunc floats
+$T $trunc($T x) { return $copysign($floor($fabs(x)), x); }
 
 //: round floats
 $T $round($T x) {
@@ -103,6 +112,42 @@ $F $exp($F x) {
     $F shifted = x * 1.442695f + (0x1.8p23f + 254.0f);
     $U both = $as_U(shifted), first = both >> 1;
     return $exp_reduced(x, shifted - (0x1.8p23f + 254.0f)) * $as_F(first << 23) * $as_F((both - first) << 23);
+}
+
+// 2^n (exp(r) - 1) + (2^n - 1), which is worked out at half its size so that 2^128 is not needed.
+//: expm1 float32
+$F $expm1($F x) {
+#pragma OPENCL FP_CONTRACT ON
+    x = x > 89.0f ? ($F)(89.0f) : x;
+    x = x < -20.0f ? ($F)(-20.0f) : x;
+    $F shifted = x * 1.442695f + (0x1.8p23f + 126.0f);
+    $F n = shifted - (0x1.8p23f + 126.0f);
+    $F r = (x - n * 0.693359375f) + n * 2.1219444e-4f;
+    $F r2 = r * r;
+    $F tail = (0.49999997f + r * 0.16666546f) + r2 * ((0.04166743f + r * 0.00836628f) + r2 * 0.0013871166f);
+    $F scale = $as_F($as_U(shifted) << 23);
+    $F halved = (r + r2 * tail) * scale + (scale - 0.5f);
+    return $fabs(x) < 0x1p-25f ? x : halved + halved;
+}
+
+// An odd polynomial up to 1. Beyond that it is 1 - 2^w, where w is a polynomial in the distance from 1.
+//: erf float32
+$F $erf($F x) {
+#pragma OPENCL FP_CONTRACT ON
+    $F size = $fabs(x);
+    size = size > 4.0f ? ($F)(4.0f) : size;
+    $F s = size * size, s2 = s * s;
+    $F series = (0.11280175f + s * -0.026711227f) + s2 * (0.004917484f + s * -5.6312163e-4f);
+    series = (0.12837912f + s * -0.37612325f) + s2 * series;
+    $F t = size - 1.0f, t2 = t * t;
+    $F w = (-1.216503f + t * -0.059225854f) + t2 * (0.013057148f + t * -0.0016708013f);
+    w = (-2.6684167f + t * -3.807215f) + t2 * w;
+    $F shifted = w + (0x1.8p23f + 127.0f);
+    $F r = w - (shifted - (0x1.8p23f + 127.0f)), r2 = r * r;
+    $F power = (0.24022247f + r * 0.05550711f) + r2 * (0.009671298f + r * 0.0013269655f);
+    power = (1.0f + r * 0.693147f) + r2 * power;
+    $F result = size > 1.0f ? 1.0f - power * $as_F($as_U(shifted) << 23) : size + size * series;
+    return $as_F($as_I(result) | $sign_bit(x));
 }
 
 // 1 + exp(-x), which turns infinite at about the x where its inverse would turn denormal.
@@ -174,6 +219,14 @@ $F $log($F x) {
     return ((x > 0.0f) & (x < INFINITY)) ? result : special;
 }
 
+// What rounding takes from 1 + x is put back at the logarithm's slope.
+//: log1p float32
+$F $log1p($F x) {
+    $F sum = 1.0f + x;
+    $F lost = (x - (sum - 1.0f)) / sum;
+    return $copysign($log(sum) + (lost == lost ? lost : ($F)(0.0f)), x);
+}
+
 // sin(x - turns * pi). Taking off pi in three parts is accurate only if the products are not rounded.
 //: sin_reduced float32
 $F $sin_reduced($F x, $F turns) {
@@ -213,6 +266,57 @@ $F $cos($F x) {
     $I huge = size > 0x1p20f;
     if (PM_RARELY($any(huge))) result = huge ? cos(x) : result;
     return result;
+}
+
+// Quarter turns are taken off as in sin_reduced. An odd number of them turns tan into -1 / tan.
+//: tan float32
+$F $tan($F x) {
+#pragma OPENCL FP_CONTRACT ON
+    $F size = $fabs(x);
+    $F shifted = size * 0.63661975f + 0x1.8p23f;
+    $F n = shifted - 0x1.8p23f;
+#if defined(__FMA__) || defined(__aarch64__)
+    $F r = ((size - n * 1.5707964f) + n * 4.371139e-8f) + n * 1.7151245e-15f;
+#else
+    $F r = fma(n, ($F)(1.7151245e-15f), fma(n, ($F)(4.371139e-8f), fma(n, ($F)(-1.5707964f), size)));
+#endif
+    $F s = r * r, s2 = s * s;
+    $F tail = (0.05320695f + s * 0.02515141f) + s2 * (0.0019770616f + s * 0.010052987f);
+    $F result = r + (r * s) * ((0.3333306f + s * 0.1334129f) + s2 * tail);
+    result = $as_I($as_U(shifted) << 31) < 0 ? -1.0f / result : result;
+    result = $as_F($as_I(result) ^ $sign_bit(x));
+    $I huge = size > 0x1p18f;
+    if (PM_RARELY($any(huge))) result = huge ? ($F)($lanes(tan, x)) : result;
+    return result;
+}
+
+// The angle of a slope from 0 to 1, or where `steep` holds that of its inverse.
+//: slope_angle float32
+$F $slope_angle($F slope, $I steep) {
+#pragma OPENCL FP_CONTRACT ON
+    $F s = slope * slope, s2 = s * s;
+    $F low = (-0.33333153f + s * 0.19993769f) + s2 * (-0.14211024f + s * 0.10665893f);
+    $F high = (-0.075519934f + s * 0.043209426f) + s2 * (-0.01636652f + s * 0.0029203598f);
+    $F angle = slope + (slope * s) * (low + (s2 * s2) * high);
+    return steep ? 1.5707964f - angle : angle;
+}
+
+//: arctan float32
+$F $arctan($F x) {
+    $F size = $fabs(x);
+    $I steep = size > 1.0f;
+    return $as_F($as_I($slope_angle(steep ? 1.0f / size : size, steep)) | $sign_bit(x));
+}
+
+// Two zeros have the slope 0, and two infinities 1.
+//: arctan2 float32
+$F $arctan2($F y, $F x) {
+    $F rise = $fabs(y), run = $fabs(x);
+    $I steep = rise > run;
+    $F slope = (steep ? run : rise) / (steep ? rise : run);
+    slope = rise == run ? (run == 0.0f ? run : ($F)(1.0f)) : slope;
+    $F angle = $slope_angle(slope, steep);
+    return $as_F($as_I($as_I(x) < 0 ? 3.1415927f - angle : angle) | $sign_bit(y));
 }
 
 // 2^(y log2 |x|) in doubles: the product magnifies the logarithm's error, and 3^2 must be exactly 9.

@@ -44,7 +44,8 @@ class Op:
     `reference` maps NumPy operands to the result, and leaves floating-point warnings to its caller.
     `lshift` and `rshift` take a constant count below the type's bits, and `left_shift` and `right_shift` any.
     `cast` alone has a result type of its own, which its `reference` takes as a second argument.
-    `on_integers` replaces `code` for integers and masks. An `exact` op is correctly rounded on every device.
+    `on_integers` replaces `code` for integers and masks, and `on_doubles` for float64.
+    An `exact` op is correctly rounded on every device.
     """
 
     name: str
@@ -56,6 +57,11 @@ class Op:
     code: Code
     on_integers: Code | None = None
     exact: bool = False
+    on_doubles: Code | None = None
+
+    def code_for(self, dtype: str) -> Code:
+        own = self.on_integers if dtype in BITS else self.on_doubles if dtype == "float64" else None
+        return own or self.code
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
@@ -170,16 +176,16 @@ _ROWS = (
     _function("rsqrt", _rsqrt, intervals.rsqrt, sqrt=1, div=1),
     _function("exp", np.exp, corners(np.exp), exp=1),
     _function("log", np.log, intervals.on_positives(np.log), log=1),
-    _function("expm1", np.expm1, corners(np.expm1), exp=1, add=4),
-    _function("log1p", np.log1p, intervals.log1p, log=1, add=4),
+    _function("expm1", np.expm1, corners(np.expm1), tanh=1.25),
+    _function("log1p", np.log1p, intervals.log1p, log=1.4),
     _function("sin", np.sin, intervals.wave, trig=1),
     _function("cos", np.cos, intervals.wave, trig=1),
-    _function("tan", np.tan, intervals.tan, trig=1, div=1),
-    _function("arctan", np.arctan, corners(np.arctan), trig=1, div=1),
-    Op("arctan2", 2, FLOATS, "same", np.arctan2, intervals.angle,
-       _code("$arctan2($a, $b)", trig=1, div=1, select=3)),
+    _function("tan", np.tan, intervals.tan, trig=1.3),
+    _function("arctan", np.arctan, corners(np.arctan), trig=1),
+    Op("arctan2", 2, FLOATS, "same", np.arctan2, intervals.angle, _code("$arctan2($a, $b)", trig=1.4)),
     _function("tanh", np.tanh, corners(np.tanh), tanh=1),
-    _function("erf", _erf, corners(erf), exp=1, mul=10),
+    Op("erf", 1, FLOATS, "same", _erf, corners(erf),
+       _code("$erf($a)", tanh=1.6), on_doubles=_code("$erf($a)", tanh=3.6)),
     # These three also divide once, but on a unit of its own, which hides behind the exponential.
     _function("sigmoid", _sigmoid, corners(_sigmoid), exp=1),
     _function("silu", _silu, intervals.rectifier(-0.2785), exp=1),

@@ -1,14 +1,16 @@
 import math
 import re
 from itertools import product
+from typing import get_args
 
 import numpy as np
 import pyopencl as cl
 import pytest
 
 from microbench.plan import Kernel, program_source
+from microbench.work import OpType
 from perfmodel.compiler.dialect import Dialect, access_cost, cost
-from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES
+from perfmodel.pipeline.graph import INTEGERS, ITEM_BYTES, UNSIGNED
 from perfmodel.pipeline.ops import FLOATS, HALVES, OPS, cast_reference, numpy_dtype
 from tests.compiler.elementwise import Case, context, run
 
@@ -105,7 +107,10 @@ def failures(cases, inline_math, width):
 
 @FLAVOURS
 def test_every_op_on_every_type_gives_numpys_result(inline_math, width):
-    assert not (found := failures(list(op_cases()), inline_math, width)), "\n".join(found)
+    # No target has plain vectors, which are slow to build, so they do without the unsigned operands.
+    left_out = UNSIGNED if width > 1 and not inline_math else ()
+    cases = [case for case in op_cases() if case.dtypes[-1] not in left_out]
+    assert not (found := failures(cases, inline_math, width)), "\n".join(found)
 
 
 @pytest.mark.parametrize("dtype", sorted(FLOATS))
@@ -151,6 +156,7 @@ def test_inline_functions_hit_whole_numbers_exactly_and_stay_within_their_bounds
 
     exact = [of("exp", 0), of("log", 1), of("cos", 0), of("tanh", [0, 30, -30]), of("sigmoid", [0, 40, -200])]
     exact += [of("pow", [3, -5, 10, 49, 7], [2, 3, 7, 0.5, 1]), of("gelu", [0, 20, -8])]
+    exact += [of("erf", [0, 4, -9]), of("expm1", [0, -30]), of("log1p", [0, -1]), of("tan", 0)]
     near_peaks = np.linspace(-0.003, 0.003, SIZE)
     *results, cosines, sines = run(
         [*exact, of("cos", near_peaks), of("sin", near_peaks - np.pi / 2)], True, 16
@@ -248,4 +254,8 @@ def test_every_op_is_counted_in_a_few_cost_classes():
         cost(case.op, case.dtypes, case.result) for case in op_cases() if case.op not in ("cast", "copy")
     )
     assert dict(cost("rsqrt", ["float64"], "float64")) == {"sqrt.float64": 1, "div.float64": 1}
+    assert {name.partition(".")[2] for counts in costs for name, _ in counts} == set(get_args(OpType))
+    assert cost("add", ["uint32"] * 2, "uint32") == (("simple.int32", 1),)
+    assert cost("add", ["int64"] * 2, "int64") == (("simple.int32", 2),)
+    assert access_cost("store", "uint64") == (("store.int32", 2),)
     assert cost("cast", ["int8"], "int32") == access_cost("load", "float32")[1:] == ()

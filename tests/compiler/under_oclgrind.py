@@ -9,6 +9,7 @@ from perfmodel.compiler.lower import lower
 from perfmodel.compiler.tile import grid
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.target import Target
+from tests.compiler import extremes
 from tests.compiler.harness import CPU, EXAMPLES, assert_runs_as_planned, inline
 from tests.compiler.random_pipelines import random_case, random_schedule
 from tests.compiler.split import SMALL_GPU, run_all
@@ -44,6 +45,13 @@ def random(session, *seeds):
 def split(session):
     grid.SHORT_WALK = 4
     run_all(session, SMALL_GPU, 67)
+
+
+def types(session):
+    for target in TARGETS:
+        for dtype in extremes.TYPES:
+            extremes.assert_integers_are_numpys(session, dtype, target)
+        extremes.assert_masks_and_floats_are_numpys(session, target)
 
 
 def overrun(session):

@@ -44,6 +44,24 @@ def test_the_tiled_stencil_is_checked_and_traced(device):
     assert result.observed.kernels == perfmodel.plan(loaded).kernels
 
 
+def test_a_kernel_takes_longs_and_bools_but_not_longs_as_ints(device):
+    inputs = {"k": {"shape": ["n"], "dtype": "uint64"}, "m": {"shape": ["n"], "dtype": "bool"}}
+
+    def masking(pointer):
+        return config(
+            "if (m[i]) z[i] = k[i] >> 1; y[i] = 0;",
+            inputs=inputs,
+            parameters=f", __global const {pointer} *k, __global const uchar *m, __global ulong *z",
+            args=["k", "m", "z"],
+            also={"z": {"shape": ["n"], "dtype": "uint64", "start": 2**64 - 2}},
+        ) | {"outputs": ["z"]}
+
+    _, t = outputs(pipeline_from_dict(masking("ulong")), device)
+    assert t["z"].tolist() == np.where(t["m"], t["k"] >> 1, 2**64 - 2).tolist()
+    with pytest.raises(perfmodel.InputError, match="'k' is uint64, but"):
+        launches(pipeline_from_dict(masking("int")))
+
+
 def test_without_a_reference_nothing_is_verified_and_a_wrong_one_fails(device):
     assert perfmodel.run(pipeline("y[i] = 2 * x[i];"), device=device, repeat=1).verified is None
     with pytest.raises(perfmodel.CheckError, match="its reference"):

@@ -32,6 +32,23 @@ def read(tmp_path, content, shape=(2, 3), dtype="float32"):
     return read_npy(tmp_path / "x.npy", "x", graph_with(x={"shape": shape, "dtype": dtype}).node("x"))
 
 
+@pytest.mark.parametrize(("dtype", "top"), [("int64", 2**63 - 1), ("uint64", 2**64 - 1)])
+def test_long_fills_are_exact(dtype, top):
+    for fill, values in ((top - 1, {top - 1}), ([top - 2, str(top)], {top - 2, top - 1, top})):
+        x = make_inputs(graph_with(x={"shape": [99], "dtype": dtype, "fill": fill}))["x"]
+        assert set(x.tolist()) == values
+
+
+def test_a_bool_input_is_half_true_or_as_given(tmp_path):
+    assert filled([10_000], "bool").mean() == pytest.approx(0.5, abs=0.02)
+    assert (filled([9], "bool", True).all(), filled([9], "bool", 0).any()) == (True, False)
+    assert_same(read(tmp_path, saved(np.eye(2, 3, dtype=bool)), dtype="bool"), np.eye(2, 3), "bool")
+    with pytest.raises(InputError, match=r'astype\("bool"\)'):
+        read(tmp_path, saved(np.eye(2, 3, dtype="uint8")), dtype="bool")
+    with pytest.raises(InputError, match="from 0 to 1"):
+        filled([9], "bool", 2)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
 @pytest.mark.parametrize(("fill", "low", "high"), [("random", 0.5, 1.5), ([-3, 1], -3, 1)])
 def test_floats_cover_their_half_open_range(dtype, fill, low, high):

@@ -36,7 +36,10 @@ def ops(expression):
         "where((x > 0) & (v <= 1) | (c == 2), x, -1)", "where(2 > 1, x, c)", "(1 > 2) | (x != 0)",
         "where(d > 0, 0.1, 0.2) * d", "clip(x, -1, v)", "maximum(abs(i), 3)", "exp(sin(x)) + log(v)",
         "x * (7 // 2 + 7 / 2 - 2**-1 + (1 << 4) + (6 & 3))", "sum(x) + mean(c)", "max(i)", "1_0*x",
-        "(x +  # a comment\n v)",
+        "(x +  # a comment\n v)", "i ^ 5", "~u", "i << i", "1 << u", "u >> u", "i + (~2 ^ 7)",
+        "~(x > 0) ^ (v > 1)", "(x > 0) == (c > 0)", "where(x > 0, v > 1, c > 0)", "(1 > 2) != (x > 0)",
+        "where(x > 0, x, -inf)", "d + minimum(1, nan)", "v ** inf", "d * exp(-inf)", "d + floor(inf)",
+        "tan(x) + arctan(v) + arctan2(x, c)", "log1p(v) * expm1(x)", "copysign(ceil(x), trunc(c))",
     ],
 )  # fmt: skip
 def test_expressions_mean_what_they_mean_in_numpy(expression):
@@ -57,6 +60,15 @@ def test_expressions_mean_what_they_mean_in_numpy(expression):
         ("u > 100", [False, True], "bool"),
         ("cast(u > 100, 'INT16')", [0, 1], "int16"),
         ("cast(300.7, dtype='int8')", 127, "int8"),
+        ("where(u > 100, 2**40, 0)", [0, 2**40], "int64"),
+        ("cast(u, 'int64') + (2**62 + 1)", [2**62 + 2, 2**62 + 201], "int64"),
+        ("cast(u, 'uint64') ^ 0xFFFFFFFFFFFFFFFF", [2**64 - 2, 2**64 - 201], "uint64"),
+        ("cast(relu(2**62 + 1), 'int64')", 2**62 + 1, "int64"),
+        ("cast(inf, 'int64')", 2**63 - 1, "int64"),
+        ("cast(u - 1, 'bool')", [False, True], "bool"),
+        ("~(1 > 2)", True, "bool"),
+        ("cast(0.5, 'bool')", True, "bool"),
+        ("where(cast(u - 1, 'bool'), 7, 0)", [0, 7], "uint8"),
         ("cast(0.1, 'float16')", 0.1, "float16"),
         ("sqrt(abs(-16)) + round(2.5)", 6, "float32"),
         ("1/cast(0.0, 'float32') - 1/cast(-0.0, 'float32')", np.inf, "float32"),
@@ -103,6 +115,12 @@ def test_a_constant_stage_is_untyped_where_used_and_float32_as_an_output():
     assert_same(outputs["y"], ARRAYS["i"] >> 3, "int8")
 
 
+def test_a_configs_own_names_come_before_inf_and_nan():
+    assert_same(compute("inf + nan", inf=np.float32(1), nan=np.float32(2)), 3, "float32")
+    with pytest.raises(InputError, match="'inf' is defined later"):
+        graph_over(ARRAYS, {"y": "x + inf", "inf": "x"})
+
+
 @pytest.mark.parametrize("name", ["lambda", "global", "kernel", "sum", "größe", "µ", "温度"])
 def test_reserved_and_accented_names_can_be_used(name):
     assert_same(compute(f"sum({name} * 2)", **{name: np.ones(3, "float32")}), 6, "float32")
@@ -133,6 +151,9 @@ def test_reserved_and_accented_names_can_be_used(name):
         (" ", "empty"), ("x + \0", "cannot parse"), ("y + 1", "uses itself"), ("X", "Did you mean 'x'"),
         ("9**9**9", "not a finite"), ("1 << 10**9", "0 to 1023"), ("1e999", "not a finite"),
         ("(-8) ** 0.5", "not a finite"), ("log(0)", "not a finite"), ("x * (1/0)", "divides by zero"),
+        ("1e308 * 10", "not a finite"), ("i + inf", "inf does not fit int8"), ("shift(v, nan)", "whole"),
+        ("~x", "does not take float32"), ("x * 2.0^2", r"\*\*"), ("(x > 0) < (x > 1)", "not take a mask"),
+        ("cast(i, 'int64') + 2**63", "9223372036854775808 does not fit int64"), ("not x", "with ~"),
     ],
 )  # fmt: skip
 def test_mistakes_are_explained(expression, message):
@@ -148,9 +169,10 @@ def test_expressions_work_up_to_their_limits_and_are_refused_past_them():
 
 
 LEAVES = st.sampled_from(
-    [*ARRAYS, "0", "1", "-1", "2", "0.5", "300", "1e30", "'int8'", "'float16'", "axis=0"]
-)
-SYMBOLS = st.sampled_from(["+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "<", "==", "@"])
+    [*ARRAYS, "0", "1", "-1", "2", "0.5", "300", "1e30", "inf", "nan",
+     "'bool'", "'int8'", "'float16'", "axis=0"]
+)  # fmt: skip
+SYMBOLS = st.sampled_from(["+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "<", "==", "@"])
 EXPRESSIONS = st.recursive(
     LEAVES,
     lambda inner: (

@@ -39,6 +39,14 @@ def graph_of(stages, inputs, **tables):
         ("cast(clip(round(exp(x)), 3, 100), 'int32')", "float32", [-50, 50], (3, 100)),
         ("cast(clip(log(x), 3, 100), 'int32')", "float32", [-1, 1], (0, 3)),
         ("cast(floor(255 * x), 'int16')", "float32", [0, 1], (0, 255)),
+        ("x ^ 5", "int32", [0, 9], (0, 15)),
+        ("~x", "int8", [-3, 9], (-10, 2)),
+        ("~x", "uint16", [3, 9], (65526, 65532)),
+        ("3 << x", "uint8", [1, 4], (6, 48)),
+        ("100 >> x", "int8", [-1, 4], (0, 100)),
+        ("x + 1", "uint64", [2**63, 2**64 - 2], (2**63 + 1, 2**64 - 1)),
+        ("cast(x, 'int8')", "bool", "random", (0, 1)),
+        ("cast(where(x > 0, x, inf), 'int64')", "float32", [-1, 1], (-1, 2**63 - 1)),
         ("cast(1000 * x, 'int8')", "float64", [-1, 1], (-128, 127)),
     ],
 )
@@ -101,8 +109,8 @@ def test_setup_sees_only_the_initial_value_of_a_carried_input():
 
 SHAPE = (4, 4)
 FLOAT_BOUNDS = [0, 1e-42, 1e-3, 0.1, 0.5, 1, 2, 3, 90, 255, 7e4, 2**31, 1e30, math.inf]
-INTEGER_BOUNDS = [0, 1, 2, 3, 7, 8, 100, 127, 255, 46341, 2**31]
-TYPES = ["float32", "float32", "float64", "int8", "uint8", "int16", "int32", "int32"]
+INTEGER_BOUNDS = [0, 1, 2, 3, 7, 8, 100, 127, 255, 46341, 2**31, 2**62]
+TYPES = ["float32", "float32", "float32", "float64", *sorted(INTEGERS)]
 
 
 def random_input(rng, dtype):
@@ -110,7 +118,7 @@ def random_input(rng, dtype):
     sizes = INTEGER_BOUNDS if dtype in INTEGERS else FLOAT_BOUNDS
     ends = np.sort(rng.choice(sizes, 2) * rng.choice([1, 1, -1], 2))
     if dtype in INTEGERS:
-        ends = np.clip(ends, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        ends = np.clip(ends, np.iinfo(dtype).min, min(2**62, np.iinfo(dtype).max))
     pool = [*ends, *ends, 0, 1, -1, *rng.normal(size=3) * 5, *np.linspace(*np.clip(ends, -1e30, 1e30), 4)]
     values = np.clip(rng.choice(pool, SHAPE), *ends)
     return tuple(ends.tolist()), values.astype(numpy_dtype(dtype))
@@ -122,7 +130,7 @@ def random_node(rng, builder):
     op = rng.choice([*OPS, "add", "sub", "where", "sum", "mean", "max", "min", "matmul", "shift", "diag"])
     op, others = str(op), rng.choice(alike, 2).tolist()
     if op == "cast":
-        return builder.apply(op, [first], dtype=str(rng.choice([*TYPES, "float16", "bfloat16"])))
+        return builder.apply(op, [first], dtype=str(rng.choice([*TYPES, "float16", "bfloat16", "bool"])))
     if op in ("lshift", "rshift"):
         return builder.apply(op, [first, builder.constant(int(rng.integers(8)), builder.nodes[first].dtype)])
     if op == "where":
