@@ -1,7 +1,8 @@
 """Predict how long launch-heavy OpenCL work takes on a device, and why.
 
 The names in `__all__` are the public API, and all else is private. Each is imported on first use, so that a
-prediction does not wait for the libraries that fit and plot.
+prediction does not wait for the libraries that fit and plot. Every function gets its arguments through
+`workflows/accepting.py`.
 """
 
 from importlib import import_module
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from perfmodel.workflows.diagnose import Diagnosis as Diagnosis, diagnose as diagnose
     from perfmodel.workflows.explain import Explanation as Explanation, explain as explain
     from perfmodel.workflows.fit import fit as fit
+    from perfmodel.workflows.over import Grid as Grid, Series as Series, predict_over as predict_over
     from perfmodel.workflows.plan import PlanReport as PlanReport, plan as plan
     from perfmodel.workflows.predict import Prediction as Prediction, predict as predict
     from perfmodel.workflows.program import (
@@ -48,6 +50,8 @@ if TYPE_CHECKING:
     from perfmodel.workflows.tune import TuneResult as TuneResult, tune as tune
     from perfmodel.workflows.validate import Validation as Validation, validate as validate
 
+    __version__: str
+
 _HOMES = {
     "microbench.base.errors": ("CheckError", "DeviceError", "InputError", "PerfmodelError"),
     "perfmodel.compiler.fuse.analyzer": ("FusionAnalyzer", "FusionResult"),
@@ -63,6 +67,7 @@ _HOMES = {
     "perfmodel.workflows.diagnose": ("Diagnosis", "diagnose"),
     "perfmodel.workflows.explain": ("Explanation", "explain"),
     "perfmodel.workflows.fit": ("fit",),
+    "perfmodel.workflows.over": ("Grid", "Series", "predict_over"),
     "perfmodel.workflows.plan": ("PlanReport", "plan"),
     "perfmodel.workflows.predict": ("Prediction", "predict"),
     "perfmodel.programs.scaling.model": ("ProgramModel", "load_program"),
@@ -87,10 +92,20 @@ if not TYPE_CHECKING:
     __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(module), name)
-        raise AttributeError(f"module 'perfmodel' has no attribute {name!r}")
+        if name == "__version__":
+            from importlib.metadata import version
+
+            return version("perfmodel")
+        home = next((module for module, names in _HOMES.items() if name in names), None)
+        if home is None:
+            raise AttributeError(f"module 'perfmodel' has no attribute {name!r}")
+        found = getattr(import_module(home), name)
+        if not isinstance(found, type):
+            from perfmodel.workflows.accepting import accepting
+
+            found = accepting(found)
+            found.__module__ = __name__  # where pickle is to look for it
+        return globals().setdefault(name, found)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, "__version__"})

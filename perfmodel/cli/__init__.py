@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+import perfmodel
 from microbench.base.errors import InputError, PerfmodelError
 from perfmodel.cli import calibration, comparing, diagnosing, pipelines, predicting, recording, scaling
 from perfmodel.cli.output import emit, interruptible
@@ -46,9 +47,7 @@ for _command in COMMANDS:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        emit(None, False, lambda: print(f"perfmodel {version('perfmodel')}", flush=True))
+        emit(None, False, lambda: print(f"perfmodel {perfmodel.__version__}", flush=True))
         raise typer.Exit
 
 

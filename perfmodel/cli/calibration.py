@@ -219,11 +219,8 @@ def explain(
         )
     if device_model is not None:
         raise InputError(f"-m is for a program model, and {model} is none. Leave it out.")
-    loaded = perfmodel.load_model(model)
-    explanation = perfmodel.explain(loaded)
+    explanation = perfmodel.explain(model)
     if html is not None:
         check_output(html, [model])
-        from perfmodel.report.html import write_explanation_page
-
-        write_explanation_page(explanation, loaded, html)
+        explanation.to_html(html)
     emit(explanation, as_json, lambda: show_explanation(explanation), explanation.warnings)

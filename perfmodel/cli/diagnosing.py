@@ -88,9 +88,7 @@ def diagnose(
 
         write_trace(result.timeline, perfetto)
     if html is not None:
-        from perfmodel.report.html import write_diagnosis_page
-
-        write_diagnosis_page(result, html, only_range=only_range, everything=everything)
+        result.to_html(html)
     emit(result, as_json, lambda: show_diagnosis(result, only_range=only_range, everything=everything))
 
 

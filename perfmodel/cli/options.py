@@ -42,10 +42,9 @@ def model_option(purpose: str) -> Any:
 
 def load_pipelines(paths: Sequence[str], params: Texts, schedule: Texts) -> list[Pipeline]:
     """Each param goes to the pipelines that have it. One that none has is an error."""
-    from perfmodel.pipeline.config import load_pipeline, parse_override
+    from perfmodel.pipeline.config import load_pipeline
 
-    values = latest("-p", map(parse_override, params or ()))
-    keys = latest("-s", map(parse_override, schedule or ()))
+    values, keys = overrides("-p", params), overrides("-s", schedule)
     if not paths and (values or keys):
         raise InputError("-p and -s change the pipelines that you name, and none is named. Add one.")
     if len(paths) == 1 or not values:
@@ -56,6 +55,12 @@ def load_pipelines(paths: Sequence[str], params: Texts, schedule: Texts) -> list
         load_pipeline(path, {name: values[name] for name in values if name in names or name in unknown}, keys)
         for path, names in zip(paths, declared, strict=True)
     ]
+
+
+def overrides(option: str, texts: Texts) -> dict[str, Any]:
+    from perfmodel.pipeline.config import parse_override
+
+    return latest(option, map(parse_override, texts or ()))
 
 
 def latest(option: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -164,9 +164,7 @@ def validate(
         )
     emit(result, as_json, lambda: show_validation(result))
     if html is not None:
-        from perfmodel.report.html import write_validation_page
-
-        write_validation_page(result, html)
+        result.to_html(html)
     fail_for(result.failures, _LEFT_OUT)
 
 

@@ -16,15 +16,16 @@ from perfmodel.cli.options import (
     latest,
     load_pipelines,
     model_option,
+    overrides,
     size_of,
 )
 from perfmodel.cli.output import emit
 from perfmodel.model.file import PROGRAM_FILE
-from perfmodel.report.prediction import show_prediction, show_series
+from perfmodel.report.prediction import show_grid, show_prediction, show_series
 from perfmodel.timeline.readers import is_trace
 
 if TYPE_CHECKING:
-    from perfmodel.workflows.over import Series
+    from perfmodel import Grid, ProgramModel, Series
 
 WhatIfOption = Annotated[
     Texts,
@@ -42,7 +43,8 @@ Over = Annotated[
     Option(
         "--over",
         metavar="KEY=V1,V2,...",
-        help="Vary a param, a schedule key or a spec, as in tile=[64],[256] or memory_bandwidth=1x,2x,4x.",
+        help="Vary a param, a schedule key or a spec, as in tile=[64],[256] or memory_bandwidth=1x,2x,4x. "
+        "Give it twice for a grid.",
     ),
 ]
 
@@ -107,21 +109,25 @@ def predict(
         if schedule or perfetto is not None:
             raise InputError(f"{source}: this is a program model, which takes neither -s nor --perfetto.")
         _check_outputs(bool(over), plot, html, perfetto, [source, model])
-        _predict_program(source, model, params, specs, over, plot, html, as_json)
+        from perfmodel.cli.programs import params_of, predict_program
+
+        if over:
+            varied = _predict_over(perfmodel.load_program(source), model, over, params_of(params), {}, specs)
+            _show_varied(varied, plot, html, as_json)
+        else:
+            predict_program(source, model, params_of(params), specs, html, as_json)
         return
     if model is None:
         raise _without_model(source)
     _check_outputs(bool(over), plot, html, perfetto, [source, model])
     if over:
-        _show_series(_predict_over(source, model, params, schedule, specs, over), plot, as_json)
+        varied = _predict_over(source, model, over, overrides("-p", params), overrides("-s", schedule), specs)
+        _show_varied(varied, plot, html, as_json)
         return
     loaded, measured = load_pipelines([source], params, schedule)[0], perfmodel.load_model(model)
     result = perfmodel.predict(loaded, measured, what_if=specs, perfetto=perfetto)
     if html is not None:
-        from perfmodel.model.what_if import with_specs
-        from perfmodel.report.html import write_prediction_page
-
-        write_prediction_page(result, loaded, with_specs(measured, specs)[0] if specs else measured, html)
+        result.to_html(html)
     emit(result, as_json, lambda: show_prediction(result), result.warnings)
 
 
@@ -141,71 +147,44 @@ def _without_model(source: str) -> InputError:
     )
 
 
-def _predict_program(
-    path: str,
-    model: str | None,
-    params: Texts,
-    specs: dict[str, str],
-    over: Texts,
-    plot: str | None,
-    html: str | None,
-    as_json: bool,
-) -> None:
-    from perfmodel.cli.programs import params_of, predict_program
-    from perfmodel.workflows.program import predict_program_over
-
-    if not over:
-        predict_program(path, model, params_of(params), specs, html, as_json)
-        return
-    program, (key, values) = perfmodel.load_program(path), _one_key(over)
-    if key in program.largest:
-        values = [size_of("--over", own) if isinstance(own, str) else own for own in values]
-    else:
-        values = _as_specs(key, values)
-    _show_series(
-        predict_program_over(program, key, values, params_of(params), model, what_if=specs), plot, as_json
-    )
-
-
-def _one_key(over: list[str]) -> tuple[str, list[Any]]:
-    if len(over) > 1:
-        raise InputError("--over varies one key at a time. Give it once, and set the others with -p or -s.")
-    return key_and_values(over[0])
-
-
-def _as_specs(name: str, values: list[Any]) -> list[Any]:
-    """As text, a number needs its unit, as it does after --what-if."""
-    from perfmodel.model.what_if import IN_MHZ, spelt
-
-    return values if spelt(name) in ("compute_units", IN_MHZ) else list(map(str, values))
-
-
 def _predict_over(
-    pipeline: str, model: str, params: Texts, schedule: Texts, specs: dict[str, str], over: list[str]
-) -> "Series":
-    from perfmodel.pipeline.config import parse_override
-    from perfmodel.workflows.over import home, predict_over
+    subject: "str | ProgramModel",
+    model: str | None,
+    texts: list[str],
+    params: dict[str, Any],
+    schedule: dict[str, Any],
+    specs: dict[str, str],
+) -> "Series | Grid":
+    from perfmodel.model.what_if import IN_MHZ, spelt
+    from perfmodel.workflows.over import home
 
-    key, values = _one_key(over)
-    table, name = home(key, pipeline)
-    return predict_over(
-        pipeline,
-        model,
-        key,
-        _as_specs(name, values) if table == "specs" else values,
-        params=latest("-p", map(parse_override, params or ())),
-        schedule=latest("-s", map(parse_override, schedule or ())),
-        what_if=specs,
-    )
+    over: dict[str, list[Any]] = {}
+    for key, values in map(key_and_values, texts):
+        if key in over:
+            raise InputError(f"--over: {key!r} is given twice. List all of its values at once.")
+        table, name = home(key, subject)
+        if table == "specs" and spelt(name) not in ("compute_units", IN_MHZ):
+            values = list(map(str, values))  # As text, a number needs its unit, as it does after --what-if.
+        elif table == "params" and not isinstance(subject, str):
+            values = [size_of("--over", own) if isinstance(own, str) else own for own in values]
+        over[key] = values
+    return perfmodel.predict_over(subject, model, over, params=params, schedule=schedule, what_if=specs)
 
 
-def _show_series(series: "Series", plot: str | None, as_json: bool) -> None:
+def _show_varied(result: "Series | Grid", plot: str | None, html: str | None, as_json: bool) -> None:
     if plot is not None:
-        from perfmodel.report.figures.prediction import series_figure
+        from perfmodel.report.figures.prediction import over_figure
         from perfmodel.report.figures.style import image
 
-        write_atomic(plot, image(series_figure(series), "png"))
-    emit(series, as_json, lambda: show_series(series), series.warnings)
+        write_atomic(plot, image(over_figure(result), "png"))
+    if html is not None:
+        result.to_html(html)
+    emit(
+        result,
+        as_json,
+        lambda: show_series(result) if isinstance(result, perfmodel.Series) else show_grid(result),
+        result.warnings,
+    )
 
 
 def _check_outputs(
@@ -213,8 +192,6 @@ def _check_outputs(
 ) -> None:
     if plot is not None and not over:
         raise InputError("--plot draws what --over finds. Add --over, or use --html for one prediction.")
-    if html is not None and over:
-        raise InputError("--html shows one prediction. With --over, use --plot FILE.png.")
     if perfetto is not None and over:
         raise InputError(
             "--perfetto holds one prediction. Leave out --over, and set the value with -p or -s."

@@ -26,9 +26,7 @@ def predict_program(
 ) -> None:
     result = perfmodel.predict_program(path, params, model, what_if=specs)
     if html is not None:
-        from perfmodel.report.html import write_program_page
-
-        write_program_page(perfmodel.explain_program(path, model, what_if=specs), result, html)
+        result.to_html(html)
     emit(result, as_json, lambda: show_program(result), result.warnings)
 
 
@@ -36,7 +34,5 @@ def explain_program(path: str, model: str | None, html: str | None, as_json: boo
     check_output(html, [path, model])
     result = perfmodel.explain_program(path, model)
     if html is not None:
-        from perfmodel.report.html import write_program_page
-
-        write_program_page(result, result.largest, html)
+        result.to_html(html)
     emit(result, as_json, lambda: show_program_explanation(result), result.warnings)

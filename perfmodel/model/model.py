@@ -23,6 +23,7 @@ from perfmodel.model import version_1
 from perfmodel.model.costs import Costs, knot_name
 from perfmodel.model.specs import SPECS
 from perfmodel.model.terms import assumed_costs, unit_of
+from perfmodel.result import Result
 from perfmodel.target import Target
 
 EffectVerdict = Literal["slower", "faster", "paid once", "no detectable effect", "cannot tell"]
@@ -211,7 +212,7 @@ def costs_and_curves(coefficients: Mapping[str, Coefficient]) -> dict[str, Any]:
     }
 
 
-class Model(_Part):
+class Model(Result, _Part, shown="device=fingerprint.device.name coarse costs curves", table="costs"):
     """What work costs on one device. A cost that is absent was not measured, and is assumed."""
 
     format: Literal["perfmodel-model"] = "perfmodel-model"

@@ -51,6 +51,7 @@ _STAGE_TABLES = ("setup", "stages", "finish")
 _NAMED_TABLES = ("params", "inputs", *_STAGE_TABLES)
 _TOP_KEYS = ("version", "name", "outputs", *_NAMED_TABLES, "loop", "schedule")
 
+Config = Mapping[str, Any]
 Overrides = Mapping[str, Any] | None
 
 
@@ -61,8 +62,10 @@ KEYS = tuple(_HINTS)
 CHOICES = {key: get_args(hint) for key, hint in _HINTS.items() if get_origin(hint) is Literal}
 
 
-def load_pipeline(path: StrPath, params: Overrides = None, schedule: Overrides = None) -> Pipeline:
-    """Read a TOML or JSON config. `params` and `schedule` replace entries of the tables of those names."""
+def load_pipeline(path: StrPath | Config, params: Overrides = None, schedule: Overrides = None) -> Pipeline:
+    """Read a TOML or JSON config, or a dict of that form. `params` and `schedule` replace entries in it."""
+    if isinstance(path, Mapping):
+        return pipeline_from_dict(path, "", params, schedule)
     text = _read(path)
     return _Reader(parse_document(text, str(path)), str(path), text, params, schedule).pipeline()
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from perfmodel.result import Result
+
 T = TypeVar("T")
 Shape = tuple[int, ...]
 
@@ -206,7 +208,7 @@ class Schedule:
 
 
 @dataclass(frozen=True, slots=True)
-class Pipeline:
+class Pipeline(Result, shown="name params outputs=graph.outputs", table="tensors"):
     """A config with its params filled in. `origin` is the file that messages name.
 
     `config` is what it was read from, so that it can be read again with other params.

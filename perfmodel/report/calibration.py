@@ -125,12 +125,13 @@ def drift_line(drift: Mapping[str, float]) -> str:
     return f"Drift since the model was measured: {moves}."
 
 
-def show_model(model: Model, output: str, *, every_cost: bool = False, note: str = "") -> None:
+def show_model(model: Model, output: str = "", *, every_cost: bool = False, note: str = "") -> None:
     from perfmodel.workflows.compare import headline_figures  # slow to import: it needs the compiler
 
     page = Page()
     page.line(
-        f" is in {output}", lead=f"The {'coarse ' * model.coarse}model of {model.fingerprint.device.name}"
+        f" is in {output}" * bool(output),
+        lead=f"The {'coarse ' * model.coarse}model of {model.fingerprint.device.name}",
     )
     if note:
         page.line(note)

@@ -9,8 +9,9 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from perfmodel.report.units import counted
 
@@ -26,6 +27,31 @@ _IN_ASCII = str.maketrans({"µ": "u", "×": "x", "→": "->", "█": "#", "▌":
 
 Row = Sequence[str]
 _LOG_EVERY_S = 15.0
+
+
+class Line(NamedTuple):
+    lead: str
+    words: str
+    is_dim: bool
+
+
+class Rows(NamedTuple):
+    headings: Row
+    rows: list[Row]
+
+
+_written: ContextVar[list[Line | Rows] | None] = ContextVar("written", default=None)
+
+
+@contextmanager
+def written_down() -> Iterator[list[Line | Rows]]:
+    """Pages inside print nothing, and add to this list instead. Hints at the next command are left out."""
+    blocks: list[Line | Rows] = []
+    token = _written.set(blocks)
+    try:
+        yield blocks
+    finally:
+        _written.reset(token)
 
 
 class Page:
@@ -47,12 +73,18 @@ class Page:
 
     def line(self, words: str = "", style: str = "", *, lead: str = "", lead_style: str = "bold") -> None:
         """Never broken, so that a path or a command in it can be copied."""
+        if (blocks := _written.get()) is not None:
+            blocks.append(Line(lead, words, style == "dim"))
+            return
         self.console.print(
             self.text("") + self.text(lead, lead_style) + self.text(words, style), soft_wrap=True
         )
 
     def table(self, headings: Row, rows: Iterable[Row]) -> None:
         """A heading that starts with ">" is that of a column of numbers. A table with no rows is left out."""
+        if (blocks := _written.get()) is not None:
+            blocks += [Rows(headings, listed)] if (listed := list(rows)) else []
+            return
         from rich.padding import Padding
         from rich.table import Table
         from rich.text import Text
@@ -72,8 +104,9 @@ class Page:
                 self.console.print(line, soft_wrap=True)
 
     def next_step(self, command: str) -> None:
-        self.line()
-        self.line(command, lead="Next: ")
+        if _written.get() is None:
+            self.line()
+            self.line(command, lead="Next: ")
 
 
 def printable(words: str) -> str:

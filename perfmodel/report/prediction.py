@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from perfmodel.model.what_if import UNITS
@@ -13,7 +14,7 @@ from perfmodel.workflows.settings import setting_text
 
 if TYPE_CHECKING:
     from perfmodel.model.what_if import SpecChange
-    from perfmodel.workflows.over import Point, Series
+    from perfmodel.workflows.over import Axis, Grid, Point, Series
     from perfmodel.workflows.predict import KernelTime, Prediction
     from perfmodel.workflows.program import ProgramPrediction
     from perfmodel.workflows.replay import Replay
@@ -32,6 +33,7 @@ _SLOWEST_KERNELS = 12
 _NAMED_STAGES = 6
 _NAMED_SHAPES = 3
 _NOTABLE = 0.03
+_ABREAST = 5
 
 
 def show_prediction(prediction: Prediction) -> None:
@@ -169,7 +171,7 @@ def show_series(series: Series) -> None:
         ),
         (
             (
-                value_text(point),
+                value_text(point.value, point.spec),
                 *[duration(point.before or 0)] * changed,
                 duration(point.seconds),
                 span(*point.interval),
@@ -187,11 +189,52 @@ def show_series(series: Series) -> None:
         page.line(f"{series.key}={setting_text(best.value)}, {duration(best.seconds)}", lead="Fastest: ")
 
 
-def value_text(point: Point) -> str:
-    given = setting_text(point.value)
-    if not point.spec or point.spec.unit == "x":
+def show_grid(grid: Grid) -> None:
+    page, (down, across), rows, fastest = Page(), grid.axes, grid.rows(), _fastest(grid)
+    page.line(f" on {grid.device}", lead=f"{grid.name} over {down.key} and {across.key}")
+    _show_specs(page, grid.specs)
+
+    def cells(point: Point) -> tuple[str, str]:
+        mark = "* " * any(point is own for own in fastest)
+        return mark + duration(point.seconds), point.bound if point.fits else "does not fit"
+
+    for start in range(0, len(across.values), _ABREAST):
+        part = slice(start, start + _ABREAST)
+        headings = (own for text in axis_texts(across)[part] for own in (f">{across.key}={text}", ""))
+        page.table(
+            (f">{down.key}", *headings),
+            (
+                (text, *(cell for point in row[part] for cell in cells(point)))
+                for text, row in zip(axis_texts(down), rows, strict=True)
+            ),
+        )
+    page.line()
+    fixed = [axis.key for axis in grid.axes if axis.table != "schedule"]
+    starred = f" * marks the fastest{''.join(f' for each {key}' for key in fixed)}." * bool(fastest)
+    page.line(f"Beside each time is what bounds it.{starred}", "dim")
+
+
+def _fastest(grid: Grid) -> list[Point]:
+    """Among those that differ only in their schedule, and fit."""
+    rivals: dict[tuple[bool, ...], Iterable[Sequence[Point]]] = {
+        (True, True): [grid.predictions],
+        (False, True): grid.rows(),
+        (True, False): zip(*grid.rows(), strict=True),
+    }
+    groups = rivals.get(tuple(axis.table == "schedule" for axis in grid.axes), ())
+    fitting = ([point for point in group if point.fits] for group in groups)
+    return [min(group, key=lambda point: point.seconds) for group in fitting if group]
+
+
+def axis_texts(axis: Axis) -> list[str]:
+    return [value_text(*pair) for pair in zip_longest(axis.values, axis.specs)]
+
+
+def value_text(value: object, spec: SpecChange | None) -> str:
+    given = setting_text(value).removesuffix(".0")
+    if not spec or spec.unit == "x":
         return given
-    figure = spec_text(point.spec.after, point.spec.unit)
+    figure = spec_text(spec.after, spec.unit)
     return f"{figure} ({given})" if given.lower().endswith(("x", "×")) else figure
 
 

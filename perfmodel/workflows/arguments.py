@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from microbench.base.files import StrPath
 from perfmodel.pipeline.config import load_pipeline
@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     from microbench.opencl.devices import Listed
     from perfmodel.model.model import Model
 
+# `accepting` knows these by name, and takes more for each: what it passes on is of the type given here.
+Size: TypeAlias = float
+Setting: TypeAlias = Any
+Command: TypeAlias = Sequence[StrPath]
+SamplesLike: TypeAlias = StrPath
+TraceLike: TypeAlias = StrPath
 PipelineLike: TypeAlias = "Pipeline | StrPath"
 ModelLike: TypeAlias = "Model | StrPath"
 DeviceLike: TypeAlias = "Listed | Device | str | int | None"

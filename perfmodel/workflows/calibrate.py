@@ -25,6 +25,7 @@ from perfmodel.calibration.probes import ALL_FAMILIES, CONTEXT, kept_jobs, probe
 from perfmodel.calibration.probes.own import other_sizes, own_jobs
 from perfmodel.calibration.refresh import drift, refreshed
 from perfmodel.model.model import KernelFit, Model
+from perfmodel.result import Result
 from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,
@@ -63,7 +64,7 @@ _OWN_PROBE_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Calibration:
+class Calibration(Result, shown="output device=model.fingerprint.device.name elapsed_seconds", table="costs"):
     """A refresh keeps no `samples`, and has the `drift`: each family's time now over its time before.
 
     Timing the user's kernels keeps none either. `kernels` are those that it corrected, by the model's keys.

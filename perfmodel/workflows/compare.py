@@ -24,9 +24,10 @@ from perfmodel.model.prices.launch import kernel_time
 from perfmodel.model.terms import MIB, unit_of
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.result import Result
 from perfmodel.target import Target
 from perfmodel.timeline.readers import is_trace
-from perfmodel.workflows.arguments import ModelLike, PipelineLike, Warnings, as_model, as_pipeline
+from perfmodel.workflows.arguments import ModelLike, PipelineLike, TraceLike, Warnings, as_model, as_pipeline
 from perfmodel.workflows.predict import model_warnings, predict
 
 MOSTLY_ASSUMED = 0.8
@@ -206,7 +207,7 @@ class QuantityValues:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class Comparison(Result, shown="models differences regressions", table="differences"):
     """`differences` are against the first model, and `regressions` are those that are real and slower.
 
     `outliers` are real differences from the median model, where most models agree with that one. Runs take
@@ -262,7 +263,7 @@ class _Row:
 
 
 def compare(
-    models: Sequence[ModelLike],
+    models: Sequence[ModelLike | TraceLike],
     *,
     pipeline: PipelineLike | None = None,
     threshold: float = 0.15,
@@ -273,7 +274,7 @@ def compare(
     A time's difference is real if its whole interval is beyond `threshold`, and unchanged if it is within.
     `pipeline` is for models. `only_range` is for runs, and keeps the ranges with that text in their name.
     """
-    if isinstance(models, str | os.PathLike | Model) or len(models) < 2:
+    if len(models) < 2:
         raise InputError(
             "There is nothing to compare one with. Give two models or more, or two traces or more."
         )

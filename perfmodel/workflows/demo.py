@@ -15,6 +15,7 @@ from microbench.samples.writing import write_sweep
 from perfmodel.pipeline.config import load_pipeline, parse_override
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.result import Result
 from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning, Warnings, as_device
 from perfmodel.workflows.calibrate import calibrate_into
 from perfmodel.workflows.validate import Validation, validate
@@ -40,7 +41,7 @@ _VARIANTS = {
 
 
 @dataclass(frozen=True, slots=True)
-class DemoResult:
+class DemoResult(Result, shown="median_error=validation.median_error model page", table="cases"):
     """The validation, and the files that were written. `pipelines` are copies of the examples, to edit."""
 
     validation: Validation
@@ -90,10 +91,10 @@ def demo(
     # These take seconds to import, so not before a refusal.
     from perfmodel.report.figures.accuracy import accuracy_figure
     from perfmodel.report.figures.style import image
-    from perfmodel.report.html import write_demo_page
+    from perfmodel.report.html import demo_page
 
     write_atomic(figure, image(accuracy_figure(validation), "png"))
-    write_demo_page(validation, probed, _variant(*_SHOWN), page)
+    write_atomic(page, demo_page(validation, probed, _variant(*_SHOWN)))
     copies = tuple(folder / f"{name}.toml" for name in _VARIANTS)
     for copy in copies:
         if not os.path.lexists(copy):

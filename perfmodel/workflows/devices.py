@@ -16,11 +16,12 @@ from microbench.opencl.devices import (
     select,
 )
 from microbench.opencl.drivers import gpu_makers, unlisted
+from perfmodel.result import Result
 from perfmodel.workflows.arguments import OnWarning, Warnings
 
 
 @dataclass(frozen=True, slots=True)
-class DeviceReport(DeviceInfo):
+class DeviceReport(DeviceInfo, Result, shown="index name kind platform usable"):
     """`problem` says why a device that is not `usable` failed its self-test, and what to do."""
 
     index: int
@@ -30,7 +31,13 @@ class DeviceReport(DeviceInfo):
     problem: str | None
 
 
-def devices(*, on_warning: OnWarning = None) -> tuple[DeviceReport, ...]:
+class Devices(Result, tuple[DeviceReport, ...], table="devices"):
+    """A tuple that shows as a table."""
+
+    __repr__ = tuple.__repr__
+
+
+def devices(*, on_warning: OnWarning = None) -> Devices:
     """Each device builds and runs a kernel in a process of its own. Finding none raises DeviceError.
 
     `on_warning` hears of any GPU that the system has and OpenCL does not list.
@@ -38,7 +45,7 @@ def devices(*, on_warning: OnWarning = None) -> tuple[DeviceReport, ...]:
     listed = list_devices() or (choose_device(),)
     Warnings(on_warning)(*unlisted(gpu_makers(), [device.info for device in listed]))
     default = _default(listed)
-    return tuple(
+    return Devices(
         DeviceReport(
             **asdict(device.info),
             index=device.index,

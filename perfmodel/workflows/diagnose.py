@@ -21,6 +21,7 @@ from microbench.plan import program_source
 from perfmodel.pipeline.config import CHOICES, schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.programs.advice import ProgramAdvice, advice
+from perfmodel.result import Result, remember
 from perfmodel.target import GENERATOR_VERSION, target_for
 from perfmodel.timeline.analysis.summary import Analysis, analyze
 from perfmodel.timeline.instrumented import end_to_end, observed_timeline
@@ -30,6 +31,7 @@ from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,
     OnWarning,
+    TraceLike,
     Warnings,
     as_device,
     as_model,
@@ -80,7 +82,7 @@ class Provenance:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Diagnosis(Analysis):
+class Diagnosis(Analysis, Result, shown="name seconds bound kernel_count", table="kernels"):
     """`source` is the kind of trace, or "pipeline". `predicted` is a model's answer for `seconds`.
 
     A pipeline's figures are those of its median instrumented call under `contract`, beside the median of
@@ -103,7 +105,7 @@ class Diagnosis(Analysis):
 
 
 def diagnose(
-    subject: Pipeline | StrPath,
+    subject: Pipeline | TraceLike,
     model: ModelLike | None = None,
     *,
     group_fusions: bool = False,
@@ -121,7 +123,7 @@ def diagnose(
     `everything` lifts the limits on lists. The other options are for a pipeline, which `contracts` runs
     under all four.
     """
-    warn = Warnings(on_warning)
+    warn, options = Warnings(on_warning), {"only_range": only_range, "everything": everything}
     if isinstance(subject, Pipeline) or not is_trace(subject):
         pipeline = as_pipeline(subject)
         if group_fusions:
@@ -130,9 +132,10 @@ def diagnose(
                 f"{place}: this is a pipeline, and --group-fusions is for XLA's traces. Leave it out."
             )
         repeat = DEFAULT_REPEAT if repeat is None else repeat
-        return _of_pipeline(
+        result = _of_pipeline(
             pipeline, model, only_range, everything, contracts, repeat, seed or 0, device, warn
         )
+        return remember(result, **options)
 
     given = {"contracts": contracts or None, "repeat": repeat, "seed": seed, "device": device}
     if unused := [name for name, value in given.items() if value is not None]:
@@ -143,7 +146,7 @@ def diagnose(
     analysis = analyze(timeline, group_fusions=group_fusions, only_range=only_range, everything=everything)
     with collector_paused():
         advised = advice(timeline)
-    return Diagnosis(
+    result = Diagnosis(
         **_fields(analysis),
         name=Path(os.fspath(subject)).name,
         source=timeline.source,
@@ -153,6 +156,7 @@ def diagnose(
         warnings=warn.messages,
         timeline=timeline,
     )
+    return remember(result, **options)
 
 
 def _replayed_s(trace: StrPath, timeline: Timeline, model: Model, warn: Warnings) -> float:

@@ -16,6 +16,7 @@ from perfmodel.model.model import Effect, Findings, HostUnit, Model, PartName, S
 from perfmodel.model.prices.launch import price_launch
 from perfmodel.model.specs import EMPTY, launch_s, wait_s
 from perfmodel.pipeline.config import pipeline_from_dict
+from perfmodel.result import Result, remember
 from perfmodel.target import Target
 from perfmodel.workflows.arguments import ModelLike, as_model
 
@@ -72,7 +73,7 @@ class LaunchPart:
 
 
 @dataclass(frozen=True, slots=True)
-class Explanation:
+class Explanation(Result, shown="device launch factors", table="launch"):
     """`launch` has those of MEANINGS that are known, in that order, and always "steady" and "round_trip".
 
     "binding" and "driver" make up "enqueue"; "queued_to_submit" and "submit_to_start" make up
@@ -101,7 +102,7 @@ def explain(model: ModelLike) -> Explanation:
     timings = {name: Timing(seconds, None) for name, seconds in _modelled_s(costs).items()} | findings.launch
     target = model.target
     most_bytes = min(target.memory_bytes // 4, target.max_buffer_bytes)
-    return Explanation(
+    explanation = Explanation(
         device=model.fingerprint.device.name,
         launch={name: _part(name, timings[name], findings, costs) for name in MEANINGS if name in timings},
         factors=findings.factors,
@@ -118,6 +119,7 @@ def explain(model: ModelLike) -> Explanation:
         host=findings.host,
         startup=model.startup,
     )
+    return remember(explanation, model=model)
 
 
 def _part(name: PartName, timing: Timing, findings: Findings, costs: Costs) -> LaunchPart:

@@ -15,7 +15,7 @@ from perfmodel.calibration.published.clpeak import coarse_model, is_clpeak
 from perfmodel.calibration.published.datasheet import is_datasheet, read_datasheet
 from perfmodel.model.file import save_model
 from perfmodel.model.model import Model
-from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
+from perfmodel.workflows.arguments import OnWarning, SamplesLike, Warnings, as_paths
 from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.samples import refuse_clpeak, samples_table, save_csv
 
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 
 
 def fit(
-    samples: StrPath | Sequence[StrPath] = (),
+    samples: SamplesLike | Sequence[SamplesLike] = (),
     output: StrPath | None = None,
     *,
-    device: str | None = None,
+    device: str | int | None = None,
     csv: StrPath | None = None,
     gpu: str | None = None,
     on_warning: OnWarning = None,
@@ -54,7 +54,7 @@ def fit(
     if logs := [path for path in paths if is_clpeak(path)]:
         if len(paths) > 1:
             raise InputError(f"{logs[0]}: clpeak's output cannot be pooled with other files. Fit it alone.")
-        return finish(coarse_model(logs[0], device), output, warn)
+        return finish(coarse_model(logs[0], None if device is None else str(device)), output, warn)
     sweep = read_sweeps(paths, check_recorded)
     if device is not None:
         raise InputError(

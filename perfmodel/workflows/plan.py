@@ -10,6 +10,7 @@ from perfmodel.compiler.steps import SectionSteps
 from perfmodel.compiler.tile.storage import tensor_name
 from perfmodel.compiler.trace import TileTrace, iterations_of, planned_trace
 from perfmodel.pipeline.ranges import prove_ranges
+from perfmodel.result import Result
 from perfmodel.target import Target
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
 
@@ -34,7 +35,7 @@ class BoundaryReport:
 
 
 @dataclass(frozen=True, slots=True)
-class PlanReport(TileTrace):
+class PlanReport(TileTrace, Result, shown="name kernels launches peak_device_bytes", table="kernels"):
     """The trace that one call will leave, with proven ranges. `source` is the OpenCL C, if asked for."""
 
     name: str

@@ -20,6 +20,7 @@ from perfmodel.model.prices.launch import Bound, bound_of
 from perfmodel.model.sensitivity import spec_sensitivities
 from perfmodel.model.specs import SPECS
 from perfmodel.model.what_if import SpecChange, WhatIfs, hardware_of, with_specs
+from perfmodel.result import Result, remember
 from perfmodel.target import GENERATOR_VERSION
 from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.timeline.readers import is_trace
@@ -70,7 +71,7 @@ class WhatIf:
 
 
 @dataclass(frozen=True, slots=True)
-class Prediction:
+class Prediction(Result, shown="name device seconds interval bound", table="kernels"):
     """One timed call. `breakdown` sums to `seconds`, and `bound` is its largest key.
 
     `interval` should hold nine measurements in ten. `baseline` is the textbook model's answer.
@@ -141,7 +142,7 @@ def predict(
         warnings += _export(lowered, model, perfetto)
     breakdown, counts = breakdown_of(result), lowered.plan.counts()
     advised, untried = advise(lowered, result, model) if advice else ((), ())
-    return Prediction(
+    prediction = Prediction(
         pipeline.name,
         model.fingerprint.device.name,
         result.seconds,
@@ -163,6 +164,7 @@ def predict(
         {name: spec.of(model.table.fresh()) for name, spec in SPECS.items()} | hardware,
         _sensitivity(lowered, features, model) if advice else {},
     )
+    return remember(prediction, pipeline=pipeline, model=model)
 
 
 def on_changed(

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from microbench.base.errors import InputError, show
-from microbench.base.files import StrPath, did_you_mean
+from microbench.base.errors import InputError
+from microbench.base.files import StrPath
 from perfmodel.model.specs import least
-from perfmodel.model.what_if import ALIASES, ALL_NAMES, CHANGES, WhatIfs, by_name, spelt
+from perfmodel.model.what_if import CHANGES, WhatIfs, spelt
 from perfmodel.programs.carry import Carried, Uncarried, uncarried
 from perfmodel.programs.scaling import laws, notation
 from perfmodel.programs.scaling.forecast import Forecast, Forecaster, Spent
 from perfmodel.programs.scaling.formula import formula
 from perfmodel.programs.scaling.laws import Params, value
 from perfmodel.programs.scaling.model import ProgramModel, load_program
+from perfmodel.result import Result, remember
 from perfmodel.timeline.causes import bound_of
 from perfmodel.workflows.arguments import ModelLike, as_model
-from perfmodel.workflows.over import Point, Series, check_values, placed_warnings
 from perfmodel.workflows.predict import WhatIf
 
 ProgramLike: TypeAlias = "ProgramModel | StrPath"
@@ -44,7 +44,7 @@ class ProgramKernel:
 
 
 @dataclass(frozen=True, slots=True)
-class ProgramPrediction:
+class ProgramPrediction(Result, shown="name params device seconds bound", table="kernels"):
     """One run's wall time. `breakdown` sums to `seconds`, and `interval` should hold nine runs in ten."""
 
     name: str
@@ -80,7 +80,7 @@ class Threshold:
 
 
 @dataclass(frozen=True, slots=True)
-class ProgramExplanation:
+class ProgramExplanation(Result, shown="name device formula", table="break_even"):
     """`formula` is a Python expression in seconds. `spreadsheet` reads the `params` from A1, B1 and C1.
 
     `laws` are those of the counts, by what is counted. `largest` is the prediction at the largest run's size.
@@ -115,21 +115,25 @@ def predict_program(
     """The program's wall time at `params`, on the device of `model` or else on its own. Nothing is run."""
     program = as_program(program)
     plain, changed = _forecasters(program, model, what_if)
-    return prediction_of(changed, program.at(params or {}), plain)
+    return remember(prediction_of(changed, program.at(params or {}), plain), forecaster=changed)
 
 
 def _forecasters(
     program: ProgramModel, model: ModelLike | None, what_if: WhatIfs | None
 ) -> tuple[Forecaster, Forecaster]:
     """Without the what-ifs, and with them."""
+    refuse_edits(what_if)
+    loaded = None if model is None else as_model(model)
+    plain = Forecaster(program, loaded)
+    return plain, Forecaster(program, loaded, what_if) if what_if else plain
+
+
+def refuse_edits(what_if: WhatIfs | None) -> None:
     for name in CHANGES.keys() & map(spelt, what_if or ()):
         raise InputError(
             f"--what-if {name} needs the order of the calls, which a program model does not keep. "
             "Record one size, and give that trace to `perfmodel predict`."
         )
-    loaded = None if model is None else as_model(model)
-    plain = Forecaster(program, loaded)
-    return plain, Forecaster(program, loaded, what_if) if what_if else plain
 
 
 def prediction_of(
@@ -217,48 +221,15 @@ def _warnings(forecaster: Forecaster, forecast: Forecast, params: Params, peak: 
         yield from move.away.warnings
 
 
-def predict_program_over(
-    program: ProgramLike,
-    key: str,
-    values: Iterable[Any],
-    params: Params | None = None,
-    model: ModelLike | None = None,
-    *,
-    what_if: WhatIfs | None = None,
-) -> Series:
-    """With a param or a spec set to each of `values`."""
-    program, values, asked = as_program(program), check_values(values), dict(what_if or {})
-    loaded = None if model is None else as_model(model)
-    if not (is_param := key in program.largest) and spelt(key) not in ALIASES:
-        raise InputError(
-            f"--over: {show(key)} is neither a param nor a spec."
-            f"{did_you_mean(key, [*program.largest, *ALL_NAMES])} "
-            f"The params: {', '.join(program.largest)}. The specs: {', '.join(ALL_NAMES)}."
-        )
-    plain, common = _forecasters(program, loaded, asked)
-    points, results = [], []
-    for own in values:
-        varied = {} if is_param else by_name({key: own})
-        changed = Forecaster(program, loaded, by_name(asked) | varied) if varied else common
-        at = program.at({**(params or {}), **({key: own} if is_param else {})})
-        results.append(result := prediction_of(changed, at))
-        device = loaded.fingerprint.device if loaded else program.device
-        before = (Forecaster(program, loaded, varied) if varied else plain).at(at).seconds if asked else None
-        figures = result.seconds, result.interval, result.bound, result.breakdown, result.launches
-        spec = next((spec for spec in changed.changes if spec.spec in varied), None)
-        peak = result.peak_device_bytes
-        points.append(Point(own, *figures, peak, peak <= device.memory_bytes, before, spec))
-    warnings = placed_warnings(key, values, [(*own.warnings, *map(str, own.not_carried)) for own in results])
-    table = "params" if is_param else "specs"
-    return Series(program.name, results[0].device, table, key, tuple(points), common.changes, tuple(warnings))
-
-
 def explain_program(
     program: ProgramLike, model: ModelLike | None = None, *, what_if: WhatIfs | None = None
 ) -> ProgramExplanation:
     """The run time as a formula in the program's params, and the specs of `model`'s device or of its own."""
-    program = as_program(program)
-    _, forecaster = _forecasters(program, model, what_if)
+    return explanation_of(_forecasters(as_program(program), model, what_if)[1])
+
+
+def explanation_of(forecaster: Forecaster) -> ProgramExplanation:
+    program = forecaster.program
     largest, line = prediction_of(forecaster, program.largest), formula(forecaster)
     specs = largest.specs | {"host_speed": 1.0}
     names = {name: f"{own:.4G}" for name, own in specs.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,16 +12,18 @@ from microbench.base.files import StrPath
 from microbench.opencl.drivers import hidden_from_programs
 from perfmodel.kernels import counter
 from perfmodel.programs.counting import NO_SOURCE, narrowed, signature_of
+from perfmodel.result import Result
 from perfmodel.timeline.recorder.session import recorder
 from perfmodel.timeline.recording import write_recording
 from perfmodel.timeline.timeline import LaunchShape
+from perfmodel.workflows.arguments import Command
 from perfmodel.workflows.outputs import check_output
 
 _MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
-class RecordResult:
+class RecordResult(Result, shown="output exit_status seconds launches"):
     """`exit_status` is the command's, and 128 + N if signal N ended it. `seconds` is its wall time."""
 
     output: str
@@ -33,7 +35,7 @@ class RecordResult:
 
 
 def record(
-    command: Sequence[StrPath],
+    command: Command,
     output: StrPath,
     *,
     env: Mapping[str, str] | None = None,
@@ -98,9 +100,7 @@ def _counting_warnings(reasons: Mapping[str, str]) -> Iterator[str]:
         yield f"Nor can that of {len(reasons) - _MOST_NAMED:,} more."
 
 
-def command_words(command: Sequence[StrPath], example: str) -> list[str]:
-    if isinstance(command, str | os.PathLike):
-        raise InputError("No shell splits the command. Give it as a list of the program and its arguments.")
+def command_words(command: Command, example: str) -> list[str]:
     if not command:
         raise InputError(f"There is no command to run. Put it after --, as in: {example}")
     return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]

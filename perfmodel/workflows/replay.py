@@ -34,6 +34,7 @@ from perfmodel.programs.edits import only_waits, with_fewer_waits, with_fused_la
 from perfmodel.programs.lift import Lifted, lift
 from perfmodel.programs.moved import UNKNOWN_DEVICE, Moved
 from perfmodel.programs.window import replayed_timeline
+from perfmodel.result import Result
 from perfmodel.simulate.priced import Enqueue
 from perfmodel.simulate.simulator import unroll
 from perfmodel.timeline.analysis.columns import Calls, Commands
@@ -44,7 +45,7 @@ from perfmodel.timeline.export import write_trace
 from perfmodel.timeline.polls import with_polls
 from perfmodel.timeline.readers import collector_paused, read_trace
 from perfmodel.timeline.timeline import Timeline
-from perfmodel.workflows.arguments import ModelLike, as_model
+from perfmodel.workflows.arguments import ModelLike, TraceLike, as_model
 from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.predict import WhatIf
 
@@ -66,7 +67,7 @@ _GUESSES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Replay:
+class Replay(Result, shown="name seconds measured bound", table="breakdown"):
     """`seconds` covers the whole trace, and `device_span` its first command to its last. Each has its
     `measured` twin. `breakdown` is a diagnosis's of the simulated timeline, with kernels under "compute".
 
@@ -101,7 +102,7 @@ class Replay:
 
 
 def replay(
-    trace: StrPath,
+    trace: TraceLike,
     model: ModelLike | None = None,
     *,
     what_if: WhatIfs | None = None,

@@ -27,6 +27,7 @@ from perfmodel.pipeline.opencl import STEP_INPUT
 from perfmodel.pipeline.ops import Array, numpy_dtype
 from perfmodel.pipeline.ranges import Ranges, prove_ranges
 from perfmodel.pipeline.verify import check_bytes, verify
+from perfmodel.result import Result
 from perfmodel.target import Target, target_for
 from perfmodel.workflows.arguments import (
     DeviceLike,
@@ -45,7 +46,7 @@ _OBSERVED_COMMAND_BYTES = 2048
 
 
 @dataclass(frozen=True, slots=True)
-class RunResult:
+class RunResult(Result, shown="name device seconds verified", table="samples"):
     """`seconds` is the median of `samples`. `verified` is None where the contract computes nothing, or an
     output rests on a stage in OpenCL C that has no reference.
 

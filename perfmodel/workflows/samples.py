@@ -13,7 +13,7 @@ from microbench.samples.reading import read_sweeps
 from microbench.samples.records import ProbeSamples, Sweep
 from perfmodel.calibration.probes.recorded import check_recorded
 from perfmodel.calibration.published.clpeak import is_clpeak
-from perfmodel.workflows.arguments import OnWarning, Warnings, as_paths
+from perfmodel.workflows.arguments import OnWarning, SamplesLike, Warnings, as_paths
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -24,7 +24,7 @@ _OF_A_CALL = ("process", "round", "at_s", "call", "seconds", "ratio")
 _BEFORE_A_FORMULA = re.compile(r"^(?='*[=+\-@\t\r\n])")
 
 
-def load_samples(samples: StrPath | Sequence[StrPath], *, on_warning: OnWarning = None) -> DataFrame:
+def load_samples(samples: SamplesLike | Sequence[SamplesLike], *, on_warning: OnWarning = None) -> DataFrame:
     """A row for each timed call, and a column for each axis. Files are pooled as `fit` pools them."""
     paths = as_paths(samples)
     refuse_clpeak(paths, "Give a file that `perfmodel sweep` wrote.")

@@ -22,8 +22,9 @@ from perfmodel.programs.scaling.model import MOST_PARAMS, RESERVED, ProgramModel
 from perfmodel.programs.scaling.parts import PART_KINDS, ScalePart, parts_of
 from perfmodel.programs.scaling.runs import Point, Runner
 from perfmodel.programs.scaling.search import design, typical
+from perfmodel.result import Result
 from perfmodel.timeline.recorder.session import recorder
-from perfmodel.workflows.arguments import ModelLike, OnWarning, Warnings, as_model
+from perfmodel.workflows.arguments import Command, ModelLike, OnWarning, Size, Warnings, as_model
 from perfmodel.workflows.outputs import check_output
 from perfmodel.workflows.program import prediction_of
 from perfmodel.workflows.record import command_words
@@ -61,7 +62,7 @@ class ScaleSample:
 
 
 @dataclass(frozen=True, slots=True)
-class ScaleResult:
+class ScaleResult(Result, shown="parameter predictions measured", table="predictions"):
     """`parameter` is the first param. `program` is the model, which is saved as `output` if there is one."""
 
     parameter: str
@@ -77,10 +78,10 @@ class ScaleResult:
 
 
 def scale(
-    command: Sequence[StrPath],
+    command: Command,
     parameter: str | None = None,
-    over: Sequence[float] | Mapping[str, Sequence[float]] = (),
-    at: Sequence[float | Params] | Params = (),
+    over: Sequence[Size] | Mapping[str, Sequence[Size]] = (),
+    at: Sequence[Size | Params] | Params = (),
     *,
     model: ModelLike | None = None,
     output: StrPath | None = None,

@@ -17,6 +17,7 @@ from microbench.measure.sweep import PROCESSES, measure
 from microbench.probes.pace import Pace
 from microbench.samples.records import Failure, FailureKind
 from perfmodel.calibration.probes import ALL_FAMILIES, CONTEXT, FAMILIES, probe_jobs
+from perfmodel.result import Result
 from perfmodel.workflows.arguments import DeviceLike, OnProgress, OnWarning, Warnings, as_device
 
 DEFAULT_BUDGET_S = 80.0
@@ -30,7 +31,7 @@ _ERRORS: dict[FailureKind, type[PerfmodelError]] = {"wrong": CheckError, "skippe
 
 
 @dataclass(frozen=True, slots=True)
-class SweepResult:
+class SweepResult(Result, shown="output device samples", table="families"):
     """What this call added to the file `output`. `families` gives the samples of each."""
 
     output: str
@@ -50,7 +51,7 @@ def sweep(
     *,
     device: DeviceLike = None,
     budget_s: float | None = None,
-    only: Sequence[str] = (),
+    only: str | Sequence[str] = (),
     counts: Sequence[int] = (),
     sizes: Sequence[int] = (),
     volumes: Sequence[int] = (),

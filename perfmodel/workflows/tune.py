@@ -20,6 +20,7 @@ from perfmodel.model.estimate import spread
 from perfmodel.model.model import Model
 from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.result import Result
 from perfmodel.target import target_for
 from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.arguments import (
@@ -28,6 +29,7 @@ from perfmodel.workflows.arguments import (
     OnProgress,
     OnWarning,
     PipelineLike,
+    Size,
     Warnings,
     as_device,
     as_model,
@@ -69,7 +71,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, slots=True)
-class TuneResult:
+class TuneResult(Result, shown="name device seconds current=current.seconds", table="schedules"):
     """The pick, as `predict` sees it. `pipeline` has its schedule, and `current` is the one that was given.
 
     `candidates` schedules were lowered and simulated in `search_seconds`, and `fitting` of them fit. The
@@ -101,8 +103,8 @@ def tune(
     pipeline: PipelineLike,
     model: ModelLike,
     *,
-    max_memory: int | str | None = None,
-    over: Mapping[str, Sequence[float]] = {},
+    max_memory: float | str | None = None,
+    over: Mapping[str, Sequence[Size]] = {},
     verify: int = 0,
     device: DeviceLike = None,
     budget_s: float | None = None,
@@ -207,7 +209,7 @@ def _check_options(verify: int, device: DeviceLike, budget_s: float | None, warn
         warn("--device and --budget have no effect without --verify, since nothing is measured.")
 
 
-def _cap_bytes(max_memory: int | str | None, model: Model, warn: Warnings) -> int:
+def _cap_bytes(max_memory: float | str | None, model: Model, warn: Warnings) -> int:
     has_bytes = model.target.memory_bytes
     if max_memory is None:
         return has_bytes

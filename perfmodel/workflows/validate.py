@@ -27,6 +27,7 @@ from perfmodel.cases import Case, Gpu, random_cases
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.model import Model
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.result import Result
 from perfmodel.target import target_for
 from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.workflows.arguments import (
@@ -92,7 +93,7 @@ class RegimeErrors:
 
 
 @dataclass(frozen=True, slots=True)
-class Validation:
+class Validation(Result, shown="device median_error cases failures", table="cases"):
     """An error is |predicted / measured - 1|. A case is either among `cases` or among `failures`.
 
     `drift` is None if `model` was calibrated in the cases' rounds. Otherwise it gives, for each family of

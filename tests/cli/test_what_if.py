@@ -92,10 +92,9 @@ def test_html_writes_a_page_and_both_show_only_the_specs_that_matter(model, tmp_
         ("--over tile=[64],[256", "KEY=V1,V2"),
         ("--over n=1,000", "a comma separates values"),
         ("--over sync=end,never", "never"),
-        ("--over n=1 --over pages=2", "one key at a time"),
+        ("--over n=1 --over n=2", "given twice"),
         ("--plot a.png", "Add --over"),
         ("--over n=1 --plot a.pdf", ".png"),
-        ("--over n=1 --html a.html", "use --plot"),
     ],
 )
 def test_bad_usage_is_explained(words, message, model):

@@ -148,7 +148,7 @@ def test_validate_and_diagnose_take_such_a_stage(model_path, device):  # noqa: F
 
 
 def test_over_varies_the_size():
-    series = predict_over(STENCIL, MODEL, "n", [512, 1024], schedule={"transfer": "none"})
+    series = predict_over(STENCIL, MODEL, {"n": [512, 1024]}, schedule={"transfer": "none"})
     assert series.predictions[1].seconds == pytest.approx(4 * series.predictions[0].seconds, rel=0.2)
 
 

@@ -202,7 +202,7 @@ def test_free_launches_still_have_sensitivities():
 def test_over_a_spec_equals_the_single_what_ifs(key, values):
     path, model, name = example_paths()["gelu"], planted("cpu"), key.removeprefix("specs.")
     given = {"params": {"n": 1 << 23}, "schedule": {"tile": "whole"}}
-    series = predict_over(path, model, key, values, what_if={"clock": "2x", name: "2x"}, **given)
+    series = predict_over(path, model, {key: values}, what_if={"clock": "2x", name: "2x"}, **given)
     assert (series.table, series.specs[0].spec) == ("specs", "clock")
     assert "the other value given for it is not used" in series.warnings[-1]
     assert series.predictions[0].seconds > 1.2 * series.predictions[1].seconds
@@ -222,7 +222,7 @@ def test_a_param_or_a_schedule_key_wins_over_a_spec(tmp_path):
         'stages = { y = "2*x" }'
     )
     keys = {"cache": 16, "specs.cache": "2x", "transfer": "none", "specs.transfer": "2x"}
-    tables = [predict_over(path, model, key, [value]).table for key, value in keys.items()]
+    tables = [predict_over(path, model, {key: [value]}).table for key, value in keys.items()]
     assert tables == ["params", "specs", "schedule", "specs"]
 
 

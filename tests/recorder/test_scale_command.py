@@ -64,7 +64,7 @@ def test_the_page_gives_the_time_the_formulas_and_the_assumptions(program, capsy
         (["true", "{n}"], [1, 2, 2], [8], "at least 3 different sizes, and there are 2"),
         (["true", "{m}"], [1, 2, 4], [8], "has no {n}. It has {m}"),
         (["true", "{n}"], [0, 2, 4], [8], "--over: 0 is not a size"),
-        (["true", "{n}"], [1, 2, 4], [math.nan], "--at: nan is not a size"),
+        (["true", "{n}"], [1, 2, 4], [math.nan], "argument at\\[0\\]: found nan"),
         (["true", "{n}"], [1, 2, 4], [], "no size to predict"),
         ("true {n}", [1, 2, 4], [8], "list of the program"),
         (["true", "{n}"], [1, 2, 4], [8], "At n=1, true launched no kernel"),

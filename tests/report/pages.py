@@ -35,7 +35,7 @@ class Page(HTMLParser):
         self.text += data
 
     def loads_nothing(self):
-        plain = {"lang", "charset", "name", "content", "http-equiv", "class", "alt", "src"}
+        plain = {"lang", "charset", "name", "content", "http-equiv", "class", "style", "alt", "src"}
         return (
             self.attributes <= plain and not self.tags & {"script", "link", "b"} and "url(" not in self.text
         )

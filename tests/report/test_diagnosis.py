@@ -6,7 +6,6 @@ import pytest
 
 import perfmodel
 from perfmodel.report.diagnosis.terminal import show_diagnosis
-from perfmodel.report.html import write_diagnosis_page
 from perfmodel.report.names import short, told_apart
 from perfmodel.timeline.analysis.columns import KINDS
 from perfmodel.timeline.export import write_trace
@@ -88,7 +87,7 @@ def test_names_stay_text(diagnosed, shown, tmp_path):
     escaped = NAME.replace("\x1b", "\\x1b")
     for text in (shown(timeline), shown(timeline, everything=True)):
         assert escaped in text and "\x1b" not in text
-    write_diagnosis_page(diagnosed(timeline), tmp_path / "page.html")
+    diagnosed(timeline).to_html(tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert page.loads_nothing() and escaped in page.text and "the 2 with the fewest events" in page.text
     assert {"thread 0", "device", "allocation", "build", escaped} <= set(page.figures[-1])
@@ -122,7 +121,7 @@ def test_any_jumble_of_events_is_split_whole_and_reported(diagnosed, seed):
 def test_a_trace_of_one_instant_has_reports_too(diagnosed, shown, tmp_path):
     timeline = drawn(0, [call("launch", 0, 0)], [kernel(0, 0, call=0)], [named("all", 0, 0)])
     assert "No time passes" in shown(timeline)
-    write_diagnosis_page(diagnosed(timeline), tmp_path / "page.html")
+    diagnosed(timeline).to_html(tmp_path / "page.html")
     assert "No time passes" in Page(tmp_path / "page.html").text
 
 

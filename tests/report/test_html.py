@@ -10,8 +10,8 @@ from microbench.probes import jobs_for
 from perfmodel.model.model import Effect, Findings
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.report.figures.device import device_curves, factor_figure
-from perfmodel.report.html import write_explanation_page, write_prediction_page
 from perfmodel.report.units import duration
+from perfmodel.result import remember
 from tests.cli import command
 from tests.model.sweeps import sweep_of
 from tests.report.pages import MODEL, Page, shipped_model
@@ -43,7 +43,7 @@ def test_a_predictions_page_shows_its_numbers_and_names_as_text(tmp_path):
     prediction = replace(
         prediction, kernels=(replace(first, name=f"{NAME}\x00"), second), warnings=("\udcff",)
     )
-    write_prediction_page(prediction, pipeline, model, tmp_path / "page.html")
+    remember(prediction, pipeline=pipeline, model=model).to_html(tmp_path / "page.html")
 
     page = Page(tmp_path / "page.html")
     assert page.loads_nothing()
@@ -74,7 +74,7 @@ def test_predict_writes_a_page_for_endless_and_for_no_launches(tmp_path, options
 def test_an_explanations_page_draws_the_factors_if_there_are_any(tmp_path, effects):
     model = shipped_model().model_copy(update={"findings": Findings(5, {}, effects, ()) if effects else None})
     explanation = perfmodel.explain(model)
-    write_explanation_page(explanation, model, tmp_path / "page.html")
+    explanation.to_html(tmp_path / "page.html")
 
     page = Page(tmp_path / "page.html")
     assert page.loads_nothing()

@@ -10,7 +10,6 @@ import perfmodel
 from perfmodel.report.diagnosis.terminal import show_diagnosis
 from perfmodel.report.diagnosis.words import verdict
 from perfmodel.report.document import to_json
-from perfmodel.report.html import write_diagnosis_page
 from perfmodel.timeline.timeline import Process, Use
 from tests.timeline.drawn import call, drawn, in_micro, kernel, micro
 from tests.timeline.scripted import Script
@@ -74,7 +73,7 @@ def test_ranks_are_shown_apart_and_their_names_stay_text(diagnosed, tmp_path):
     (waits,) = (one for one in json.loads(to_json(result))["advice"] if one["kind"] == "waits")
     assert waits.keys() == {"kind", "site", "text", "count", "seconds", "share"}
     assert (waits["site"], waits["count"]) == (SITE, 9 + 4 - 2)
-    write_diagnosis_page(result, tmp_path / "page.html")
+    result.to_html(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert "&lt;i&gt;app, rank 0" in page and "from &lt;b&gt;[red]a.c:41 order nothing" in page
     assert "<i>app" not in page and SITE not in page

@@ -108,9 +108,8 @@ def test_a_coarse_model_shows_its_figures_and_not_its_guesses():
 def test_comparisons_that_say_nothing_are_refused():
     with pytest.raises(InputError, match="in common"):
         compare([planted(families=["launch"]), planted(families=["memory"])])
-    for one in ([planted()], planted(), "model.json"):
-        with pytest.raises(InputError, match="two models"):
-            compare(one)
+    with pytest.raises(InputError, match="two models"):
+        compare([planted()])
     for threshold in (-0.1, float("nan")):
         with pytest.raises(InputError, match="threshold"):
             compare([planted(), planted()], threshold=threshold)

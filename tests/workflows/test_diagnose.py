@@ -10,7 +10,6 @@ import perfmodel
 from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.examples import example_paths
 from perfmodel.report.diagnosis.terminal import show_diagnosis
-from perfmodel.report.html import write_diagnosis_page
 from tests.report.pages import MODEL, Page
 
 CHAIN = {
@@ -98,7 +97,7 @@ def test_the_reports_put_the_contracts_side_by_side(all_four, capsys, tmp_path):
     assert lines[1][:2] == ["Bound", "by"]
     assert ["contract", "prepared", "session", "fresh", "workspace"] in lines
     assert [line[0] for line in lines if line and line[0].isdigit()] == ["1", "2", "3"]
-    write_diagnosis_page(all_four, tmp_path / "page.html")
+    all_four.to_html(tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert page.loads_nothing() and all_four.provenance.source_sha256 in page.text
     assert set(all_four.contracts) <= set(page.figures[1])

@@ -12,7 +12,9 @@ from perfmodel.compiler.fuse.fusion import Boundary, Rules, fuse
 from perfmodel.compiler.fuse.kernels import split_phases
 from perfmodel.pipeline.builder import GraphBuilder, Operand, dtype_named
 from perfmodel.pipeline.constants import Number
+from perfmodel.pipeline.document import as_text
 from perfmodel.pipeline.graph import REDUCTIONS, Node, Shape
+from perfmodel.result import Result
 
 _ELEMENTWISE = {"max": "maximum", "min": "minimum"}
 # Constants are not nodes, and their values do not bear on fusion, so these stand in for them.
@@ -20,7 +22,7 @@ _CONSTANTS = {"lshift": (1,), "rshift": (1,), "pow": (2,), "clip": (0, 1)}
 
 
 @dataclass(frozen=True, slots=True)
-class FusionResult:
+class FusionResult(Result, shown="kernels_before kernels_after bytes_saved groups", table="boundaries"):
     """Each of `groups` holds one kernel's nodes; a node that is cheap to repeat may be in several.
 
     Before fusion every node but an input is a kernel that reads its operands and writes its result.
@@ -59,6 +61,7 @@ class FusionAnalyzer:
         """
         number = len(self._results)
         try:
+            op, dtype = as_text(op), None if dtype is None else as_text(dtype)
             declared, operands = _integers(shape, "shape"), self._operands(inputs)
             axis = None if axis is None else _integers([axis], "axis")[0]
             moves = _integers(offsets or (), "offsets")

@@ -20,6 +20,7 @@ from perfmodel.model.specs import SPECS
 from perfmodel.programs.constants import Constant
 from perfmodel.programs.sampled import Launches
 from perfmodel.programs.scaling.laws import ONE, TIMES, Law, Params, factors_of, summed
+from perfmodel.result import Result
 from perfmodel.timeline.timeline import Built
 
 MOST_PARAMS = 3
@@ -102,7 +103,7 @@ class Measured(_Part):
     recorded_samples: tuple[NonNegative, ...]
 
 
-class ProgramModel(_Part):
+class ProgramModel(Result, _Part, shown="name largest device=device.name", table="measured"):
     """A program's counts, work and times as laws in its params. `largest` are those of its largest run.
 
     It ran on `device`, of which `model` is the model. Without the recorder, its overheads are
@@ -129,11 +130,6 @@ class ProgramModel(_Part):
     peeked: tuple[dict[str, Positive], ...] = ()
     warnings: tuple[str, ...] = ()
     model: Model | None = None
-
-    def __repr__(self) -> str:
-        return f"<ProgramModel of {self.name!r} in {', '.join(self.largest)}, from {self.device.name}>"
-
-    __str__ = __repr__
 
     def groups(self) -> Iterator[Group]:
         return (group for phase in self.phases for group in phase.groups)

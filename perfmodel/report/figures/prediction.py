@@ -1,11 +1,12 @@
 """Figures of a prediction: its critical path by cause and by kernel, and its kernels under the two peaks.
 
-For `predict --over`: the time at each value, and beside it what the time is made of.
+For `predict --over`: the time at each value, and beside it what the time is made of, or for two keys
+what bounds it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import seaborn
 from matplotlib.axes import Axes
@@ -14,9 +15,9 @@ from matplotlib.ticker import PercentFormatter
 from matplotlib.typing import ColorType
 
 from perfmodel.report.figures.style import COLOURS, GREY, PALETTE, canvas, label, log_ticks, time_tick
-from perfmodel.report.prediction import spec_text, value_text
+from perfmodel.report.prediction import axis_texts, spec_text
 from perfmodel.report.units import amount, duration
-from perfmodel.workflows.over import Series
+from perfmodel.workflows.over import Axis, Grid, Point, Series
 from perfmodel.workflows.predict import Prediction
 
 _MOST_ROWS = 8
@@ -26,6 +27,7 @@ _INK = "0.15"
 _WIDE = 20
 """The ratio of an axis's ends from which it is logarithmic."""
 _MOST_LABELS = 12
+_MOST_WRITTEN = 7
 _LEVEL_CHARACTERS = 50
 
 
@@ -90,20 +92,27 @@ def roofline_figure(prediction: Prediction) -> Figure | None:
     return figure
 
 
-def series_figure(series: Series) -> Figure:
+def over_figure(result: Series | Grid) -> Figure:
     with canvas(4.6) as figure:
-        times, shares = figure.subplots(1, 2)
-        _draw_times(times, series)
-        _draw_shares(shares, series)
-        specs = ", ".join(f"{s.spec} = {spec_text(s.after, s.unit)}" for s in series.specs if s.asked)
+        times, causes = figure.subplots(1, 2)
+        if isinstance(result, Series):
+            values = tuple(point.value for point in result.predictions)
+            figures = tuple(point.spec for point in result.predictions if point.spec)
+            axis = Axis(result.table, result.key, values, figures)
+            _draw_times(times, axis, result.predictions)
+            _draw_shares(causes, axis, result.predictions)
+        else:
+            _draw_lines(times, result)
+            _draw_bounds(causes, result)
+        specs = ", ".join(f"{s.spec} = {spec_text(s.after, s.unit)}" for s in result.specs if s.asked)
         figure.suptitle(
-            f"{label(series.name)} on {label(series.device)}" + f"\nwhat if {specs}" * bool(specs)
+            f"{label(result.name)} on {label(result.device)}" + f"\nwhat if {specs}" * bool(specs)
         )
     return figure
 
 
-def _draw_times(axes: Axes, series: Series) -> None:
-    points, numbers = series.predictions, _numbers(series)
+def _draw_times(axes: Axes, axis: Axis, points: Sequence[Point]) -> None:
+    numbers = _numbers(axis)
     places = numbers or list(range(len(points)))
     line = {"x": places, "marker": "o", "linestyle": "-" if numbers else "", "estimator": None, "ax": axes}
     before_s = [point.before for point in points if point.before is not None]
@@ -112,40 +121,82 @@ def _draw_times(axes: Axes, series: Series) -> None:
     lows, highs = zip(*(point.interval for point in points), strict=True)
     axes.vlines(places, lows, highs, color=_INK, linewidth=1)
     seaborn.lineplot(y=[p.seconds for p in points], color=_INK, label="after" if before_s else None, **line)
-    if too_large := [(x, point.seconds) for x, point in zip(places, points, strict=True) if not point.fits]:
+    _cross_out(axes, zip(places, points, strict=True))
+    _scale_times(axes, axis, [*lows, *highs, *before_s])
+    axes.set_ylabel("predicted time, with its 90% interval")
+
+
+def _draw_lines(axes: Axes, grid: Grid) -> None:
+    """One for each value of the second key. A long legend names only some."""
+    (down, across), columns = grid.axes, list(zip(*grid.rows(), strict=True))
+    numbers, step = _numbers(down), -(-len(columns) // _MOST_LABELS)
+    places = numbers or list(range(len(down.values)))
+    colours = seaborn.color_palette("crest" if _numbers(across) else "husl", len(columns))
+    for number, (text, column) in enumerate(zip(axis_texts(across), columns, strict=True)):
+        xs, ys = zip(*sorted(zip(places, (point.seconds for point in column), strict=True)), strict=True)
+        name = None if number % step else f"{label(across.key)}={label(text)}".lstrip("_")
+        axes.plot(xs, ys, "o-" if numbers else "o:", color=colours[number], label=name)
+    axes.legend(fontsize="small")
+    _cross_out(axes, (pair for column in columns for pair in zip(places, column, strict=True)))
+    _scale_times(axes, down, [point.seconds for point in grid.predictions])
+    axes.set_ylabel("predicted time")
+
+
+def _draw_bounds(axes: Axes, grid: Grid) -> None:
+    down, across = grid.axes
+    cells = [(x, y, point) for x, row in enumerate(grid.rows()) for y, point in enumerate(row)]
+    for bound in dict.fromkeys(point.bound for point in grid.predictions):
+        xs, ys = zip(*((x, y - 0.5) for x, y, point in cells if point.bound == bound), strict=True)
+        axes.bar(xs, 1, 1, ys, color=COLOURS.get(bound, GREY), alpha=0.6, linewidth=0.5, label=bound)
+    if len(down.values) <= _MOST_WRITTEN and len(across.values) <= _MOST_LABELS:
+        for x, y, point in cells:
+            axes.text(x, y, duration(point.seconds), ha="center", va="center", fontsize="x-small")
+    _label_values(axes, down)
+    rows = range(0, len(across.values), -(-len(across.values) // _MOST_LABELS))
+    axes.set_yticks(rows, [label(text) for text in axis_texts(across)[:: rows.step]])
+    axes.set(xlabel=label(down.key), ylabel=label(across.key))
+    axes.margins(0)
+    axes.grid(False)
+    axes.legend(title="bound by", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+
+
+def _cross_out(axes: Axes, placed: Iterable[tuple[float, Point]]) -> None:
+    if too_large := [(x, point.seconds) for x, point in placed if not point.fits]:
         xs, ys = zip(*too_large, strict=True)
         axes.scatter(xs, ys, 140, "red", marker="x", zorder=3, label="does not fit the device")
         axes.legend()
 
-    if _is_wide([*lows, *highs, *before_s]):
+
+def _scale_times(axes: Axes, axis: Axis, times_s: Sequence[float]) -> None:
+    numbers = _numbers(axis)
+    if _is_wide(times_s):
         axes.set_yscale("log")
         log_ticks(axes.yaxis, time_tick)
     else:
         axes.set_ylim(bottom=0)
         axes.yaxis.set_major_formatter(lambda seconds, _: time_tick(seconds))
     if not numbers:
-        axes.set_xlim(-0.5, len(points) - 0.5)
-        _label_values(axes, series)
+        axes.set_xlim(-0.5, len(axis.values) - 0.5)
+        _label_values(axes, axis)
     elif _is_wide(numbers):
         axes.set_xscale("log")
         log_ticks(axes.xaxis, "{:,.8g}".format)
-    if spec := points[0].spec:
+    if axis.specs:
         marked = sorted(numbers)[:: -(-len(numbers) // _MOST_LABELS)]
-        axes.set_xticks(marked, [spec_text(at, spec.unit) for at in marked], rotation=30, ha="right")
+        axes.set_xticks(marked, [spec_text(at, axis.specs[0].unit) for at in marked], rotation=30, ha="right")
         axes.set_xticks([], minor=True)
-    axes.set(xlabel=label(series.key), ylabel="predicted time, with its 90% interval")
+    axes.set_xlabel(label(axis.key))
 
 
-def _draw_shares(axes: Axes, series: Series) -> None:
-    points = series.predictions
+def _draw_shares(axes: Axes, axis: Axis, points: Sequence[Point]) -> None:
     bottoms = [0.0] * len(points)
     for cause, colour in (COLOURS | {"compilation": GREY}).items():
         shares = [point.breakdown.get(cause, 0) / (point.seconds or 1.0) for point in points]
         if max(shares) > 0.002:
             axes.bar(range(len(points)), shares, bottom=bottoms, color=colour, linewidth=0, label=cause)
         bottoms = [bottom + share for bottom, share in zip(bottoms, shares, strict=True)]
-    _label_values(axes, series)
-    axes.set(xlabel=label(series.key), ylabel="share of the time", ylim=(0, 1))
+    _label_values(axes, axis)
+    axes.set(xlabel=label(axis.key), ylabel="share of the time", ylim=(0, 1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(False)
     if axes.containers:
@@ -156,17 +207,16 @@ def _is_wide(values: Sequence[float]) -> bool:
     return 0 < _WIDE * min(values) < max(values)
 
 
-def _numbers(series: Series) -> list[float]:
+def _numbers(axis: Axis) -> list[float]:
     """The values as places on an axis, if all are numbers or tiles of one extent."""
-    values = [point.spec.after if point.spec else point.value for point in series.predictions]
+    values = [spec.after for spec in axis.specs] or axis.values
     plain = [value[0] if isinstance(value, list | tuple) and len(value) == 1 else value for value in values]
     numbers = [float(value) for value in plain if isinstance(value, int | float)]
     return numbers if len(numbers) == len(values) else []
 
 
-def _label_values(axes: Axes, series: Series) -> None:
-    points = series.predictions
-    places = range(0, len(points), -(-len(points) // _MOST_LABELS))
-    labels = [label(value_text(points[place])) for place in places]
+def _label_values(axes: Axes, axis: Axis) -> None:
+    places = range(0, len(axis.values), -(-len(axis.values) // _MOST_LABELS))
+    labels = [label(text) for text in axis_texts(axis)[:: places.step]]
     crowded = len(labels) * max(map(len, labels)) > _LEVEL_CHARACTERS
     axes.set_xticks(places, labels, rotation=30 * crowded, ha="right" if crowded else "center")

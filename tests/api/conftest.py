@@ -1,0 +1,8 @@
+import pytest
+
+import perfmodel
+
+
+@pytest.fixture(scope="session")
+def devices():
+    return perfmodel.devices()
