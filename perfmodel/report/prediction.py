@@ -32,6 +32,9 @@ _KNOWN = {"declared": "declared", "counted": "only counted", "calibrated": "coun
 _SLOWEST_KERNELS = 12
 _NAMED_STAGES = 6
 _NAMED_SHAPES = 3
+_SHORT_OPTIONS = 24
+_BESIDE_OPTIONS = 21
+"""Columns of the advice table, apart from its actions and options."""
 _NOTABLE = 0.03
 _ABREAST = 5
 
@@ -280,15 +283,31 @@ def _show_causes(page: Page, prediction: Prediction | Replay | ProgramPrediction
 
 
 def _show_advice(page: Page, prediction: Prediction) -> None:
+    # A table would fold long options, which then could not be copied.
+    room = page.console.width - _BESIDE_OPTIONS - max((len(a.action) for a in prediction.advice), default=0)
+    long = [a for a in prediction.advice if len(a.options) > max(room, _SHORT_OPTIONS)]
     page.table(
         ("advice", ">gain", ">time", "to apply it"),
-        ((a.action, change(1 - a.gain), duration(a.seconds), a.options) for a in prediction.advice),
+        (
+            (
+                a.action + " *" * a.changes_call,
+                change(1 - a.gain),
+                duration(a.seconds),
+                f"see ({long.index(a) + 1})" if a in long else a.options,
+            )
+            for a in prediction.advice
+        ),
     )
+    notes = [f"({number}) {advice.options}" for number, advice in enumerate(long, 1)]
+    if any(a.changes_call for a in prediction.advice):
+        notes.append("* changes what the call does or needs, so `tune` never chooses it")
+    if notes:
+        page.line("".join(f"\n  {note}" for note in notes))
     if prediction.untried:
         page.line()
         page.line(f"Left untried, to keep the prediction quick: {'; '.join(prediction.untried)}")
     elif not prediction.advice:
-        page.line("No advice: none of the usual changes to the schedule saves more than a few percent.")
+        page.line("No advice: a short search found no sure gain. `perfmodel tune` searches further.")
 
 
 def _some(stages: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from microbench.work import OpCount, Stretch, Walk, Work
 from perfmodel.kernels.request import placed
 from perfmodel.model.costs import Costs
 from perfmodel.model.prices import simulate_plan
-from perfmodel.workflows.advice import LEAST_GAIN
+from perfmodel.workflows.tuning.short import LEAST_GAIN
 
 if TYPE_CHECKING:
     from perfmodel.compiler.opencl.stage import Stage

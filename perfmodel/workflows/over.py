@@ -29,10 +29,10 @@ from perfmodel.pipeline.config import (
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.result import Result
 from perfmodel.workflows.accepting import kind_of
-from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, Setting, as_model
 from perfmodel.workflows.predict import breakdown_of, on_changed, warnings_for
 from perfmodel.workflows.settings import setting_text
+from perfmodel.workflows.tuning.search import excess_bytes
 
 if TYPE_CHECKING:
     from perfmodel.programs.scaling.model import ProgramModel

@@ -24,9 +24,10 @@ from perfmodel.result import Result, remember
 from perfmodel.target import GENERATOR_VERSION
 from perfmodel.timeline.causes import PIPELINE_CAUSES
 from perfmodel.timeline.readers import is_trace
-from perfmodel.workflows.advice import LEAST_GAIN, Advice, advise
+from perfmodel.workflows.advice import Advice, advise
 from perfmodel.workflows.arguments import ModelLike, PipelineLike, as_model, as_pipeline
 from perfmodel.workflows.findings import Finding, findings
+from perfmodel.workflows.tuning.short import LEAST_GAIN
 
 MOST_EXPORTED = 100_000
 """Simulated calls in an exported timeline. A pipeline may issue billions."""
@@ -129,7 +130,7 @@ def predict(
     features = features_of(lowered.plan)
     result = estimate(features, model)
     warnings, changes = warnings_for(lowered, result, model), None
-    hardware = hardware_of(model)
+    hardware, measured = hardware_of(model), model.target
     if what_if:
         changed, specs = with_specs(model, what_if)
         changes = WhatIf(specs, result.seconds, breakdown_of(result))
@@ -141,7 +142,7 @@ def predict(
     if perfetto is not None:
         warnings += _export(lowered, model, perfetto)
     breakdown, counts = breakdown_of(result), lowered.plan.counts()
-    advised, untried = advise(lowered, result, model) if advice else ((), ())
+    advised, untried = advise(lowered, result, model, measured) if advice else ((), ())
     prediction = Prediction(
         pipeline.name,
         model.fingerprint.device.name,

@@ -22,7 +22,6 @@ from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
 from perfmodel.result import Result
 from perfmodel.target import target_for
-from perfmodel.workflows.advice import excess_bytes
 from perfmodel.workflows.arguments import (
     DeviceLike,
     ModelLike,
@@ -40,7 +39,7 @@ from perfmodel.workflows.predict import predict
 from perfmodel.workflows.run import Checked, case_job, check_fits
 from perfmodel.workflows.sweep import error_for
 from perfmodel.workflows.tuning.rewrite import Rewriter
-from perfmodel.workflows.tuning.search import EQUAL, Search, Trial, ranked
+from perfmodel.workflows.tuning.search import EQUAL, Search, Trial, excess_bytes, ranked
 from perfmodel.workflows.tuning.variants import left_out, variants
 
 RUNNERS_UP = 5

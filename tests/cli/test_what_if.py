@@ -29,7 +29,7 @@ def test_what_if_gives_before_and_after_and_keeps_the_warnings(model):
     assert result["warnings"] == list(plain.warnings) != []
     page = perfmodel(*words).stdout
     assert "before" in page and "2.00 µs" in page
-    assert page.rstrip().endswith(result["advice"][-1]["options"])
+    assert f"  {result['advice'][-1]['options']}\n" in page
 
 
 def test_over_a_schedule_key_equals_the_single_predictions(model):
@@ -103,3 +103,11 @@ def test_bad_usage_is_explained(words, message, model):
 
 def test_a_page_never_replaces_the_model(model):
     assert "already reads" in perfmodel("predict", GELU, "-m", model, "--html", model, status=2).stderr
+
+
+def test_options_too_long_for_the_advice_table_stay_on_one_line(model, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    words = "predict", GELU, "-m", model, "-s", "sync=launch", "-s", "fusion=none"
+    page, advice = perfmodel(*words).stdout, document(*words)["advice"]
+    assert "see (1)" in page
+    assert all(f" {one['options']}\n" in page for one in advice)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from perfmodel.compiler.lower import lower
+from perfmodel.compiler.fuse.kernels import Kernels
+from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.model.model import Model
 from perfmodel.model.prices import simulate_plan
 from perfmodel.pipeline.graph import Pipeline, Schedule
-from perfmodel.workflows.advice import excess_bytes
+from perfmodel.target import Target
+from perfmodel.timeline.causes import Cause
 from perfmodel.workflows.tuning.space import Space
 from perfmodel.workflows.tuning.variants import Variant
 
@@ -24,13 +26,23 @@ MAX_REGROUPINGS = 8
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """A schedule that was lowered and simulated. `excess_bytes` is how far it is from fitting."""
+    """A schedule that was lowered and simulated. `excess_bytes` is how far it is from fitting.
+
+    Only the short search fills in the `breakdown`.
+    """
 
     schedule: Schedule
     seconds: float
     peak_device_bytes: int
     excess_bytes: int
     variant: Variant = Variant()
+    breakdown: dict[Cause, float] = field(default_factory=dict, compare=False)
+
+
+def excess_bytes(lowered: Lowered, target: Target) -> int:
+    """How far it is from fitting the device."""
+    in_buffers = sum(max(0, buffer.nbytes - target.max_buffer_bytes) for buffer in lowered.buffers)
+    return in_buffers + max(0, lowered.peak_device_bytes - target.memory_bytes)
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
@@ -62,27 +74,30 @@ def _intricacy(trial: Trial) -> tuple[int, float]:
     ), trial.seconds
 
 
-def _merit(trial: Trial) -> tuple[int, float]:
+def merit(trial: Trial) -> tuple[int, float]:
     """A descent first makes a schedule fit, and then makes it fast."""
     return trial.excess_bytes, trial.seconds
 
 
-def _gains(new: Trial, old: Trial) -> bool:
-    return _merit(new) < (old.excess_bytes, old.seconds * (1 - PROGRESS))
+def gains(new: Trial, old: Trial) -> bool:
+    return merit(new) < (old.excess_bytes, old.seconds * (1 - PROGRESS))
 
 
 def _promising(starts: list[Trial]) -> list[Trial]:
-    best = min(starts, key=_merit)
-    return [start for start in starts if _merit(start) <= (best.excess_bytes, best.seconds * PROMISING)]
+    best = min(starts, key=merit)
+    return [start for start in starts if merit(start) <= (best.excess_bytes, best.seconds * PROMISING)]
 
 
 class Search:
-    def __init__(self, pipeline: Pipeline, model: Model, cap_bytes: int) -> None:
+    def __init__(
+        self, pipeline: Pipeline, model: Model, cap_bytes: int, kernels: Kernels | None = None
+    ) -> None:
+        """`kernels` are the pipeline's own, if they have been made."""
         self._pipeline = pipeline
         self._target = model.target
         self._costs = model.table.fresh()
         self._capped = replace(model.target, memory_bytes=cap_bytes)
-        self._space = Space(pipeline)
+        self._space = Space(pipeline, kernels)
         self._trials: dict[Schedule, Trial] = {}
 
     def run(self) -> list[Trial]:
@@ -95,10 +110,10 @@ class Search:
             starts = [self._shrink(start) for start in starts if start.schedule.pages == 1]
         for start in _promising([given, *starts]):
             self._descend(start)
-        best = min(self._trials.values(), key=_merit)
+        best = min(self._trials.values(), key=merit)
         for _ in range(MAX_REGROUPINGS):
             regrouped = self._best(space.regrouped(best.schedule))
-            if not _gains(regrouped, best):
+            if not gains(regrouped, best):
                 break
             best = self._descend(regrouped)
         return list(self._trials.values())
@@ -109,18 +124,26 @@ class Search:
         return trial
 
     def _descend(self, trial: Trial) -> Trial:
-        while _gains(step := self._best(self._space.near(trial.schedule)), trial):
+        while gains(step := self._best(self._space.near(trial.schedule)), trial):
             trial = step
         return trial
 
     def _best(self, schedules: Iterable[Schedule]) -> Trial:
-        return min(map(self._try, schedules), key=_merit)
+        return min(map(self._try, schedules), key=merit)
 
     def _try(self, schedule: Schedule) -> Trial:
         if schedule not in self._trials:
-            kernels = self._space.fusions.kernels(schedule.fusion)
-            lowered = lower(replace(self._pipeline, schedule=schedule), self._target, kernels=kernels)
-            seconds = simulate_plan(lowered.plan, self._costs, breakdown=False).seconds
-            excess = excess_bytes(lowered, self._capped)
-            self._trials[schedule] = Trial(schedule, seconds, lowered.peak_device_bytes, excess)
+            self._trials[schedule] = self._simulate(schedule)
         return self._trials[schedule]
+
+    def _simulate(self, schedule: Schedule) -> Trial:
+        return self._trial_of(self._lower(schedule, self._target), breakdown=False)
+
+    def _lower(self, schedule: Schedule, target: Target) -> Lowered:
+        kernels = self._space.fusions.kernels(schedule.fusion)
+        return lower(replace(self._pipeline, schedule=schedule), target, kernels=kernels)
+
+    def _trial_of(self, lowered: Lowered, breakdown: bool) -> Trial:
+        result = simulate_plan(lowered.plan, self._costs, breakdown=breakdown)
+        schedule, excess = lowered.pipeline.schedule, excess_bytes(lowered, self._capped)
+        return Trial(schedule, result.seconds, lowered.peak_device_bytes, excess, breakdown=result.breakdown)

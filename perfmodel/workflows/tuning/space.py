@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise, product
 from math import prod
 from typing import Literal, TypeVar
@@ -31,29 +32,49 @@ Fusion = Literal["auto", "none"] | tuple[StageGroup, ...]
 T = TypeVar("T")
 
 
-class Space:
-    """Every schedule keeps the given one's contract, watch_every, host_memory, and resident data."""
+def kept_by_tuning(schedule: Schedule) -> tuple[object, ...]:
+    """What the calling program must agree to."""
+    resident = schedule.transfer == "none", schedule.resident
+    return schedule.contract, schedule.watch_every, schedule.host_memory, resident
 
-    def __init__(self, pipeline: Pipeline) -> None:
+
+class Space:
+    """Every schedule equals the given one in what is `kept_by_tuning`."""
+
+    def __init__(self, pipeline: Pipeline, kernels: Kernels | None = None) -> None:
         self.given = pipeline.schedule
-        self.fusions = Fusions(pipeline)
+        self.fusions = Fusions(pipeline, kernels)
+
+    # The rest takes fusion passes, which a search that stops early is spared.
+    @cached_property
+    def _bases(self) -> list[Fusion]:
         named: tuple[Fusion, ...] = ("auto", "none", self.given.fusion)
-        self._bases = list(dict.fromkeys(map(self.fusions.canonical, named)))
+        return list(dict.fromkeys(map(self.fusions.canonical, named)))
+
+    @cached_property
+    def _bodies(self) -> list[Body]:
         kernels = self.fusions.kernels("none")
-        bodies = [kernel.body for kernel in kernels.setup + kernels.body]
-        self._has_totals = any(body.totals for body in bodies)
-        lengths = [
-            {body.domain[axis] for body in bodies if axis < len(body.domain) and axis != body.axis}
+        return [kernel.body for kernel in kernels.setup + kernels.body]
+
+    @cached_property
+    def _ladders(self) -> tuple[list[int], list[int]]:
+        rows, columns = (
+            {body.domain[axis] for body in self._bodies if axis < len(body.domain) and axis != body.axis}
             for axis in (0, 1)
-        ]
-        self._whole: Tile = (max(lengths[0], default=1), max(lengths[1], default=1))
-        self._ladders = (_ladder(lengths[0], 1), _ladder(lengths[1], VECTOR_COLUMNS))
-        self._points = max((prod(body.domain) for body in bodies), default=1)
+        )
+        return _ladder(rows or {1}, 1), _ladder(columns or {1}, VECTOR_COLUMNS)
+
+    @property
+    def _whole(self) -> Tile:
+        return self._ladders[0][-1], self._ladders[1][-1]
+
+    def plain(self) -> Schedule:
+        """The given tiles and transfer, with automatic fusion and no needless waits."""
+        return replace(self.given, fusion="auto", scalars="device", sync="end")
 
     def grids(self) -> Iterator[list[Schedule]]:
         """For each kind of transfer, a wide range of tiles under automatic fusion."""
-        plain = replace(self.given, fusion="auto", scalars="device", sync="end")
-        for moving in self._transfers(plain, (1, 2)):
+        for moving in self.transfers(self.plain(), (1, 2)):
             yield [self._tiled(moving, tile) for tile in self._coarse_tiles(sparse=False)]
 
     def other_grids(self, schedule: Schedule) -> Iterator[list[Schedule]]:
@@ -70,13 +91,23 @@ class Space:
         tiles += [(rows * 2, ceil_div(columns, 2)), (ceil_div(rows, 2), columns * 2)]
         for other in tiles:
             yield self._tiled(schedule, other)
-        for moving in self._transfers(schedule, PAGES):
+        for moving in self.transfers(schedule, PAGES):
             yield self._tiled(moving, tile)
             if moving.transfer == schedule.transfer == "tile":
                 yield self._tiled(moving, (max(1, rows * schedule.pages // moving.pages), columns))
         yield from (replace(schedule, sync=sync) for sync in ("end", "tile", "launch"))
-        if self._has_totals:
+        if any(body.totals for body in self._bodies):
             yield from (replace(schedule, scalars=scalars) for scalars in ("device", "host"))
+
+    def parted(self, schedule: Schedule, row_parts: int, column_parts: int = 1) -> Schedule:
+        """With each axis in about so many tiles."""
+        height, width = self._whole
+        return self._nearest(schedule, height / row_parts, width / column_parts)
+
+    def scaled(self, schedule: Schedule, row_factor: float, column_factor: float) -> Schedule:
+        """With each extent of its tile about so many times as long."""
+        rows, columns = self._tile_of(schedule)
+        return self._nearest(schedule, rows * row_factor, columns * column_factor)
 
     def smaller(self, schedule: Schedule) -> Iterator[Schedule]:
         """The few steps that free the most memory."""
@@ -88,7 +119,7 @@ class Space:
         fusions = (*self._bases, *self.fusions.near(schedule.fusion))
         return (replace(schedule, fusion=fusion) for fusion in fusions)
 
-    def _transfers(self, schedule: Schedule, pages: tuple[int, ...]) -> list[Schedule]:
+    def transfers(self, schedule: Schedule, pages: tuple[int, ...]) -> list[Schedule]:
         if self.given.transfer == "none":
             return [replace(schedule, pages=1)]
         streamed = (replace(schedule, transfer="tile", pages=count) for count in pages)
@@ -98,12 +129,20 @@ class Space:
         height, width = self._whole
         strips = [(rows, width) for rows in (_powers(1, height, 4) if sparse else self._ladders[0])]
         blocks = product([*_powers(16, height, 4), height], _powers(COARSE_COLUMNS, width, 4))
-        most_passes = min(COARSE_PASSES, max(4, self._points // COARSE_POINTS))
+        points = max((prod(body.domain) for body in self._bodies), default=1)
+        most_passes = min(COARSE_PASSES, max(4, points // COARSE_POINTS))
         return [self._whole] + [
             (rows, columns)
             for rows, columns in (strips if sparse and height >= 16 else [*strips, *blocks])
             if ceil_div(height, rows) * ceil_div(width, columns) <= most_passes
         ]
+
+    def _nearest(self, schedule: Schedule, *extents: float) -> Schedule:
+        rows, columns = (
+            min(ladder, key=lambda rung: max(rung / extent, extent / rung))
+            for ladder, extent in zip(self._ladders, extents, strict=True)
+        )
+        return self._tiled(schedule, (rows, columns))
 
     def _tile_of(self, schedule: Schedule) -> Tile:
         rows, columns, *_ = *schedule.tile, *self._whole[len(schedule.tile) :]
@@ -125,7 +164,7 @@ def _powers(first: int, below: int, ratio: int) -> Iterator[int]:
 
 def _ladder(lengths: set[int], multiple: int) -> list[int]:
     """Extents two or three to an octave, and those that cut an axis into a few equal tiles."""
-    longest = max(lengths, default=1)
+    longest = max(lengths)
     extents = {*_powers(1, longest, 2), *_powers(3 * multiple, longest, 2), *lengths}
     extents |= {ceil_div(longest, parts * multiple) * multiple for parts in (2, 3, 4)}
     return sorted(extent for extent in extents if extent <= longest)
@@ -139,22 +178,19 @@ def _around(ladder: list[int], extent: int, reach: int) -> list[int]:
 class Fusions:
     """The ways to fuse one pipeline: each one's kernels, and the explicit groups one step away from it."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, kernels: Kernels | None = None) -> None:
         self._pipeline = pipeline
         self._graph = pipeline.graph
         self._kernels: dict[Fusion, Kernels] = {}
         self._bodies: dict[object, Body] = {}
         self._first_with: dict[tuple[Body, ...], Fusion] = {}
-        self._near: dict[Fusion, list[Fusion]] = {}
+        if kernels:
+            self._keep(pipeline.schedule.fusion, kernels)
 
     def kernels(self, fusion: Fusion) -> Kernels:
         if fusion not in self._kernels:
-            made = make_kernels(
-                replace(self._pipeline, schedule=replace(self._pipeline.schedule, fusion=fusion))
-            )
-            self._kernels[fusion] = replace(
-                made, setup=self._shared(made.setup), body=self._shared(made.body)
-            )
+            schedule = replace(self._pipeline.schedule, fusion=fusion)
+            self._keep(fusion, make_kernels(replace(self._pipeline, schedule=schedule)))
         return self._kernels[fusion]
 
     def canonical(self, fusion: Fusion) -> Fusion:
@@ -162,19 +198,26 @@ class Fusions:
         kernels = self.kernels(fusion)
         return self._first_with.setdefault(tuple(k.body for k in kernels.setup + kernels.body), fusion)
 
-    def near(self, fusion: Fusion) -> list[Fusion]:
-        """Each possible cut of one group in two, and merge of two groups."""
-        if fusion not in self._near:
-            groups = self._groups(fusion)
-            moves = [groups, *_sample(list(_cuts(groups))), *_sample(list(self._merges(groups)))]
-            found: dict[Fusion, None] = {}
-            for move in moves:
-                try:
-                    found[self.canonical(self._explicit(move))] = None
-                except InputError:
-                    continue  # one of the groups cannot be a kernel
-            self._near[fusion] = list(found)
-        return self._near[fusion]
+    def near(self, fusion: Fusion) -> Iterator[Fusion]:
+        """Its own groups, each possible cut of one of them in two, and merge of two."""
+        moves = [self._explicit(self._groups(fusion)), *self.cuts(fusion), *self.merges(fusion)]
+        return filter(None, map(self.possible, moves))
+
+    def cuts(self, fusion: Fusion, most: int = MAX_MOVES) -> list[Fusion]:
+        return [self._explicit(move) for move in _sample(list(_cuts(self._groups(fusion))), most)]
+
+    def merges(self, fusion: Fusion, most: int = MAX_MOVES) -> list[Fusion]:
+        return [self._explicit(move) for move in _sample(list(self._merges(self._groups(fusion))), most)]
+
+    def possible(self, fusion: Fusion) -> Fusion | None:
+        """Its canonical form, or None if one of its groups cannot be a kernel."""
+        try:
+            return self.canonical(fusion)
+        except InputError:
+            return None
+
+    def _keep(self, fusion: Fusion, made: Kernels) -> None:
+        self._kernels[fusion] = replace(made, setup=self._shared(made.setup), body=self._shared(made.body))
 
     def _shared(self, kernels: Sequence[Fused]) -> tuple[Fused, ...]:
         """Source is cached by its body's identity, and a cut or a merge leaves most bodies as they were."""
@@ -225,6 +268,6 @@ def _cuts(groups: Sequence[StageGroup]) -> Iterator[list[StageGroup]]:
             yield [*groups[:place], group[:cut], group[cut:], *groups[place + 1 :]]
 
 
-def _sample(moves: list[T]) -> list[T]:
-    count = min(len(moves), MAX_MOVES)
+def _sample(moves: list[T], most: int) -> list[T]:
+    count = min(len(moves), most)
     return [moves[(2 * number + 1) * len(moves) // (2 * count)] for number in range(count)]
