@@ -39,6 +39,8 @@ class CallLayout:
             commands += self._section(steps, ZERO, 0)
         commands += self._plain(program.resident, start)
         commands += self._iterations(count)
+        for steps in program.finish:
+            commands += self._section(steps, Affine(count - 1), 0)
         commands += self._plain(program.downloads, Cursor(Affine(count - 1)))
         return commands if commands[-1:] == [self.wait] else [*commands, self.wait]
 

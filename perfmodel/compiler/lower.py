@@ -59,19 +59,23 @@ def lower(
     graph, schedule = pipeline.graph, pipeline.schedule
     kernels = kernels or make_kernels(pipeline)
     _check_types(pipeline, kernels, target)
-    warnings = [f"{name} does not affect any output, and is left out" for name in kernels.phases.unused]
+    warnings = [*graph.warnings]
+    warnings += [f"{name} does not affect any output, and is left out" for name in kernels.phases.unused]
     if target.flavour == "gpu" and (crowded := kernels.crowded):
         kernels = make_kernels(pipeline, gpu=True)
         if not isinstance(schedule.fusion, str):
             warnings += [
                 f"{one.name} is split, because some GPUs allow a kernel 31 buffers" for one in crowded
             ]
-    setup, setup_notes = make_sections(graph.nodes, kernels.setup, tuple(schedule.tile))
-    body, body_notes = make_sections(graph.nodes, kernels.body, tuple(schedule.tile))
-    warnings += setup_notes + body_notes
-    storage = Storage(graph, schedule, kernels.phases, setup, body)
+    cut = [
+        make_sections(graph.nodes, own, tuple(schedule.tile))
+        for own in (kernels.setup, kernels.body, kernels.finish)
+    ]
+    warnings += [note for _, notes in cut for note in notes]
+    storage = Storage(graph, schedule, kernels.phases, *(sections for sections, _ in cut))
     traced = Buffer(TRACE_BUFFER, 48 * len(graph.nodes)) if trace else None
     program = Program(storage, target, traced, given)
+    warnings += program.notes
     warnings += [warning for step in program.opencl if step.stage for warning in step.stage.warnings.values()]
 
     last = storage.count - 1
@@ -100,7 +104,7 @@ def lower(
 
 
 def _check_types(pipeline: Pipeline, kernels: Kernels, target: Target) -> None:
-    for kernel in () if target.float64 else kernels.setup + kernels.body:
+    for kernel in () if target.float64 else kernels.every:
         if any(value.dtype == "float64" for value in kernel.body.values):
             raise InputError(
                 f"{pipeline.origin or pipeline.name}: stage {kernel.stages[-1]!r} needs float64, "

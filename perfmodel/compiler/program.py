@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from microbench.plan import Buffer, Direction, HostArray
-from perfmodel.compiler.fuse.body import start_body
 from perfmodel.compiler.fuse.kernels import Fused, Namer
 from perfmodel.compiler.fuse.legs import PARTS
 from perfmodel.compiler.fuse.positions import is_total
+from perfmodel.compiler.fuse.values import start_body
 from perfmodel.compiler.steps import (
     DOWNLOAD_QUEUE,
     UPLOAD_QUEUE,
@@ -24,9 +24,10 @@ from perfmodel.compiler.steps import (
     shape_kernel,
     shape_legs,
 )
+from perfmodel.compiler.tile.footprint import footprint
 from perfmodel.compiler.tile.grid import Grid, part_words, plane
 from perfmodel.compiler.tile.sections import Extent, Section, Span, Window, moves
-from perfmodel.compiler.tile.storage import Place, Storage
+from perfmodel.compiler.tile.storage import Place, Storage, tensor_name
 from perfmodel.pipeline.graph import ITEM_BYTES
 from perfmodel.target import Target
 
@@ -36,11 +37,11 @@ if TYPE_CHECKING:
 
 
 class Program:
-    """One call: `uploads`, `setup`, `resident`, `body` with its `watch`, and `downloads`, in that order.
+    """One call, in order: `uploads`, `setup`, `resident`, `body` with its `watch`, `finish`, `downloads`.
 
     `resident` uploads what the setup computed and the loop keeps on the device, and copies what the loop
     changes in place. `opencl` are the steps of stages in OpenCL C, which are counted on any `given` inputs,
-    and `starts` fill their outputs first.
+    and `starts` fill their outputs first. `notes` say what cannot be streamed.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Program:
         self.trace = trace
         self.uploads: list[CopyStep] = []
         self.given = given
+        self.notes: list[str] = []
         self.opencl: list[OpenCLStep] = []
         self.starts: dict[str, list[KernelStep]] = {}
         self.resident: list[SectionStep] = [
@@ -61,11 +63,13 @@ class Program:
         ]
         self._on_device: set[int] = set()
         for tensor in storage.phases.inputs:
-            if copies and not storage.streams(tensor):
+            if not storage.is_resident(tensor) and not storage.streams(tensor):
                 self._keep_on_device(tensor)
         self.setup = [self._section(one, number, False) for number, one in enumerate(storage.setup)]
         self.body = [self._section(one, n, True) for n, one in enumerate(storage.body, len(self.setup))]
-        self.sections = self.setup + self.body
+        before = len(self.setup) + len(self.body)
+        self.finish = [self._section(one, n, True) for n, one in enumerate(storage.finish, before)]
+        self.sections = self.setup + self.body + self.finish
         self.watch = None
         if graph.loop and graph.loop.watch:
             watched = graph.names[graph.loop.watch]
@@ -109,6 +113,11 @@ class Program:
         for tensor, place in sorted(places.items()):
             if not storage.streams(tensor):
                 continue
+            if not moves(section.windows[tensor]) and (reader := section.scattering(tensor)):
+                self.notes.append(
+                    f"{reader.name}: {tensor_name(storage.graph, tensor)} is not streamed, "
+                    "because a tile reads it with a step, turned round, wrapped, reshaped or gathered"
+                )
             if place.rotates != "pass":
                 self._keep_on_device(tensor)
                 continue
@@ -191,12 +200,11 @@ class Program:
             for tensor, window in section.reads[kernel].items()
             if tensor not in by_value
         }
-        for tensor, read in accesses.items():
-            read.diagonal = all(len(at) == 2 and at[0] and at[0] == at[1] for at in body.reads[tensor])
         for tensor in [store.tensor for store in body.stores]:
             accesses[tensor] = access(tensor, places[tensor], section.windows[tensor], True)
-
         shaped = shape_kernel(body, section.spans[kernel], self.target)
+        for tensor, use in accesses.items():
+            use.footprint = footprint(body, tensor, use.window, shaped.along)
         if shaped.grid.slab:
             steps.kernels += self._legs(kernel, shaped, accesses, by_value)
             return

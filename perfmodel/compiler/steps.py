@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
 from math import prod
 from typing import NamedTuple, Protocol
 
@@ -28,13 +28,15 @@ from microbench.work import Access, Work
 from perfmodel.compiler.codegen.count import count_work
 from perfmodel.compiler.codegen.count_gpu import count_gpu_work
 from perfmodel.compiler.codegen.render import NUMBERS_PER_ARGUMENT, Rendered, render
-from perfmodel.compiler.codegen.writer import Frame
+from perfmodel.compiler.codegen.scope import Frame
 from perfmodel.compiler.fuse.body import Body
 from perfmodel.compiler.fuse.legs import Leg, legs_of
+from perfmodel.compiler.fuse.values import short_axes, unrolled
+from perfmodel.compiler.tile.footprint import Footprint
 from perfmodel.compiler.tile.grid import (
     Grid,
-    allocated,
     finish_grid,
+    fixed_pitches,
     geometry,
     group_size,
     make_grid,
@@ -90,19 +92,19 @@ class TensorUse:
     window: Window
     item_bytes: int
     writes: bool
-    diagonal: bool = False
+    footprint: Footprint = Footprint()  # noqa: RUF009
 
     def access(self, argument: int, tile: tuple[int, int]) -> Access:
-        lengths = _lengths(self.window, tile)
-        if self.diagonal:
-            return Access(argument, False, self.item_bytes, min(lengths), allocated(self.place.layout)[1] + 1)
-        return Access(argument, self.writes, prod(lengths[1:]) * self.item_bytes, prod(lengths[:1]))
+        lengths, (_, rows, share, density, stride, _) = _lengths(self.window, tile), self.footprint
+        row_bytes = max(self.item_bytes, round(prod(lengths[1:]) * share) * self.item_bytes)
+        return Access(argument, self.writes, row_bytes, rows or prod(lengths[:1]), stride, density=density)
 
     def side(self, cursor: Cursor) -> Side:
-        layout = self.place.layout
-        return (
-            _side(self.window, layout, self.item_bytes, cursor.tile, cursor.tiles) if self.window else Side()
-        )
+        if not self.window:
+            return Side()
+        side = _side(self.window, self.place.layout, self.item_bytes, cursor.tile, cursor.tiles)
+        first, *_, spacing = self.footprint
+        return Side(combine(first * side.pitch, [(1, side.offset)]), side.pitch * spacing)
 
 
 class Shaped(NamedTuple):
@@ -114,6 +116,16 @@ class Shaped(NamedTuple):
     flattened: bool = False
     leg: Leg | None = None
 
+    @property
+    def along(self) -> int | None:
+        """The axis of its innermost loop, unless that takes several as one."""
+        return None if self.flattened else len(self.body.domain) - 1
+
+
+@lru_cache(maxsize=CACHED)
+def _written_out(body: Body, whole: tuple[int, ...], vectors: bool) -> Body:
+    return unrolled(body, axes) if (axes := short_axes(body, whole, vectors)) else body
+
 
 @lru_cache(maxsize=CACHED)
 def shape_kernel(body: Body, spans: tuple[Span, ...], target: Target) -> Shaped:
@@ -121,6 +133,11 @@ def shape_kernel(body: Body, spans: tuple[Span, ...], target: Target) -> Shaped:
     if body.flat and not any(span.tile for span in spans[1:]):
         flat = (_flattened(spans),)
         return Shaped(body.flat, flat, make_grid(body.flat, flat, target), flattened=True)
+    whole = tuple(axis for axis, span in enumerate(spans) if not span.tile)
+    body = _written_out(body, whole, target.vector_width > 1)
+    spans = tuple(
+        span if span.tile else Span(length) for span, length in zip(spans, body.domain, strict=False)
+    )
     return Shaped(body, spans, make_grid(body, spans, target))
 
 
@@ -162,6 +179,7 @@ def _framed(
         name,
         target,
         tuple((tensor, windows[layout]) for tensor, layout in layouts.items()),
+        tuple(map(fixed_pitches, windows)),
         by_value,
         tuple(numbers),
         any(total.tensor not in layouts for total in body.totals),
@@ -234,7 +252,9 @@ class KernelStep:
 
     def _work(self, tile: tuple[int, int]) -> Work:
         if tile not in self._works:
-            region = [span.region(number) for span, number in zip(self.spans, (*tile, 0), strict=False)]
+            region = [
+                span.region(number) for span, number in zip(self.spans, chain(tile, repeat(0)), strict=False)
+            ]
             accesses = [use.access(argument, tile) for argument, use in enumerate(self.uses)]
             counted = self.body, self.rendered, self.grid, region
             self._works[tile] = (

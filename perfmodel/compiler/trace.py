@@ -82,7 +82,7 @@ def planned_trace(lowered: Lowered, proven: Ranges) -> TileTrace:
             pages[tensor] = max(pages.get(tensor, 1), len(steps.pages[tensor].items) if overlapped else 1)
 
     phases = lowered.kernels.phases
-    live = {*phases.inputs, *phases.setup, *phases.body}
+    live = {*phases.inputs, *phases.setup, *phases.body, *phases.finish}
     ranges = replace(proven, nodes={node: pair for node, pair in proven.nodes.items() if node in live})
     return _trace(lowered, kernels, lowered.plan.counts(), passes, pages, reads, ranges)
 
@@ -151,7 +151,7 @@ def recorded_ranges(graph: Graph, raw: NDArray[np.uint8]) -> Ranges:
 
 
 def iterations_of(lowered: Lowered, steps: SectionSteps) -> int:
-    return lowered.pipeline.graph.iterations if steps.number >= len(lowered.program.setup) else 1
+    return lowered.pipeline.graph.iterations if any(steps is own for own in lowered.program.body) else 1
 
 
 def _pages_between_waits(lowered: Lowered, actions: Sequence[Action]) -> dict[int, int]:

@@ -41,5 +41,5 @@ def lane_counts(work: Work, vector_width: int) -> Iterator[tuple[str, float]]:
 
 def node_weight(nodes: Sequence[Node], node: Node) -> float:
     if node.op not in OPS:
-        return 0
+        return {"arange": 1, "take": 8}.get(node.op, 0)
     return weight(cost(node.op, [nodes[operand].dtype for operand in node.inputs], node.dtype))

@@ -225,4 +225,4 @@ def follows(index: Index) -> tuple[int, int, int] | None:
     if not isinstance(base, Axis):
         return None
     least, most = bounds(index)
-    return base.number, max(0, base.high - most), max(0, least - base.low)
+    return base.number, base.high - most, least - base.low

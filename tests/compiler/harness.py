@@ -74,9 +74,9 @@ def assert_ranges_are_proven(session, pipeline, target):
             assert graph.loop or (low, high) == (expected.min(), expected.max())
 
 
-def assert_runs_as_planned(session, pipeline, target=CPU, exact=()):
+def assert_runs_as_planned(session, pipeline, target=CPU, exact=(), given=None):
     """The outputs are NumPy's, and the driver saw the very trace that was planned."""
-    lowered, inputs = lower(pipeline, target), make_inputs(pipeline.graph)
+    lowered, inputs = lower(pipeline, target), make_inputs(pipeline.graph, given=given)
     outputs, observed = execute(session, lowered, inputs)
     for name, expected in evaluate(pipeline.graph, inputs).items():
         if name in exact or expected.dtype.kind != "f":

@@ -280,6 +280,9 @@ def random_schedule(case, seed, **fixed):
         "scalars": random.choice(("device", "host")),
         "watch_every": random.choice((1, 2, 3, 100)),
         "contract": random.choice(("prepared", "prepared", "session", "fresh")),
+        "resident": [
+            name for name in case.config["inputs"] if "loop" not in case.config and random.random() < 0.2
+        ],
     } | fixed
     if schedule["fusion"] == "groups":
         schedule["fusion"] = _possible_groups(case, random)

@@ -65,6 +65,6 @@ def operands(expression):
     return {name: array for name, array in ARRAYS.items() if re.search(rf"\b{name}\b", expression)}
 
 
-def by_numpy(expression):
-    arrays = {name: array.view(_At) for name, array in ARRAYS.items()}
+def by_numpy(expression, arrays=ARRAYS):
+    arrays = {name: np.asarray(array).view(_At) for name, array in arrays.items()}
     return np.asarray(eval(expression, vars(np) | arrays))

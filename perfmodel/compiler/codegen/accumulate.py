@@ -1,4 +1,4 @@
-"""OpenCL C for running sums, minima and maxima, and for folding them across lanes and work-items."""
+"""OpenCL C for the running results of reductions, and for folding them across lanes and work-items."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from perfmodel.compiler.codegen.writer import Tally, Writer
+from perfmodel.compiler.codegen.scope import Tally
+from perfmodel.compiler.codegen.writer import Writer
 from perfmodel.compiler.dialect import Cost, cost, held_as
-from perfmodel.compiler.fuse.body import Value
+from perfmodel.compiler.fuse.body import FOLDS, Value
 from perfmodel.pipeline.constants import integer_limits
 from perfmodel.pipeline.graph import INTEGERS
-
-_FOLDS = {"sum": "add", "mean": "add", "matmul": "add", "max": "maximum", "min": "minimum"}
 
 
 class Accumulator:
@@ -24,7 +23,7 @@ class Accumulator:
         self.value: Value = writer.body.values[number]
         self.dtype = self.value.dtype
         self.operand = self.value.args[0]
-        self.op = _FOLDS[self.value.op]
+        self.op = FOLDS[self.value.op]
         self.compensated = self.op == "add" and self.dtype not in INTEGERS
 
     def ctype(self, width: int) -> str:
@@ -34,7 +33,7 @@ class Accumulator:
         low, high = -math.inf, math.inf
         if self.dtype in INTEGERS:
             low, high = integer_limits(self.dtype)
-        start = {"add": 0, "maximum": low, "minimum": high}[self.op]
+        start = {"add": 0, "mul": 1, "maximum": low, "minimum": high}[self.op]
         return self.writer.dialect.literal(start, self.dtype, width)
 
     def name(self, width: int) -> str:
@@ -100,7 +99,7 @@ class Accumulator:
 
 
 def fold_cost(value: Value) -> Cost:
-    return cost(_FOLDS[value.op], [value.dtype] * 2, value.dtype)
+    return cost(FOLDS[value.op], [value.dtype] * 2, value.dtype)
 
 
 def slowest_update(accumulators: Iterable[Accumulator]) -> Counter[str]:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from math import prod
 from typing import cast
 
 from microbench.work import Access, LoopEvent, OpCount, OpKind, OpType, Work
 from perfmodel.compiler.codegen.matmul import DEPTH, Product
-from perfmodel.compiler.codegen.passes import AxisPass
 from perfmodel.compiler.codegen.render import Rendered
 from perfmodel.compiler.dialect import cost_class
-from perfmodel.compiler.fuse.body import Body, Value
-from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, ceil_div, outer_axes
+from perfmodel.compiler.fuse.body import Body
+from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, batch_rows, ceil_div, outer_axes
 from perfmodel.pipeline.ops import FLOATS
 from perfmodel.target import Target
 
@@ -22,6 +22,7 @@ Region = Sequence[tuple[int, int]]
 Ops = dict[str, float]
 """Counts by names such as "exp.float32"."""
 Detail = dict[LoopEvent, float]
+_TYPICAL_CHUNKS = 32
 CACHE_WAYS = 8
 """Large buffers start at the same place in a page, so a first-level cache holds a line of only so many."""
 
@@ -38,22 +39,34 @@ def count_work(
     low, high = region[-1]
     chunk = grid.chunk
     if rendered.product:
-        _count_product(ops, detail, rendered.product, body.inner, rows, high - low, grid)
+        _count_product(
+            ops,
+            detail,
+            rendered.product,
+            body.inner,
+            rows,
+            high - low,
+            grid,
+            batch_rows(body, [b - a for a, b in region]),
+        )
         chunk = min(chunk, rendered.product.span)
 
     for sweep in rendered.sweeps:
         depth = body.domain[body.axis] if sweep.deep and body.axis is not None else 1
-        for start, stop, times in _chunks(low, high, chunk):
-            vectors, scalars = _trips(sweep, start, stop, max(body.domain[-1], high))
-            passes = rows * depth * times
+        for start, stop, times in _chunks(low, high, chunk, exactly=len(sweep.runs) > 1):
+            passes, vectors = rows * depth * times, 0
+            scalars = stop - start - sum(len(run.covered(start, stop)) for run in sweep.runs)
+            for run in sweep.runs:
+                vectors += (own := run.vectors(start, stop))
+                add_ops(ops, run.tally.ops, passes * own * run.width)
+                add_ops(chain, run.tally.chain, passes * own / run.together)
+                detail["vector_step"] += passes * own / run.together
             add_ops(singly, sweep.row.ops, passes)
             add_ops(singly, sweep.scalar.ops, passes * scalars)
-            add_ops(ops, sweep.vector.ops, passes * vectors * sweep.width)
-            add_ops(chain, sweep.vector.chain, passes * (vectors / sweep.together + scalars))
+            add_ops(chain, sweep.scalar.chain, passes * scalars)
             detail["row_start"] += passes / sweep.band
             detail["fold_lanes"] += passes * sweep.folds
             detail["scalar_step"] += passes * scalars
-            detail["vector_step"] += passes * vectors / sweep.together
             if sweep.width > 1:
                 detail["row_again"] += passes * vectors * sweep.rows_again
                 # A vector that is not aligned shares a line with the next, and so does every scalar.
@@ -64,11 +77,10 @@ def count_work(
                 trips = passes * (vectors + scalars)
                 detail["band_step"] += trips * sweep.deep
                 detail["running_result"] += trips * (ceil_div(depth, sweep.band) + 1) / depth
-    if len(outer_axes(body)) > 1:
-        detail["divided_row"] += rows * ceil_div(high - low, chunk)
+    detail["divided_row"] += rows * ceil_div(high - low, chunk) * divisions(body, outer_axes(body))
     if high - low > grid.chunk:
         lines = rows * (body.domain[body.axis] if body.axis is not None else 1)
-        wide = sum(all(store.at[:-1]) for store in body.stores)
+        wide = sum(all(index.terms for index in store.at[:-1]) for store in body.stores)
         detail["shared_row"] += lines * ceil_div(high - low, grid.chunk) * wide
     add_ops(ops, singly, 1)
 
@@ -82,9 +94,14 @@ def count_work(
         typed(chain, 1 / max(1, groups * items)),
         0,
         tuple(_with_passes(accesses, rendered)),
-        flops_of(body.values, body, region),
+        flops_of(range(len(body.values)), body, region),
         tuple((event, count) for event, count in detail.items() if count),
     )
+
+
+def divisions(body: Body, axes: Iterable[int]) -> int:
+    """Those that find the indices along these axes, from a count."""
+    return max(0, sum(body.domain[axis] > 1 for axis in axes) - 1)
 
 
 def add_ops(ops: Ops, tally: Mapping[str, float], times: float) -> None:
@@ -102,13 +119,15 @@ def typed(ops: Ops, scale: float = 1) -> tuple[OpCount, ...]:
     return tuple(OpCount(*_split(name), count * scale) for name, count in ops.items() if count)
 
 
-def flops_of(values: Iterable[Value], body: Body, region: Region) -> float:
+def flops_of(numbers: Iterable[int], body: Body, region: Region) -> float:
     lengths = [stop - start for start, stop in region] + [body.inner] * (body.form == "matmul")
     flops = 0
-    for value in (value for value in values if value.dtype in FLOATS):
+    for number in numbers:
+        if (value := body.values[number]).dtype not in FLOATS:
+            continue
         if value.op in ("add", "sub", "mul"):
-            flops += prod(lengths[axis] for axis in value.axes)
-        elif value.op in ("sum", "mean"):
+            flops += round(body.shares[number] * prod(lengths[axis] for axis in value.axes))
+        elif value.op in ("sum", "mean", "prod"):
             flops += prod(lengths[axis] for axis in body.values[value.args[0]].axes)
         elif value.op == "matmul":
             flops += 2 * prod(lengths)
@@ -124,37 +143,29 @@ def _with_passes(accesses: Sequence[Access], rendered: Rendered) -> Sequence[Acc
     return [access._replace(passes=passes) if access is largest else access for access in accesses]
 
 
-def _chunks(low: int, high: int, chunk: int) -> Iterator[tuple[int, int, int]]:
-    """The first chunk, a typical one and the last, each with how many it stands for."""
+def _chunks(low: int, high: int, chunk: int, exactly: bool) -> Iterator[tuple[int, int, int]]:
+    """The first chunk, typical ones and the last, each with how many it stands for."""
     count = ceil_div(high - low, chunk)
     yield low, min(low + chunk, high), 1
-    if count > 2:
-        middle = low + count // 2 * chunk
-        yield middle, middle + chunk, count - 2
+    typical = min(count - 2, _TYPICAL_CHUNKS if exactly else 1)
+    for first, stop in pairwise(1 + (count - 2) * cut // typical for cut in range(typical + 1) if count > 2):
+        middle = low + (first + stop) // 2 * chunk
+        yield middle, middle + chunk, stop - first
     if count > 1:
         yield low + (count - 1) * chunk, high, 1
 
 
-def _trips(sweep: AxisPass, start: int, stop: int, length: int) -> tuple[int, int]:
-    """The vectors and the scalar elements of one pass."""
-    first, last = max(start, sweep.edges[0]), min(stop, length - sweep.edges[1])
-    if sweep.width == 1 or last - first < sweep.width:
-        return 0, stop - start
-    if sweep.overlaps:
-        steps = ceil_div(last - first // sweep.width * sweep.width, sweep.width * sweep.together)
-        return steps * sweep.together, stop - start - (last - first)
-    vectors = (last - first) // sweep.width
-    return vectors, stop - start - vectors * sweep.width
-
-
 def _count_product(
-    ops: Ops, detail: Detail, product: Product, inner: int, rows: int, columns: int, grid: Grid
+    ops: Ops, detail: Detail, product: Product, inner: int, rows: int, columns: int, grid: Grid, each: int
 ) -> None:
-    """Each block of sums packs its own rows of the left operand and its own columns of the right one."""
-    padded_rows = ceil_div(rows, product.rows) * product.rows
+    """Each block of sums packs its own rows of the left operand and its own columns of the right one.
+
+    A right operand serves `each` rows.
+    """
+    padded_rows = rows // each * ceil_div(each, product.rows) * product.rows
     padded_columns = ceil_div(columns, product.columns) * product.columns
     left = padded_rows * inner * _blocks(columns, grid.chunk, product.span)
-    right = padded_columns * inner * _blocks(rows, grid.rows, BLOCK_ROWS)
+    right = padded_columns * inner * (rows // each) * _blocks(each, grid.rows, BLOCK_ROWS)
     add_ops(ops, dict([cost_class("product", product.dtype)]), padded_rows * padded_columns * inner)
     detail["pack_right"] += right
     detail["pack_left"] += left

@@ -8,15 +8,23 @@ from math import prod
 
 from microbench.work import WARP, Access, Work
 from perfmodel.compiler.codegen.accumulate import fold_cost
-from perfmodel.compiler.codegen.count import Detail, Ops, Region, add_ops, flops_of, typed
+from perfmodel.compiler.codegen.count import Detail, Ops, Region, add_ops, divisions, flops_of, typed
 from perfmodel.compiler.codegen.matmul import Product
 from perfmodel.compiler.codegen.reduce import Reduction
 from perfmodel.compiler.codegen.render import Rendered
-from perfmodel.compiler.codegen.writer import Tally
+from perfmodel.compiler.codegen.scope import Tally
 from perfmodel.compiler.dialect import cost_class, held_as
 from perfmodel.compiler.fuse.body import Body
 from perfmodel.compiler.fuse.legs import PARTS, Leg
-from perfmodel.compiler.tile.grid import GPU_BLOCK, Grid, ceil_div, group_size, part_words, reduction_sides
+from perfmodel.compiler.tile.grid import (
+    GPU_BLOCK,
+    Grid,
+    batch_rows,
+    ceil_div,
+    group_size,
+    part_words,
+    reduction_sides,
+)
 from perfmodel.pipeline.graph import ITEM_BYTES
 from perfmodel.target import Target
 
@@ -48,7 +56,7 @@ def count_gpu_work(
         moved += count.parts(accesses[PARTS], leg)
     if count.local_bytes:
         moved += [Access(None, writes, count.local_bytes, space="local") for writes in (True, False)]
-    fresh = [body.values[number] for number in leg.fresh] if leg else body.values
+    fresh = leg.fresh if leg else range(len(body.values))
     return Work(
         count.groups,
         count.items,
@@ -69,7 +77,8 @@ class _Count:
         self.rows, self.length, self.columns = sides
         self.results = self.rows * self.columns
         self.slabs = grid.slabs if leg and leg.levels else 1
-        self.blocks = ceil_div(self.rows, grid.rows) * ceil_div(self.columns, grid.chunk)
+        each = batch_rows(body, lengths) if grid.blocks else self.rows
+        self.blocks = self.rows // each * ceil_div(each, grid.rows) * ceil_div(self.columns, grid.chunk)
         self.groups = self.blocks * self.slabs
         self.ops: Ops = defaultdict(float)
         self.chain: Ops = defaultdict(float)
@@ -137,5 +146,5 @@ class _Count:
         add_ops(self.ops, turn.ops, turns)
         add_ops(self.chain, turn.chain, longest)
         self.detail["row_start"] += entries * loops
-        self.detail["divided_row"] += entries * (len(self.body.domain) > 2)
+        self.detail["divided_row"] += entries * divisions(self.body, range(len(self.body.domain) - 1))
         self.detail["scalar_step"] += turns * loops

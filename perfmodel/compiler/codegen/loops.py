@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 from perfmodel.compiler.codegen.accumulate import Accumulator
 from perfmodel.compiler.codegen.passes import AxisPass, write_sweep
-from perfmodel.compiler.codegen.writer import Scope, Writer
-from perfmodel.compiler.dialect import access_cost
-from perfmodel.compiler.fuse.body import Store
-from perfmodel.compiler.fuse.positions import home
+from perfmodel.compiler.codegen.scope import Scope
+from perfmodel.compiler.codegen.writer import Writer
+from perfmodel.compiler.fuse.body import Store, Value
 from perfmodel.compiler.tile.grid import COLUMN_CHUNK, outer_axes
 from perfmodel.compiler.weights import weight
 from perfmodel.pipeline.graph import reachable
+from perfmodel.pipeline.indices import home
 
 PARKED_WEIGHT = 6
 """Simple operations that cost more to repeat than a store and a load in cache."""
@@ -58,9 +57,8 @@ def write_row(writer: Writer) -> list[AxisPass]:
                 writer.bound[one.number] = lambda scope, result=result: result  # type: ignore[misc]
         with writer.block("if (lane == 0 && stop > start)"):
             scope = Scope(1, {axis: f"i{axis}" for axis in range(writer.last_axis)}, sweeps[-1].row)
-            writer.compute(writer.needed(store.value for store in narrow), scope)
-            for store in narrow:
-                writer.store(store, scope)
+            writer.compute((store.value for store in narrow), scope)
+            writer.memory.store(narrow, scope)
     return sweeps
 
 
@@ -71,7 +69,7 @@ def write_column(writer: Writer) -> list[AxisPass]:
     def slot(scope: Scope) -> str:
         if width == 1:
             return "[0]"
-        return "[at - start]" if scope.width == 1 else f"[(ulong)(j - first) / {width}]"
+        return "[at - start]" if scope.width == 1 else f"[(ulong)(j - start) / {width}]"
 
     def bind(one: Accumulator) -> None:
         writer.bound[one.number] = lambda scope: one.result(
@@ -119,10 +117,12 @@ def _worth_parking(writer: Writer, levels: list[Pass]) -> Store | None:
         for stores, accumulators in levels[-2:]
     )
     choices = [
-        replace(store, value=number)
+        store._replace(value=number)
         for store in levels[-1][0]
         for number in sorted(before & last)
-        if store.at == whole and values[number].dtype == values[store.value].dtype
+        if store.at == whole
+        and values[number].dtype == values[store.value].dtype
+        and writer.body.shares[number] == 1
     ]
     best = max(choices, key=saved, default=None)
     return best if best and saved(best) >= PARKED_WEIGHT else None
@@ -130,24 +130,21 @@ def _worth_parking(writer: Writer, levels: list[Pass]) -> Store | None:
 
 def _fetch(writer: Writer, parked: Store, scope: Scope) -> str:
     dtype = writer.body.values[parked.value].dtype
-    scope.tally.add(access_cost("load", dtype))
-    return writer.dialect.load(dtype, writer.pointer(parked.tensor, parked.at, scope), scope.width)
+    text, costs = writer.memory.load(Value("load", dtype, tensor=parked.tensor, at=parked.at), scope)
+    scope.tally.add(costs)
+    return text
 
 
 @contextmanager
 def _rows(writer: Writer) -> Iterator[None]:
     """The group's rows."""
-    axes = outer_axes(writer.body)
     if writer.frame.target.flavour == "gpu":
         at_once = f"{writer.frame.target.group_size} / (int)lanes"
         head = f"for (long row = top + item / (int)lanes; row < bottom; row += {at_once})"
     else:
         head = "for (long row = top; row < bottom; row++)"
     with writer.block(head):
-        if len(axes) == 2:
-            writer.line("const long i0 = low0 + row / (high1 - low1), i1 = low1 + row % (high1 - low1);")
-        elif axes:
-            writer.line(f"const long i{axes[0]} = low{axes[0]} + row;")
+        writer.unravel("row", outer_axes(writer.body))
         yield
 
 
@@ -182,9 +179,9 @@ def _store_total(writer: Writer, total: Store, one: Accumulator) -> None:
         for node in writer.body.nodes[total.value]:
             writer.observe(2 * node, one.dtype, result, 1)
         writer.observe(2 * total.tensor + 1, one.dtype, result, 1)
-        writer.line(dialect.store(one.dtype, writer.arguments[total.tensor], result, 1))
+        writer.line(dialect.store(one.dtype, writer.memory.arguments[total.tensor], result, 1))
         return
-    part = f"{writer.arguments[~total.tensor]} + group"
+    part = f"{writer.memory.arguments[~total.tensor]} + group"
     places = {"part": part} | ({"cpart": f"{part} + get_num_groups(0)"} if one.compensated else {})
     for name, place in places.items():
         earlier = dialect.load(one.dtype, place, 1)

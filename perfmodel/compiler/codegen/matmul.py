@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from perfmodel.compiler.codegen.passes import ROLLED, AxisPass, write_sweep
 from perfmodel.compiler.codegen.reduce import leave_part
-from perfmodel.compiler.codegen.writer import Scope, Tally, Writer
+from perfmodel.compiler.codegen.scope import Scope, Tally
+from perfmodel.compiler.codegen.writer import Writer
 from perfmodel.compiler.dialect import held_as
 from perfmodel.compiler.fuse.legs import Leg
-from perfmodel.compiler.fuse.positions import INNER_AXIS
-from perfmodel.compiler.tile.grid import BLOCK_ROWS, GPU_BLOCK, PANEL_ROWS, gpu_side
+from perfmodel.compiler.tile.grid import BLOCK_ROWS, GPU_BLOCK, PANEL_ROWS, gpu_side, outer_axes
 from perfmodel.pipeline.graph import ITEM_BYTES
 
 DEPTH = 256
@@ -45,10 +45,16 @@ class _Operands:
         self.dtype = self.value.dtype
         self.held = held_as(self.dtype)
 
-    def read(self, side: int, own: str, inner: str, tally: Tally, width: int = 1) -> str:
-        """The left (0) or right (1) operand at an index of its own axis and one of the inner axis."""
-        scope = Scope(width, {side: own, INNER_AXIS: inner}, tally)
-        self.writer.compute(self.writer.needed([self.value.args[side]]), scope)
+    def at_row(self, row: str) -> None:
+        """Declare the indices of a row of the tile."""
+        self.writer.unravel(row, outer_axes(self.writer.body))
+
+    def read(self, side: int, column: str, inner: str, tally: Tally, width: int = 1) -> str:
+        """The left (0) or right (1) operand, at the declared row."""
+        last = self.writer.last_axis
+        indices = {axis: f"i{axis}" for axis in range(last)} | {last: column, last + 1: inner}
+        scope = Scope(width, indices, tally, along=last + 1 - side, aligned=not side)
+        self.writer.compute([self.value.args[side]], scope)
         return scope.names[self.value.args[side]]
 
     def keep(self, pointer: str, value: str, width: int) -> None:
@@ -86,26 +92,30 @@ def write_cpu_matmul(writer: Writer) -> tuple[Product, list[AxisPass]]:
     )
 
     def total(scope: Scope) -> str:
-        return dialect.load(held, f"sums[row] + ({scope.indices[1]} - start)", scope.width, _PRIVATE)
+        return dialect.load(
+            held, f"sums[row] + ({scope.indices[writer.last_axis]} - start)", scope.width, _PRIVATE
+        )
 
+    # A block's rows all have the same right operand.
+    most = f"PM_MIN({BLOCK_ROWS}, each - block % each)" if writer.body.batch_axes else BLOCK_ROWS
     with (
-        writer.block(f"for (long block = low0 + top; block < low0 + bottom; block += {BLOCK_ROWS})"),
+        writer.block(f"for (long block = top; block < bottom; block += {most})"),
         writer.block(f"for (start = left; start < right; start += {span})"),
     ):
         writer.line(
-            f"stop = PM_MIN(start + {span}, right);",
-            f"const long height = PM_MIN({BLOCK_ROWS}, low0 + bottom - block);",
+            f"stop = PM_MIN(start + {span}, right);", f"const long height = PM_MIN({most}, bottom - block);"
         )
         with writer.block(f"for (long base = 0; base < inner; base += {DEPTH})"):
             writer.line(f"const long depth = PM_MIN({DEPTH}, inner - base);")
-            _pack_right(operands, product)
+            with writer.block():
+                _pack_right(operands, product)
             with writer.block(f"for (long row = 0; row < height; row += {PANEL_ROWS})"):
                 _pack_left(operands, product)
                 with writer.block(f"for (long panel = 0; panel * {width} < stop - start; panel++)"):
                     _multiply_panel(operands, product)
         writer.bound[operands.number] = total
         with writer.block("for (long row = 0; row < height; row++)"):
-            writer.line("const long i0 = block + row;")
+            operands.at_row("(block + row)")
             sweep = write_sweep(writer, writer.body.stores)
     return product, [sweep]
 
@@ -114,19 +124,19 @@ def _pack_left(operands: _Operands, product: Product) -> None:
     """Rows past the block's end repeat its last."""
     writer, width = operands.writer, product.columns
     with writer.block(f"for (long line = 0; line < {PANEL_ROWS}; line++)"):
-        writer.line("const long own = block + PM_MIN(row + line, height - 1);", ROLLED)
+        operands.at_row("(block + PM_MIN(row + line, height - 1))")
+        writer.line(ROLLED)
         with writer.block(f"for (long k = 0; k < (depth & -{width}); k += {width})"):
-            operands.keep(
-                "lefts[line] + k", operands.read(0, "own", "(base + k)", product.left, width), width
-            )
+            operands.keep("lefts[line] + k", operands.read(0, "", "(base + k)", product.left, width), width)
         writer.line(ROLLED)
         with writer.block(f"for (long k = depth & -{width}; k < depth; k++)"):
-            operands.keep("lefts[line] + k", operands.read(0, "own", "(base + k)", Tally()), 1)
+            operands.keep("lefts[line] + k", operands.read(0, "", "(base + k)", Tally()), 1)
 
 
 def _pack_right(operands: _Operands, product: Product) -> None:
     """Columns past the block's end are zero."""
     writer, width = operands.writer, product.columns
+    operands.at_row("block")
     writer.line(f"const long whole = (stop - start) / {width}, rest = (stop - start) % {width};")
     with writer.block("for (long k = 0; k < depth; k++)"):
         writer.line(ROLLED)
@@ -166,7 +176,7 @@ def write_gpu_matmul(writer: Writer, leg: Leg) -> tuple[Product, list[AxisPass]]
     operands = _Operands(writer)
     dtype, dialect, side = operands.dtype, writer.dialect, gpu_side(writer.frame.target)
     block, ctype, zero = side * GPU_BLOCK, dialect.ctype(dtype), dialect.literal(0, dtype)
-    product = Product(dtype, block, block, block)
+    product, last = Product(dtype, block, block, block), writer.last_axis
     writer.line(
         f"__local {ctype} lefts[{side}][{block + 1}], rights[{side}][{block}];",
         f"{ctype} sums[{GPU_BLOCK}][{GPU_BLOCK}] = {{{{0}}}};",
@@ -175,8 +185,9 @@ def write_gpu_matmul(writer: Writer, leg: Leg) -> tuple[Product, list[AxisPass]]
     )
     with writer.block(f"for (long base = share * slab; base < end; base += {side})"):
         with writer.block(f"for (int at = 0; at < {block}; at += {side})"):
-            row, column = "PM_MIN(low0 + top + at + line, high0 - 1)", "PM_MIN(start + at + lane, high1 - 1)"
-            left = operands.read(0, row, "PM_MIN(base + lane, inner - 1)", product.left)
+            operands.at_row("PM_MIN(top + at + line, bottom - 1)")
+            column = f"PM_MIN(start + at + lane, high{last} - 1)"
+            left = operands.read(0, "", "PM_MIN(base + lane, inner - 1)", product.left)
             right = operands.read(1, column, "PM_MIN(base + line, inner - 1)", product.right)
             writer.line(
                 f"lefts[lane][at + line] = base + lane < inner ? {left} : {zero};",
@@ -189,19 +200,20 @@ def write_gpu_matmul(writer: Writer, leg: Leg) -> tuple[Product, list[AxisPass]]
     each_sum = f"for (int r = 0; r < {GPU_BLOCK}; r++) for (int c = 0; c < {GPU_BLOCK}; c++)"
     writer.line("const long left = start, right = stop;")
     with writer.block(each_sum):
+        writer.line(f"const long row = top + r * {side} + line;")
         if leg.leaves_parts:
             writer.line(
-                f"const long row = top + r * {side} + line, columns = high1 - low1;",
-                f"const long column = left - low1 + c * {side} + lane;",
+                f"const long columns = high{last} - low{last};",
+                f"const long column = left - low{last} + c * {side} + lane;",
             )
             with writer.block("if (row < bottom && column < columns)"):
                 leave_part(writer, operands.number, "sums[r][c]", product.part)
             return product, []
         writer.bound[operands.number] = lambda scope: "sums[r][c]"
+        operands.at_row("row")
         writer.line(
-            f"const long i0 = low0 + top + r * {side} + line;",
             f"start = left + c * {side};",
-            f"stop = i0 < low0 + bottom ? PM_MIN(start + {side}, right) : start;",
+            f"stop = row < bottom ? PM_MIN(start + {side}, right) : start;",
         )
         with writer.block("if (stop > start)"):
             return product, [write_sweep(writer, writer.body.stores, slot=lambda scope: "")]

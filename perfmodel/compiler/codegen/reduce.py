@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 from perfmodel.compiler.codegen.accumulate import Accumulator, slowest_update
 from perfmodel.compiler.codegen.passes import longest_chain
-from perfmodel.compiler.codegen.writer import Scope, Tally, Writer
+from perfmodel.compiler.codegen.scope import Scope, Tally
+from perfmodel.compiler.codegen.writer import Writer
 from perfmodel.compiler.dialect import access_cost, cost, held_as
 from perfmodel.compiler.fuse.body import Level
 from perfmodel.compiler.fuse.legs import PARTS, Leg
@@ -41,10 +42,9 @@ def write_gpu_reduction(writer: Writer, leg: Leg) -> Reduction:
         _walk(writer, level, leg.leaves_parts, counted)
     if leg.narrow:
         with writer.block("if (working && sharer == 0 && share == 0)"):
-            scope = _scope(counted.result)
-            writer.compute(writer.needed(store.value for store in leg.narrow), scope)
-            for store in leg.narrow:
-                writer.store(store, scope)
+            scope = _scope(writer, counted.result)
+            writer.compute((store.value for store in leg.narrow), scope)
+            writer.memory.store(leg.narrow, scope)
     return counted
 
 
@@ -58,7 +58,7 @@ def leave_part(writer: Writer, number: int, value: str, tally: Tally) -> None:
 def _part(writer: Writer, number: int, slab: str) -> str:
     body = writer.body
     before = part_words(body, [other for other in body.accumulated if other < number])
-    start = f"{writer.arguments[PARTS]} + {before} * plane"
+    start = f"{writer.memory.arguments[PARTS]} + {before} * plane"
     ctype = writer.dialect.ctype(body.values[number].dtype)
     return f"(__global {ctype} *)({start}) + (row * slabs + {slab}) * columns + column"
 
@@ -74,20 +74,13 @@ def _write_place(writer: Writer) -> None:
         f"const int working = row < {rows} && column < columns;",
         "const long start = share * slab + sharer, stop = working ? PM_MIN((share + 1) * slab, inner) : 0;",
     )
-    for place, axes in (("row", before), ("column", after)):
-        if len(axes) == 2:
-            slow, fast = axes
-            length = f"(high{fast} - low{fast})"
-            writer.line(
-                f"const long i{slow} = low{slow} + {place} / {length};",
-                f"const long i{fast} = low{fast} + {place} % {length};",
-            )
-        elif axes:
-            writer.line(f"const long i{axes[0]} = low{axes[0]} + {place};")
+    writer.unravel("row", before)
+    writer.unravel("column", after)
 
 
-def _scope(tally: Tally, outer: Scope | None = None) -> Scope:
-    return Scope(1, {axis: f"i{axis}" for axis in range(3)}, tally, outer)
+def _scope(writer: Writer, tally: Tally, outer: Scope | None = None) -> Scope:
+    indices = {axis: f"i{axis}" for axis in range(len(writer.body.domain) + 1)}
+    return Scope(1, indices, tally, outer, writer.body.reduced_axis if outer else None)
 
 
 def _gather(writer: Writer, accumulators: Sequence[Accumulator], tally: Tally) -> None:
@@ -109,18 +102,17 @@ def _walk(writer: Writer, level: Level, leaves_parts: bool, counted: Reduction) 
     body, axis = writer.body, writer.body.reduced_axis
     accumulators = [Accumulator(writer, number) for number in level.running]
     operands = [operand for one in accumulators for operand in one.value.args]
-    numbers = writer.needed([*(store.value for store in level.stores), *operands])
-    varying = [number for number in numbers if axis in body.values[number].axes]
+    targets = [*(store.value for store in level.stores), *operands]
+    varying = [number for number in writer.needed(targets) if axis in body.values[number].axes]
     for one in accumulators:
         one.declare(1)
     with writer.block("if (stop > start)"):
-        entry = _scope(counted.entry)
-        writer.compute([number for number in numbers if number not in varying], entry)
+        entry = _scope(writer, counted.entry)
+        writer.compute(writer.fixed(targets, axis), entry)
         with writer.block(f"for (long i{axis} = start; i{axis} < stop; i{axis} += sharers)"):
-            point = _scope(counted.point, entry)
-            writer.compute(varying, point)
-            for store in level.stores:
-                writer.store(store, point)
+            point = _scope(writer, counted.point, entry)
+            writer.compute(targets, point)
+            writer.memory.store(level.stores, point)
             for one in accumulators:
                 one.update(one.name(1), _term(writer, one, point), 1, counted.point)
     counted.point.chain += longest_chain(body, varying, writer.bound.keys()) + slowest_update(accumulators)

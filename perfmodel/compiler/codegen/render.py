@@ -10,7 +10,8 @@ from perfmodel.compiler.codegen.loops import write_column, write_map, write_row
 from perfmodel.compiler.codegen.matmul import Product, write_cpu_matmul, write_gpu_matmul
 from perfmodel.compiler.codegen.passes import AxisPass
 from perfmodel.compiler.codegen.reduce import Reduction, write_gpu_reduction
-from perfmodel.compiler.codegen.writer import Frame, Writer
+from perfmodel.compiler.codegen.scope import Frame
+from perfmodel.compiler.codegen.writer import Writer
 from perfmodel.compiler.dialect import held_as
 from perfmodel.compiler.fuse.body import Body
 from perfmodel.compiler.fuse.legs import PARTS
@@ -66,7 +67,7 @@ def render(body: Body, frame: Frame) -> Rendered:
 def _parameters(writer: Writer) -> list[str]:
     body, frame = writer.body, writer.frame
     parameters = []
-    for tensor, name in writer.arguments.items():
+    for tensor, name in writer.memory.arguments.items():
         dtype = "int32" if tensor == PARTS else body.dtypes[tensor if tensor in body.dtypes else ~tensor]
         element = writer.dialect.storage(dtype)
         if tensor in frame.by_value:
@@ -103,7 +104,10 @@ def _write_group(writer: Writer) -> None:
     """The group has rows `top` to `bottom` and columns `start` to `stop` of the tile, and the slab `share`
     of a leg's reduced axis. A GPU's reduction finds its own rows and columns."""
     body, frame, last = writer.body, writer.frame, writer.last_axis
-    rows = " * ".join(f"(high{axis} - low{axis})" for axis in outer_axes(body)) or "1"
+    rows, each = (
+        " * ".join(f"(high{axis} - low{axis})" for axis in outer_axes(body)[first:]) or "1"
+        for first in (0, body.batch_axes)
+    )
     on_gpu = frame.target.flavour == "gpu"
     writer.line(
         "const uint share = (uint)get_group_id(0) / (uint)across, group = get_group_id(0) - share * across;"
@@ -113,12 +117,20 @@ def _write_group(writer: Writer) -> None:
         if on_gpu
         else "const int item = 0, lane = 0;",
     )
-    region = (
-        f"const long top = group / (uint)parts * rows, bottom = PM_MIN(top + rows, {rows});",
-        f"long start = low{last} + group % (uint)parts * chunk, stop = PM_MIN(start + chunk, high{last});",
-    )
+    if body.batch_axes:
+        writer.line(f"const long each = {each};")
+    if body.batch_axes and frame.blocks:
+        writer.line(
+            "const uint down = (each + rows - 1) / rows, batch = group / (uint)parts / down;",
+            "const long top = batch * each + group / (uint)parts % down * rows;",
+            f"const long bottom = PM_MIN(top + rows, PM_MIN((batch + 1) * each, {rows}));",
+        )
+    elif frame.blocks or not frame.leg:
+        writer.line(f"const long top = group / (uint)parts * rows, bottom = PM_MIN(top + rows, {rows});")
     if frame.blocks or not frame.leg:
-        writer.line(*region)
+        writer.line(
+            f"long start = low{last} + group % (uint)parts * chunk, stop = PM_MIN(start + chunk, high{last});"
+        )
     if on_gpu and (body.totals or frame.sharing):
         folded = frame.leg.folded if frame.leg else body.accumulated
         for held in sorted({held_as(body.values[number].dtype) for number in folded}):

@@ -2,73 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from itertools import takewhile
 
-from perfmodel.compiler.dialect import Dialect, access_cost, cost
-from perfmodel.compiler.fuse.body import Body, Store, Value
-from perfmodel.compiler.fuse.legs import Leg
-from perfmodel.compiler.fuse.positions import Index, Position
+from perfmodel.compiler.codegen.addresses import Spelling, in_lanes, index_ops
+from perfmodel.compiler.codegen.memory import Costs, Memory
+from perfmodel.compiler.codegen.scope import Frame, Scope
+from perfmodel.compiler.dialect import Dialect, cost, held_as
+from perfmodel.compiler.fuse.body import Body, Value
 from perfmodel.pipeline.graph import INTEGERS, reachable
-from perfmodel.target import Target
+from perfmodel.pipeline.indices import Guard, Index, axes_in, placed, undecided
 
 _FOLDED = ("div.int32", "mod.", "pow.")
 """Classes that cost less when their last operand is a constant."""
 
-
-@dataclass(frozen=True, slots=True)
-class Frame:
-    """All that a kernel's source depends on, beside its body.
-
-    `windows` pairs each tensor in memory with the number of its layout, in the order of the arguments.
-    `numbers` names the integers that follow. With `partial`, totals are left in one part for each group.
-    A GPU's reduction or product does one `leg`, a product maybe in `blocks`. With `sharing`, several of a
-    group's work-items have terms of the same result.
-    """
-
-    name: str
-    target: Target
-    windows: tuple[tuple[int, int], ...]
-    by_value: tuple[int, ...]
-    numbers: tuple[str, ...]
-    partial: bool
-    trace: bool
-    leg: Leg | None = None
-    blocks: bool = False
-    sharing: bool = False
-
-
-@dataclass(slots=True)
-class Tally:
-    """Operations in one trip through some statements, for one element, and those on its longest chain."""
-
-    ops: Counter[str] = field(default_factory=Counter)
-    chain: Counter[str] = field(default_factory=Counter)
-
-    def add(self, costs: Iterable[tuple[str, float]], times: float = 1) -> None:
-        self.ops.update({kind: count * times for kind, count in costs})
-
-
-@dataclass(slots=True)
-class Scope:
-    """The values known at one point of the domain. `indices` names that point's index on each axis.
-
-    Inside the `interior` of the last axis no index is clamped along it.
-    """
-
-    width: int
-    indices: Mapping[int, str]
-    tally: Tally
-    outer: Scope | None = None
-    interior: bool = False
-    names: dict[int, str] = field(default_factory=dict)
-    written: dict[str, str] = field(default_factory=dict)
-
-
 Bound = Callable[[Scope], str]
 """Gives an accumulated value, which no single expression computes."""
+Arm = tuple[tuple[int, int], ...]
+"""The picks that some statements are inside, each with the side."""
 
 
 class Writer:
@@ -76,6 +29,7 @@ class Writer:
         self.body = body
         self.frame = frame
         self.dialect = Dialect(inline_math=frame.target.flavour == "cpu")
+        self.memory = Memory(self)
         self.lines: list[str] = []
         self.bound: dict[int, Bound] = {}
         self.folds: list[int] = []
@@ -83,10 +37,6 @@ class Writer:
         self.last_axis = len(body.domain) - 1
         self._depth = 0
         self._count = 0
-        self._layouts = dict(frame.windows)
-        self.arguments = {
-            tensor: f"b{number}" for number, tensor in enumerate([*self._layouts, *frame.by_value])
-        }
 
     def line(self, *texts: str) -> None:
         self.lines += ["    " * self._depth + text for text in texts]
@@ -99,33 +49,111 @@ class Writer:
         self._depth -= 1
         self.line("}")
 
-    def declare(self, dtype: str, width: int, expression: str) -> str:
+    def declare(self, dtype: str, width: int, expression: str = "") -> str:
         self._count += 1
-        self.line(f"const {self.dialect.ctype(dtype, width)} v{self._count} = {expression};")
+        variable = f"{self.dialect.ctype(dtype, width)} v{self._count}"
+        self.line(f"const {variable} = {expression};" if expression else f"{variable};")
         return f"v{self._count}"
 
-    def needed(self, targets: Iterable[int]) -> list[int]:
-        """The values behind `targets`, in order, as far back as loads and accumulated values."""
-        values = self.body.values
-        return sorted(reachable(targets, lambda number: () if number in self.bound else values[number].args))
+    def unravel(self, place: str, axes: Iterable[int]) -> None:
+        """Declare the indices of the tile's element that comes at `place`, in the order of these axes."""
+        counted = [axis for axis in axes if self.body.domain[axis] > 1]
+        for axis in reversed(counted[1:]):
+            self.line(f"const long i{axis} = low{axis} + {place} % (high{axis} - low{axis});")
+            place += f" / (high{axis} - low{axis})"
+        self.line(*(f"const long i{axis} = low{axis} + {place};" for axis in counted[:1]))
 
-    def compute(self, numbers: Sequence[int], *scopes: Scope) -> None:
-        """Write the values in each scope in turn, so that independent chains lie side by side."""
-        for number in numbers:
+    def needed(self, targets: Iterable[int], point: tuple[Index | None, ...] = ()) -> list[int]:
+        """The values behind `targets`, in order, as far back as loads and accumulated values."""
+        return sorted(reachable(targets, lambda number: self._args(number, point)))
+
+    def _args(self, number: int, point: tuple[Index | None, ...]) -> tuple[int, ...]:
+        return () if number in self.bound else self.body.values[number].args_at(point)
+
+    def fixed(self, targets: Sequence[int], axis: int) -> list[int]:
+        """What a loop along the axis needs for its `targets`, and can compute before it starts."""
+        values = self.body.values
+        used = (
+            arg for own in self.needed(targets) if axis in values[own].axes for arg in self._args(own, ())
+        )
+        return [number for number in (*targets, *used) if axis not in values[number].axes]
+
+    def indices(self, value: Value) -> list[Index]:
+        """Those that it is computed from, but for its guards'."""
+        if value.op == "load":
+            return [index for index, _ in self.memory.address(value.tensor, value.at)]
+        return [*value.at]
+
+    def compute(self, targets: Iterable[int], *scopes: Scope) -> None:
+        """Write the values in each scope in turn, so that independent chains lie side by side.
+
+        What only one side of a pick needs is computed only where that side is chosen.
+        """
+        scope, arms = scopes[0], dict.fromkeys(targets, Arm())
+        statements: dict[Arm, list[int]] = defaultdict(list)
+        numbers = reachable(arms, lambda own: () if scope.knows(own) else self._args(own, scope.point))
+        for number in sorted((own for own in numbers if not scope.knows(own)), reverse=True):
+            statements[arms[number]].append(number)
+            branches = self._branches(number, scope)
+            for side, arg in enumerate(self._args(number, scope.point)):
+                own = (*arms[number], (number, side)) if branches else arms[number]
+                shared = takewhile(
+                    lambda pair: pair[0] == pair[1], zip(own, arms.get(arg, own), strict=False)
+                )
+                arms[arg] = tuple(pair[0] for pair in shared)
+        self._write(statements, (), scopes)
+
+    def _branches(self, number: int, scope: Scope) -> Sequence[Guard]:
+        """A pick's guards, if they are undecided and the same in every lane."""
+        value = self.body.values[number]
+        guards = () if number in self.bound else undecided(value.guards, scope.point) or ()
+        return (
+            () if scope.width > 1 and scope.along in axes_in(tuple(own.place for own in guards)) else guards
+        )
+
+    def _write(self, statements: dict[Arm, list[int]], arm: Arm, scopes: Sequence[Scope]) -> None:
+        for number in reversed(statements[arm]):
+            value = self.body.values[number]
+            if guards := self._branches(number, scopes[0]):
+                self._branch(statements, arm, number, guards, scopes)
             for scope in scopes:
-                if number in scope.names or (scope.outer and number in scope.outer.names):
-                    continue
-                value = self.body.values[number]
-                if value.op == "const":
-                    scope.names[number] = self.dialect.literal(value.constant, value.dtype, scope.width)
-                else:
-                    expression, costs = self._expression(number, scope)
-                    if expression not in scope.written:
-                        scope.written[expression] = self.declare(value.dtype, scope.width, expression)
-                        scope.tally.add(costs)
-                    scope.names[number] = scope.written[expression]
+                if number not in scope.names:
+                    scope.names[number] = self._named(number, scope)
                 for node in self.body.nodes.get(number, ()):
                     self.observe(2 * node, value.dtype, scope.names[number], scope.width)
+
+    def _branch(
+        self,
+        statements: dict[Arm, list[int]],
+        arm: Arm,
+        number: int,
+        guards: Sequence[Guard],
+        scopes: Sequence[Scope],
+    ) -> None:
+        value = self.body.values[number]
+        results = [self.declare(value.dtype, scope.width) for scope in scopes]
+        heads = f"if ({self.spelling(scopes[0]).condition(guards)})", "else"
+        for side, inner in enumerate(zip(*(scope.arms(guards) for scope in scopes), strict=True)):
+            with self.block(heads[side]):
+                self._write(statements, (*arm, (number, side)), [own for own, _ in inner])
+                for scope, result, (own, share) in zip(scopes, results, inner, strict=True):
+                    self.line(f"{result} = {self.name(value.args[side], own)};")
+                    scope.tally.add(own.tally.ops.items(), share)
+        for scope, result in zip(scopes, results, strict=True):
+            scope.names[number] = result
+            scope.tally.add([("simple.int32", len(guards))], 1 / scope.width)
+
+    def _named(self, number: int, scope: Scope) -> str:
+        value = self.body.values[number]
+        if value.op == "const":
+            return self.dialect.literal(value.constant, value.dtype, scope.width)
+        if value.op == "pick" and len(chosen := self._args(number, scope.point)) == 1:
+            return self.name(chosen[0], scope)
+        expression, costs = self._expression(number, scope)
+        if expression not in scope.written:
+            scope.written[expression] = self.declare(value.dtype, scope.width, expression)
+            scope.tally.add(costs)
+        return scope.written[expression]
 
     def name(self, number: int, scope: Scope) -> str:
         if number in scope.names or scope.outer is None:
@@ -133,14 +161,19 @@ class Writer:
         scalar = scope.outer.names[number]
         return self.dialect.splat(scalar, self.body.values[number].dtype, scope.width)
 
+    def spelling(self, scope: Scope, lane: int = 0, ids: Sequence[int] = ()) -> Spelling:
+        indices = dict(scope.indices)
+        if lane and scope.along is not None:
+            indices[scope.along] = f"({indices[scope.along]} + {lane})"
+        names = [(scope.names.get(own), scope.outer and scope.outer.names.get(own)) for own in ids]
+        loaded = [
+            (f"({own}).s{lane:x}" if scope.width > 1 else f"({own})") if own else f"({outer})"
+            for own, outer in names
+        ]
+        return Spelling(self.body.domain, indices, loaded)
+
     def apply(self, op: str, dtype: str, width: int, *args: str) -> str:
         return self.dialect.apply(op, args, [dtype] * len(args), dtype, width)
-
-    def store(self, store: Store, scope: Scope) -> None:
-        dtype = self.body.values[store.value].dtype
-        pointer = self.pointer(store.tensor, store.at, scope)
-        self.line(self.dialect.store(dtype, pointer, self.name(store.value, scope), scope.width))
-        scope.tally.add(access_cost("store", dtype))
 
     def observe(self, slot: int, dtype: str, name: str, width: int) -> None:
         """If tracing, widen an integer's recorded range: slot 2n is node n, 2n + 1 its accumulator."""
@@ -153,51 +186,51 @@ class Writer:
             working = "if (stop > start) " * (self.body.form == "row")
             self.line(f"{working}{{ {lanes} {function}(trace + {2 * slot}, seen.each, {width}); }}")
 
-    def pointer(self, tensor: int, at: Position, scope: Scope, lane: int = 0) -> str:
-        layout = f"w{self._layouts[tensor]}"
-        terms = [f"{layout}_origin"] if f"{layout}_base" in self.frame.numbers else []
-        for axis, index in enumerate(at):
-            if index:
-                pitch = f" * {layout}_pitch{axis}" if axis < len(at) - 1 else ""
-                terms.append(self._index(index, scope, lane) + pitch)
-        return self.arguments[tensor] + (f" + ({' + '.join(terms)})" if terms else "")
-
-    def _index(self, index: Index, scope: Scope, lane: int) -> str:
-        along = index.axis == self.last_axis
-        offset = index.offset + lane * along
-        text = scope.indices[index.axis]
-        if offset:
-            text = f"({text} {'+' if offset > 0 else '-'} {abs(offset)})"
-        if along and scope.interior:
-            return text
-        at_start, at_end = index.clamped
-        if at_start:
-            text = f"PM_MAX({text}, {index.first})"
-        return f"PM_MIN({text}, n{index.axis} - {index.margin + 1})" if at_end else text
-
-    def _expression(self, number: int, scope: Scope) -> tuple[str, Sequence[tuple[str, float]]]:
+    def _expression(self, number: int, scope: Scope) -> tuple[str, Costs]:
         value = self.body.values[number]
         if number in self.bound:
             return self.bound[number](scope), ()
         if value.op == "load":
-            return self._load(value, scope)
+            return self.memory.load(value, scope)
+        if value.op == "arange":
+            return self._counted(placed(value.at[0], scope.point), scope)
         dtypes = [self.body.values[arg].dtype for arg in value.args]
         args = [self.name(arg, scope) for arg in value.args]
+        if value.op == "pick":
+            return self._blended(value, args, scope)
         text = self.dialect.apply(value.op, args, dtypes, value.dtype, scope.width)
         costs = cost(value.op, dtypes, value.dtype)
         if self.body.values[value.args[-1]].op == "const":
             costs = tuple((f"const_{kind}" if kind.startswith(_FOLDED) else kind, n) for kind, n in costs)
         return text, costs
 
-    def _load(self, value: Value, scope: Scope) -> tuple[str, Sequence[tuple[str, float]]]:
-        dialect, width = self.dialect, scope.width
-        if value.tensor in self.frame.by_value:
-            return dialect.from_storage(value.dtype, self.arguments[value.tensor]), ()
-        if width > 1 and any(index and index.axis == self.last_axis for index in value.at[:-1]):
-            pointers = (self.pointer(value.tensor, value.at, scope, lane) for lane in range(width))
-            lanes = ", ".join(dialect.load(value.dtype, pointer, 1) for pointer in pointers)
-            return f"({dialect.ctype(value.dtype, width)})({lanes})", access_cost("gather", value.dtype)
-        text = dialect.load(value.dtype, self.pointer(value.tensor, value.at, scope), width)
-        along = [index for index in value.at if index and index.axis == self.last_axis and not scope.interior]
-        clamps = sum(map(bool, along[0].clamped)) if along else 0
-        return text, [("clamp.int32", clamps), *access_cost("load", value.dtype)]
+    def _counted(self, index: Index, scope: Scope) -> tuple[str, Costs]:
+        vector, first = self.dialect.ctype("int32", scope.width), f"(int){self.spelling(scope).text(index)}"
+        if scope.width == 1 or scope.along is None:
+            return f"({vector})({first})", [*index_ops([index], scope.along)]
+        lanes = in_lanes(index, scope.along, scope.width, scope.aligned)
+        if all(lane.terms == lanes[0].terms for lane in lanes):
+            steps = ", ".join(str(lane.offset - lanes[0].offset) for lane in lanes)
+            return f"{first} + ({vector})({steps})", [("simple.int32", 1)]
+        each = ", ".join(f"(int){self.spelling(scope, lane).text(index)}" for lane in range(scope.width))
+        return f"({vector})({each})", [("gather.int32", 1), *index_ops([index], scope.along)]
+
+    def _blended(self, value: Value, args: Sequence[str], scope: Scope) -> tuple[str, Costs]:
+        """Both sides are computed, and each lane takes one. The mask is fixed where it can be."""
+        assert scope.along is not None
+        guards, lanes, tests = undecided(value.guards, scope.point) or (), [], 0
+        patterns = [in_lanes(guard.place, scope.along, scope.width, scope.aligned) for guard in guards]
+        for lane in range(scope.width):
+            verdicts = [
+                undecided([guard._replace(place=own[lane])])
+                for guard, own in zip(guards, patterns, strict=True)
+            ]
+            left = [guard for guard, verdict in zip(guards, verdicts, strict=True) if verdict]
+            lanes.append("0" if None in verdicts else f"-({self.spelling(scope, lane).condition(left) or 1})")
+            tests += None not in verdicts and scope.along in axes_in(tuple(guard.place for guard in left))
+        mask = self.declare(
+            "mask", scope.width, f"({self.dialect.ctype('mask', scope.width)})({', '.join(lanes)})"
+        )
+        types = ["mask", *[held_as(value.dtype)] * 2]
+        costs = [*cost("where", types, types[1]), ("gather.int32", tests / scope.width)]
+        return self.dialect.apply("where", [mask, *args], types, types[1], scope.width), costs

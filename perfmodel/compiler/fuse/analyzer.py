@@ -8,8 +8,9 @@ from numbers import Integral
 from typing import Any
 
 from microbench.base.errors import InputError
-from perfmodel.compiler.fuse.fusion import Boundary, Rules, fuse
+from perfmodel.compiler.fuse.fusion import Boundary, fuse
 from perfmodel.compiler.fuse.kernels import split_phases
+from perfmodel.compiler.fuse.roots import Rules
 from perfmodel.pipeline.builder import GraphBuilder, Operand, dtype_named
 from perfmodel.pipeline.constants import Number
 from perfmodel.pipeline.document import as_text
@@ -84,7 +85,7 @@ class FusionAnalyzer:
         read = {operand for node in computed for operand in node.inputs}
         unread = (nodes[result] for result in self._results if result not in read)
         phases = split_phases(self._builder.build(node.stage for node in unread if node.op != "input"))
-        groups, boundaries = fuse(nodes, phases.body, phases.kept, Rules())
+        groups, boundaries = fuse(Rules().prepared(nodes), phases.body, phases.kept, Rules())
 
         def ids(indices: Iterable[int]) -> tuple[int, ...]:
             return tuple(sorted({int(nodes[index].stage) for index in indices}))

@@ -1,28 +1,22 @@
-"""A kernel's body: each value that it computes at one point, with shifts resolved into positions."""
+"""A kernel's body: each value that it computes at one point, with movement resolved into positions."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple
 
 from perfmodel.compiler.dialect import Cost, cost
-from perfmodel.compiler.fuse.fusion import Group
-from perfmodel.compiler.fuse.positions import (
-    INNER_AXIS,
-    Index,
-    Position,
-    accumulates,
-    home,
-    is_matrix_product,
-    operand_positions,
-)
 from perfmodel.compiler.weights import weight
-from perfmodel.pipeline.graph import REDUCTIONS, Node, Shape
-from perfmodel.pipeline.ops import HALVES, OPS
+from perfmodel.pipeline.graph import REDUCTIONS, Shape
+from perfmodel.pipeline.indices import Guard, Index, Position, axes_in, home, undecided
+from perfmodel.pipeline.ops import OPS
+
+FOLDS = {"sum": "add", "mean": "add", "matmul": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+"""The elementwise op by which each reduction takes in a term."""
+_ANY_LENGTH = 1 << 40
 
 Form = Literal["map", "row", "column", "matmul", "opencl"]
 """How a kernel walks its domain: point by point, reducing the last axis, reducing another, or in blocks.
@@ -31,7 +25,11 @@ A stage in OpenCL C goes its own way, and its body only lists the tensors that i
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """`op` is "load" (of `tensor`, at `at`), "const", an elementwise op, a reduction or "matmul".
+    """`op` is "load" (of `tensor`, at `at`), "const", "arange" (the one index in `at`), "pick", an
+    elementwise op, a reduction or "matmul".
+
+    A pick is its first arg where its `guards` hold, which is at the share `constant` of the points, and else
+    its second. The loaded parts of a load's position are numbered as its args.
 
     It varies along `axes`, and needs `level` passes along the reduced axis before it is known.
     """
@@ -44,10 +42,16 @@ class Value:
     tensor: int = 0
     at: Position = ()
     constant: float = 0
+    guards: tuple[Guard, ...] = ()
+
+    def args_at(self, point: tuple[Index | None, ...]) -> tuple[int, ...]:
+        """Of a pick's two, only one may be left."""
+        if self.op != "pick" or (left := undecided(self.guards, point)):
+            return self.args
+        return self.args[1:] if left is None else self.args[:1]
 
 
-@dataclass(frozen=True, slots=True)
-class Store:
+class Store(NamedTuple):
     tensor: int
     value: int
     at: Position
@@ -65,6 +69,7 @@ class Body:
     """`totals` store full reductions. `nodes` gives the graph nodes that each value stands for.
 
     `inner` is the length that a matrix product sums over, or the count that a full mean divides by.
+    `shapes` are those of the tensors.
     """
 
     form: Form
@@ -75,6 +80,7 @@ class Body:
     stores: tuple[Store, ...]
     totals: tuple[Store, ...]
     nodes: dict[int, list[int]]
+    shapes: Mapping[int, Shape]
 
     @cached_property
     def reads(self) -> dict[int, list[Position]]:
@@ -96,12 +102,32 @@ class Body:
 
     @property
     def reduced_axis(self) -> int:
-        return INNER_AXIS if self.axis is None else self.axis
+        return len(self.domain) if self.axis is None else self.axis
+
+    @cached_property
+    def batch_axes(self) -> int:
+        """The leading axes that choose a matrix product's right operand."""
+        if self.form != "matmul":
+            return 0
+        right = self.values[self.values[self.accumulated[0]].args[1]]
+        return max((axis + 1 for axis in right.axes if axis < len(self.domain) - 2), default=0)
+
+    @cached_property
+    def shares(self) -> list[float]:
+        """For each value, the share of the points that need it."""
+        shares = [0.0] * len(self.values)
+        for store in self.stores + self.totals:
+            shares[store.value] = 1
+        for number, value in reversed([*enumerate(self.values)]):
+            for side, arg in enumerate(value.args):
+                own = abs(side - value.constant) if value.op == "pick" else 1
+                shares[arg] = max(shares[arg], own * shares[number])
+        return shares
 
     @cached_property
     def narrow(self) -> tuple[Store, ...]:
         """The stores that do not span the reduced axis."""
-        return tuple(one for one in self.stores if not any(at and at.axis == self.axis for at in one.at))
+        return tuple(one for one in self.stores if self.axis not in axes_in(one.at))
 
     @cached_property
     def depth(self) -> int:
@@ -121,31 +147,45 @@ class Body:
         return tuple(level for number, level in enumerate(levels) if any(level) or not number)
 
     def cost(self, value: Value) -> Cost:
+        if value.op not in OPS:
+            return ()
         return cost(value.op, [self.values[arg].dtype for arg in value.args], value.dtype)
 
     @cached_property
     def weight(self) -> float:
         """The rough cost of one point of the domain, in simple operations."""
-        moving = 2 * len(self.dtypes) + (self.inner / 2 if self.form == "matmul" else 0)
-        return moving + sum(weight(self.cost(value)) for value in self.values if value.op in OPS)
+        moving = 2 * max(len(self.dtypes), len(self.stores)) + (
+            self.inner / 2 if self.form == "matmul" else 0
+        )
+        gathers = 8 * sum(value.op == "load" and bool(value.args) for value in self.values)
+        return moving + gathers + sum(weight(self.cost(value)) for value in self.values)
 
     @cached_property
     def flat(self) -> Body | None:
         """The same body over one long axis, if every tensor is read point for point or is one number."""
-        own = home(self.domain)
-        positions = [at for found in self.reads.values() for at in found]
-        if self.form != "map" or len(self.domain) < 2 or any(any(at) and at != own for at in positions):
+        placed: list[Value | Store] = [*(value for value in self.values if value.op == "load"), *self.stores]
+        own = self.domain, home(self.domain)
+        if (
+            self.form != "map"
+            or len(self.domain) < 2
+            or any(value.op in ("pick", "arange") for value in self.values)
+            or any(
+                prod(self.shapes[one.tensor]) > 1 and (self.shapes[one.tensor], one.at) != own
+                for one in placed
+            )
+        ):
             return None
+        domain = (prod(self.domain),)
 
         def flatten(at: Position) -> Position:
-            return (Index(0),) if any(at) else ()
+            return home(domain) if axes_in(at) else ()
 
         values = tuple(
             replace(value, at=flatten(value.at), axes=frozenset({0} if value.axes else ()))
             for value in self.values
         )
-        stores = tuple(replace(store, at=flatten(store.at)) for store in self.stores)
-        return replace(self, domain=(prod(self.domain),), values=values, stores=stores)
+        stores = tuple(store._replace(at=flatten(store.at)) for store in self.stores)
+        return replace(self, domain=domain, values=values, stores=stores)
 
     @cached_property
     def finish(self) -> Body:
@@ -155,104 +195,11 @@ class Body:
         nodes = {}
         for total in self.totals:
             value = self.values[total.value]
-            values.append(Value("load", value.dtype, (), frozenset({0}), 0, ~total.tensor, (Index(0),)))
+            values.append(
+                Value("load", value.dtype, (), frozenset({0}), 0, ~total.tensor, home((_ANY_LENGTH,)))
+            )
             values.append(replace(value, args=(len(values) - 1,)))
             totals.append(Store(total.tensor, len(values) - 1, ()))
             nodes[len(values) - 1] = self.nodes[total.value]
         # The number of parts depends on the device and the tile; like every length, it is an argument.
-        return Body("map", (0,), None, self.inner, tuple(values), (), tuple(totals), nodes)
-
-
-def start_body(node: Node, tensor: int, start: int | None, constant: float = 0) -> Body:
-    """Fills `tensor`, which is like `node`, with the tensor `start` or else with the constant."""
-    at = home(node.shape)
-    values = [
-        Value("const", "float32" if node.dtype in HALVES else node.dtype, tensor=tensor, constant=constant)
-    ]
-    if start is not None:
-        values = [Value("load", node.dtype, (), frozenset(own.axis for own in at if own), 0, start, at)]
-    elif node.dtype in HALVES:
-        values.append(Value("cast", node.dtype, (0,)))
-    store = Store(tensor, len(values) - 1, at)
-    return Body("map", node.shape or (1,), None, node.size, tuple(values), (store,), (), {})
-
-
-def _opencl_body(nodes: Sequence[Node], group: Group) -> Body:
-    whole = {tensor: (None,) * len(nodes[tensor].shape) for tensor in (*group.stores, *group.loads)}
-    values = (
-        Value("load" if tensor in group.loads else "opencl", nodes[tensor].dtype, tensor=tensor, at=at)
-        for tensor, at in whole.items()
-    )
-    stores = (Store(tensor, number, whole[tensor]) for number, tensor in enumerate(group.stores))
-    return Body("opencl", (1,), None, 1, tuple(values), tuple(stores), (), {})
-
-
-def build_body(nodes: Sequence[Node], group: Group) -> Body:
-    if group.kind == "opencl":
-        return _opencl_body(nodes, group)
-    wanted: dict[int, dict[Position, None]] = defaultdict(dict)
-    for stored in group.stores:
-        wanted[stored][home(nodes[stored].shape)] = None
-    for member in reversed(group.members):
-        node = nodes[member]
-        for at in wanted[member]:
-            for operand, there in zip(node.inputs, operand_positions(nodes, node, at), strict=True):
-                wanted[operand][there] = None
-
-    domain = group.domain or (1,)
-    numbers: dict[Value, int] = {}
-    values: list[Value] = []
-    known: dict[tuple[int, Position], int] = {}
-    stands_for: dict[int, list[int]] = defaultdict(list)
-
-    def number(value: Value) -> int:
-        if value not in numbers:
-            numbers[value] = len(values)
-            values.append(value)
-        return numbers[value]
-
-    def computed(op: str, dtype: str, args: tuple[int, ...]) -> int:
-        axes = frozenset().union(*(values[arg].axes for arg in args))
-        return number(Value(op, dtype, args, axes, max(values[arg].level for arg in args)))
-
-    def value_of(index: int, at: Position) -> int:
-        node = nodes[index]
-        if index in group.loads:
-            axes = frozenset(item.axis for item in at if item)
-            return number(Value("load", node.dtype, (), axes, 0, index, at))
-        if node.op == "const":
-            # The node's index keeps 0.0 and -0.0 apart, which compare equal.
-            return number(Value("const", node.dtype, tensor=index, constant=node.value))
-        args = tuple(
-            known[pair] for pair in zip(node.inputs, operand_positions(nodes, node, at), strict=True)
-        )
-        if node.op in ("shift", "diag", "copy"):
-            return args[0]
-        if not accumulates(node):
-            return computed(node.op, node.dtype, args)
-        op = node.op
-        if op == "matmul" and not is_matrix_product(node):
-            op, args = "sum", (computed("mul", node.dtype, args),)
-        axes = frozenset() if group.kind == "total" else frozenset(range(len(domain))) - {group.axis}
-        return number(Value(op, node.dtype, args, axes, 1 + max(values[arg].level for arg in args), index))
-
-    for index in (*group.loads, *group.members):
-        for at in wanted[index]:
-            known[index, at] = value_of(index, at)
-            stands_for[known[index, at]].append(index)
-
-    stores: list[Store] = []
-    totals: list[Store] = []
-    for stored in group.stores:
-        at = home(nodes[stored].shape)
-        into = totals if group.kind == "total" and accumulates(nodes[stored]) else stores
-        into.append(Store(stored, known[stored, at], at))
-
-    form: Form = "map"
-    inner = prod(domain)
-    if group.kind == "reduce":
-        form = "row" if group.axis == len(domain) - 1 else "column"
-    elif group.kind == "matmul":
-        product = next(nodes[member] for member in group.members if is_matrix_product(nodes[member]))
-        form, inner = "matmul", nodes[product.inputs[0]].shape[1]
-    return Body(form, domain, group.axis, inner, tuple(values), tuple(stores), tuple(totals), stands_for)
+        return Body("map", (_ANY_LENGTH,), None, self.inner, tuple(values), (), tuple(totals), nodes, {})

@@ -1,40 +1,17 @@
-"""The fusion pass: finds roots, merges them into kernels, and says why each remaining boundary is there.
-
-A root is computed once, at its own position. Every other node is inlined into the roots that read it.
-"""
+"""The fusion pass: merges roots into kernels, and says why each remaining boundary is there."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import starmap
-from math import prod
 from typing import Literal
 
-from perfmodel.compiler.fuse.positions import (
-    Position,
-    accumulates,
-    home,
-    is_matrix_product,
-    is_opencl,
-    is_total,
-    operand_positions,
-)
-from perfmodel.compiler.weights import node_weight
-from perfmodel.pipeline.graph import ITEM_BYTES, Node, Shape, reachable
-
-MAX_RECOMPUTED = 24
-"""Extra simple operations an element that are still cheaper than storing a tensor and loading it."""
-MAX_BROADCAST = 3
-"""Operations that may be repeated for every element that a small tensor is broadcast to."""
-MAX_POSITIONS = 1024
-MAX_LOADS = 24
-
-RECOMPUTED = "it is read at several positions, and recomputing it would cost more than storing it"
-BROADCAST = "it is broadcast, and recomputing it would cost more than storing it"
-CROWDED = "one kernel would have too many buffers"
-
+from perfmodel.compiler.fuse.positions import accumulates, is_matrix_product, is_opencl, is_total, result_at
+from perfmodel.compiler.fuse.roots import CROWDED, Root, Rules, find_roots
+from perfmodel.pipeline.graph import Node, Shape, reachable
+from perfmodel.pipeline.indices import Index, Position, axes_in, axis, home
 
 MAX_BUFFERS = 32
 MAX_GPU_BUFFERS = 29
@@ -44,156 +21,6 @@ MAX_LEVELS = 4
 SIBLINGS_TRIED = 4
 
 GroupKind = Literal["map", "total", "reduce", "matmul", "opencl"]
-
-
-@dataclass(slots=True)
-class Root:
-    """A node with all that is inlined into it, and where it reads other roots and outside tensors."""
-
-    node: int
-    members: list[int]
-    reads: dict[int, set[Position]] = field(default_factory=dict)
-    reason: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Rules:
-    """Nodes fuse only under one label. Under a `forced` label they fuse whatever it costs.
-
-    For a `gpu`, no kernel has over MAX_GPU_BUFFERS.
-    """
-
-    labels: Mapping[str, str] | None = None
-    forced: Set[str] = frozenset()
-    gpu: bool = False
-
-    def label(self, node: Node) -> str:
-        return "" if self.labels is None else self.labels.get(node.stage, node.stage)
-
-
-def _find_roots(
-    nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules, cuts: Set[int] = frozenset()
-) -> list[Root]:
-    cones, stored = _cones(nodes, phase, kept, rules)
-    stored |= dict.fromkeys(cuts, CROWDED)
-    roots: dict[int, Root] = {}
-    uses: dict[int, dict[int, set[Position]]] = defaultdict(lambda: defaultdict(set))
-    inherited: dict[int, int] = defaultdict(lambda: 1)
-
-    for index in reversed(phase):
-        node = nodes[index]
-        users = uses.pop(index, {})
-        copies = max(map(len, users.values()), default=1)
-        able = {user for user in users if _can_inline(nodes, node, nodes[user], rules)}
-        reason = stored.get(index, "")
-        if node.op == "const":
-            able = set(users)
-        elif index in stored or copies > MAX_POSITIONS:
-            able = set()
-        elif rules.label(node) not in rules.forced:
-            multiplied = copies if copies > inherited[index] else 1
-            reason = _too_costly(nodes, node, cones[index], multiplied, users.keys())
-            shared = len(users) > 1 and not _is_trivial(nodes, node, cones[index])
-            if reason or shared or index in kept or len(able) < len(users):
-                able = set()
-
-        computed = [(user, users[user]) for user in able]
-        for user in able:
-            roots[user].members.append(index)
-        for user in users.keys() - able:
-            roots[user].reads[index] = users[user]
-        if index in kept or len(able) < len(users):
-            roots[index] = Root(index, [index], reason=reason)
-            computed.append((index, {home(node.shape)}))
-        for root, positions in computed:
-            for at in positions:
-                for operand, there in zip(node.inputs, operand_positions(nodes, node, at), strict=True):
-                    uses[operand][root].add(there)
-                    inherited[operand] = max(inherited[operand], len(positions))
-
-    for outside, users in uses.items():
-        for user, positions in users.items():
-            roots[user].reads[outside] = positions
-    if rules.gpu and (more := {cut for root in roots.values() for cut in _cuts(nodes, root)}):
-        return _find_roots(nodes, phase, kept, rules, {*cuts, *more})
-    return sorted(roots.values(), key=lambda root: root.node)
-
-
-def _cuts(nodes: Sequence[Node], root: Root) -> Iterator[int]:
-    """The members to store, if the root reads too many tensors. `_cones` cannot know all that are stored."""
-    reads = {tensor: {tensor} for tensor in root.reads}
-    for member in sorted(root.members) if len(reads) > MAX_LOADS + 2 else ():
-        operands = nodes[member].inputs
-        if len(set().union(*(reads[operand] for operand in operands))) > MAX_LOADS:
-            crowded = [operand for operand in operands if len(reads[operand]) > 1]
-            reads |= {operand: {operand} for operand in crowded}
-            yield from crowded
-        reads[member] = set().union(*(reads[operand] for operand in operands))
-
-
-def _cones(
-    nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules
-) -> tuple[dict[int, float], dict[int, str]]:
-    """The cost of computing each node from stored tensors, and the nodes that can never be inlined."""
-    offsets: dict[int, set[tuple[int, ...]]] = defaultdict(set)
-    stored: dict[int, str] = {}
-    for index in phase:
-        node = nodes[index]
-        for operand in node.inputs:
-            offsets[operand].add(node.settings)
-        if accumulates(node) or is_opencl(node):
-            stored[index] = ""
-        if node.op == "diag":
-            stored.setdefault(node.inputs[0], "diag reads a stored matrix")
-
-    cones: dict[int, float] = {}
-    loads: dict[int, frozenset[int]] = {}
-    for index in phase:
-        node = nodes[index]
-        operands = set(node.inputs)
-        if len(frozenset().union(*(loads.get(operand, {operand}) for operand in operands))) > MAX_LOADS:
-            for operand in operands:
-                if len(loads.get(operand, ())) > 1:
-                    stored[operand] = CROWDED
-                    del loads[operand]
-        cone = node_weight(nodes, node) + sum(cones[item] if item in loads else 1 for item in operands)
-        cones[index] = min(cone, 1e9)
-        free = rules.label(node) not in rules.forced
-        if free and node.size > 1 and (len(offsets[index]) - 1) * cone > MAX_RECOMPUTED:
-            stored.setdefault(index, RECOMPUTED)
-        if index not in stored and not (free and index in kept):
-            loads[index] = frozenset().union(*(loads.get(operand, {operand}) for operand in operands))
-    return cones, stored
-
-
-def _widens(nodes: Sequence[Node], node: Node) -> bool:
-    return node.op == "cast" and ITEM_BYTES[node.dtype] >= ITEM_BYTES[nodes[node.inputs[0]].dtype]
-
-
-def _can_inline(nodes: Sequence[Node], node: Node, user: Node, rules: Rules) -> bool:
-    if rules.label(node) != rules.label(user) or is_opencl(user):
-        return False
-    return _widens(nodes, node) or not is_matrix_product(user)
-
-
-def _is_trivial(nodes: Sequence[Node], node: Node, cone: float) -> bool:
-    """Whether it is better repeated in every kernel that reads it than stored."""
-    return node.op in ("shift", "diag") or _widens(nodes, node) or (node.size == 1 and cone <= MAX_RECOMPUTED)
-
-
-def _too_costly(nodes: Sequence[Node], node: Node, cone: float, copies: int, users: Set[int]) -> str:
-    if node.size == 1 or _widens(nodes, node):
-        return ""
-    if (copies - 1) * cone > MAX_RECOMPUTED:
-        return RECOMPUTED
-    if cone > MAX_BROADCAST and any(prod(_domain_of(nodes, nodes[user])) > node.size for user in users):
-        return BROADCAST
-    return ""
-
-
-def _domain_of(nodes: Sequence[Node], node: Node) -> tuple[int, ...]:
-    """The points that a kernel visits to compute the node."""
-    return nodes[node.inputs[0]].shape if accumulates(node) and not is_matrix_product(node) else node.shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,8 +56,11 @@ class Group:
 def fuse(
     nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules
 ) -> tuple[list[Group], list[Boundary]]:
-    """Group the nodes of `phase` into kernels, in order of creation. Those in `kept` are always stored."""
-    roots = _find_roots(nodes, phase, kept, rules)
+    """Group the nodes of `phase` into kernels, in order of creation. Those in `kept` are always stored.
+
+    The nodes are as `rules` have prepared them.
+    """
+    roots = find_roots(nodes, phase, kept, rules)
     merger = _Merger(nodes, roots, kept, rules)
     for root in roots:
         merger.add(root)
@@ -247,7 +77,7 @@ def fuse(
         for root in roots
         for reader in root.members
         for tensor in nodes[reader].inputs
-        if tensor in merger.owner and tensor in merger.owner[root.node].loads
+        if tensor in merger.owner and tensor in root.reads and tensor in merger.owner[root.node].loads
     }
     boundaries = [Boundary(*edge, reasons[edge]) for edge in sorted(reasons)]
     return [group for group in groups if group.stores], boundaries
@@ -275,8 +105,10 @@ class _Merger:
             self.owner[root.node] = self.owner[node.inputs[0]]
             self.owner[root.node].roots.append(root)
             return
-        group = self.owner[root.node] = self._alone(root)
         producers = sorted(root.reads.keys() & self.owner.keys(), reverse=True)
+        if not accumulates(node) and not is_opencl(node):
+            any(self._follow(root, producer) for producer in producers)
+        group = self.owner[root.node] = self._alone(root)
         for producer in producers:
             group.producers.add(self.owner[producer])
             self.owner[producer].consumers.add(group)
@@ -295,21 +127,56 @@ class _Merger:
                     self._merge(sibling, root.node)
             self.earlier[key].append(root.node)
 
+    def _at(self, tensor: int) -> Position:
+        return result_at(self.nodes[tensor], self.roots[tensor].point)
+
+    def _follow(self, root: Root, producer: int) -> bool:
+        """Give an elementwise root the axes of a reduction or a product whose result it takes as it comes."""
+        group, (read, *others), own = self.owner[producer], root.reads[producer], home(root.domain)
+        if group.kind not in ("reduce", "matmul") or others:
+            return False
+        found = {index: there for index, there in zip(read, self._at(producer), strict=True) if there.terms}
+        wanted = [index for index in own if index.terms]
+        if group.axis is not None and len(spare := [index for index in wanted if index not in found]) == 1:
+            found[spare[0]] = axis(group.axis, group.domain[group.axis])
+        axes = tuple(found.get(index, Index()) for index in own)
+        visited = axes_in(axes)
+        domain = tuple(length if number in visited else 1 for number, length in enumerate(group.domain))
+        if (
+            found.keys() != set(wanted)
+            or len(visited) != len(wanted)
+            or any(
+                axis(min(axes_in((there,))), n) != there
+                for there, n in zip(axes, root.domain, strict=True)
+                if n > 1
+            )
+        ):
+            return False
+        if domain != group.domain:
+            domain = next(
+                (shape for shape in group.reduced_shapes if shape[: len(domain)] == domain[: len(shape)]),
+                domain,
+            )
+        elif wanted and axes_in((found[wanted[-1]],)) != {max(visited)}:
+            return False  # its rows would be stored as columns
+        root.relabel(domain, axes)
+        return True
+
     def _alone(self, root: Root) -> Group:
-        node = self.nodes[root.node]
-        kind: GroupKind = "map"
-        axis = None
-        if is_opencl(node):
-            kind = "opencl"
-        elif is_matrix_product(node):
-            kind = "matmul"
-        elif is_total(node):
-            kind = "total"
-        elif accumulates(node):
-            kind, axis = "reduce", 1 if node.op == "matmul" else node.axis
-        reduced = {node.shape} if kind == "reduce" else set()
-        domain = _domain_of(self.nodes, node)
-        return Group(kind, domain, axis, self.rules.label(node), [root], reduced, {root.node, *root.reads})
+        node, buffers = self.nodes[root.node], {root.node, *root.reads}
+        label = self.rules.label(node)
+        if not accumulates(node) or is_matrix_product(node):
+            kind: GroupKind = "opencl" if is_opencl(node) else "matmul" if accumulates(node) else "map"
+            return Group(kind, root.domain, None, label, [root], set(), buffers)
+        order = _memory_order(self.nodes, root)
+        domain = tuple(root.domain[number] for number in order)
+        root.relabel(domain, tuple(home(domain)[order.index(number)] for number in range(len(order))))
+        if is_total(node):
+            return Group("total", domain, None, label, [root], set(), buffers)
+        along = order.index(1 if node.axis is None else node.axis)
+        reduced = (*domain[:along], 1, *domain[along + 1 :])
+        is_vector = node.op == "matmul" and along == 1
+        return Group("reduce", domain, along, label, [root], {node.shape if is_vector else reduced}, buffers)
 
     def _merge(self, earlier: int, later: int) -> str:
         """Merge the kernels of two roots, or return the reason not to."""
@@ -383,9 +250,22 @@ class _Merger:
             return "a full reduction must finish before its result is read"
         if is_matrix_product(self.nodes[reader]):
             return "a matrix product reads whole rows and columns of its operands"
-        if self.roots[reader].reads[tensor] != {home(self.nodes[tensor].shape)}:
+        if self.roots[reader].reads[tensor] != {self._at(tensor)}:
             return self.roots[tensor].reason or "it is needed at other positions than where it is computed"
         return ""
+
+
+def _memory_order(nodes: Sequence[Node], root: Root) -> list[int]:
+    """A reduction's axes, ending with the one along which its largest operands lie in memory."""
+    order, everywhere = list(range(len(root.domain))), axes_in(root.point)
+    votes: Counter[int] = Counter()
+    for tensor, positions in root.reads.items():
+        for at in (at for at in positions if everywhere and axes_in(at) == everywhere):
+            fastest = next(index for index in reversed(at) if axes_in((index,)))
+            votes[max(axes_in((fastest,)))] += nodes[tensor].nbytes
+    if votes and votes[best := max(sorted(votes), key=votes.__getitem__)] > votes[max(everywhere)]:
+        order.append(order.pop(best))
+    return order
 
 
 def crowds_a_gpu(buffers: int, totals: int) -> bool:

@@ -8,9 +8,11 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
 from microbench.base.errors import InputError
-from perfmodel.compiler.fuse.body import Body, build_body
-from perfmodel.compiler.fuse.fusion import Boundary, Group, Rules, crowds_a_gpu, fuse
-from perfmodel.pipeline.graph import Graph, Pipeline
+from perfmodel.compiler.fuse.body import Body
+from perfmodel.compiler.fuse.fusion import Boundary, Group, crowds_a_gpu, fuse
+from perfmodel.compiler.fuse.roots import Rules
+from perfmodel.compiler.fuse.values import build_body
+from perfmodel.pipeline.graph import Graph, Node, Pipeline
 
 MAX_NAME_LENGTH = 48
 """Runtimes name cache files after kernels."""
@@ -49,26 +51,29 @@ class Phases:
     inputs: tuple[int, ...]
     setup: tuple[int, ...]
     body: tuple[int, ...]
+    finish: tuple[int, ...]
     kept: frozenset[int]
     carry: dict[int, int]
     unused: tuple[str, ...]
 
 
 def split_phases(graph: Graph) -> Phases:
-    """Splits the nodes that matter into those that run once and those that the loop repeats."""
+    """Splits the nodes that matter into those that run before the loop, in it and after it."""
     wanted = [*graph.outputs, graph.loop.watch] if graph.loop and graph.loop.watch else graph.outputs
     live = graph.ancestors(wanted)
     inputs = tuple(node for node in sorted(live) if graph.nodes[node].op == "input")
     setup = tuple(node for node in sorted(live.difference(inputs)) if graph.loop and graph.runs_once(node))
-    body = tuple(sorted(live.difference(inputs, setup)))
+    finish = tuple(filter(graph.runs_last, sorted(live)))
+    body = tuple(sorted(live.difference(inputs, setup, finish)))
 
     carry = {key: value for key, value in graph.carry.items() if key in live}
     read_in_body = {operand for node in body for operand in graph.nodes[node].inputs}
     results = (graph.names[name] for name in wanted)
     kept = {*results, *carry, *carry.values(), *read_in_body.intersection(setup)}
+    kept |= {operand for node in finish for operand in graph.nodes[node].inputs}.difference(inputs, finish)
     kept.update(output for node in live for output in graph.made_with(node))
     unused = tuple(name for name, node in graph.names.items() if node not in live)
-    return Phases(inputs, setup, body, frozenset(kept), carry, unused)
+    return Phases(inputs, setup, body, finish, frozenset(kept), carry, unused)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -93,12 +98,17 @@ class Kernels:
     phases: Phases
     setup: tuple[Fused, ...]
     body: tuple[Fused, ...]
+    finish: tuple[Fused, ...]
     boundaries: tuple[Boundary, ...]
+
+    @property
+    def every(self) -> tuple[Fused, ...]:
+        return self.setup + self.body + self.finish
 
     @property
     def crowded(self) -> list[Fused]:
         """The generated kernels that have too many buffers for a GPU."""
-        generated = (kernel for kernel in self.setup + self.body if kernel.body.form != "opencl")
+        generated = (kernel for kernel in self.every if kernel.body.form != "opencl")
         return [one for one in generated if crowds_a_gpu(len(one.body.dtypes), len(one.body.totals))]
 
 
@@ -112,20 +122,21 @@ def make_kernels(pipeline: Pipeline, *, gpu: bool = False) -> Kernels:
     forced = {labels[stages[0]] for stages in explicit if len(stages) > 1}
     rules = Rules(gpu=gpu) if fusion == "auto" else Rules(labels, forced, gpu)
 
-    setup, setup_boundaries = fuse(graph.nodes, phases.setup, phases.kept, rules)
-    body, boundaries = fuse(graph.nodes, phases.body, phases.kept, rules)
-    boundaries = setup_boundaries + boundaries
+    nodes = rules.prepared(graph.nodes)
+    fused = [fuse(nodes, phase, phases.kept, rules) for phase in (phases.setup, phases.body, phases.finish)]
+    groups, boundaries = [one for own, _ in fused for one in own], [one for _, own in fused for one in own]
     for stages in () if gpu else explicit:
-        if reason := _obstacle(graph, stages, setup + body, boundaries):
+        if reason := _obstacle(graph, stages, groups, boundaries):
             raise InputError(
                 f"{pipeline.origin or pipeline.name}: schedule.fusion: the group {list(stages)} cannot be "
                 f'one kernel: {reason}. Split the group, or use fusion = "auto".'
             )
-    named = _named(graph, setup + body)
-    return Kernels(phases, named[: len(setup)], named[len(setup) :], tuple(boundaries))
+    named = iter(_named(graph, nodes, groups))
+    setup, body, finish = (tuple(next(named) for _ in own) for own, _ in fused)
+    return Kernels(phases, setup, body, finish, tuple(boundaries))
 
 
-def _named(graph: Graph, groups: Sequence[Group]) -> tuple[Fused, ...]:
+def _named(graph: Graph, nodes: Sequence[Node], groups: Sequence[Group]) -> tuple[Fused, ...]:
     stages = [tuple(dict.fromkeys(graph.nodes[node].stage for node in group.members)) for group in groups]
 
     fused = [len(own) > 1 and group.kind != "opencl" for own, group in zip(stages, groups, strict=True)]
@@ -143,7 +154,7 @@ def _named(graph: Graph, groups: Sequence[Group]) -> tuple[Fused, ...]:
     }
     kernels = []
     for number, group in enumerate(groups):
-        body = build_body(graph.nodes, group)
+        body = build_body(nodes, group)
         totals = tuple(dict.fromkeys(graph.nodes[total.tensor].stage for total in body.totals))
         finish_name = namer.claim(f"{names[number]}_finish") if totals else ""
         kernels.append(Fused(names[number], stages[number], body, finish_name, totals))
@@ -167,6 +178,8 @@ def _obstacle(
         return ""
     if len({graph.nodes[result].stage in graph.setup for result in results}) > 1:
         return "some run once, in [setup], and others in the loop"
+    if len(set(map(graph.runs_last, results))) > 1:
+        return "some run once, in [finish], and others in the loop"
     if between := _stage_between(graph, stages, results):
         return f"{between!r} lies between them, so fusing them would make a cycle"
     if results in holders:

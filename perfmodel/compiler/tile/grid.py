@@ -61,7 +61,7 @@ def outer_axes(body: Body) -> list[int]:
 def kept_axes(body: Body) -> tuple[range, range]:
     """The axes that count the rows of a GPU's reduction, and those that count its columns."""
     if body.axis is None:
-        return range(1), range(1, 2)
+        return range(len(body.domain) - 1), range(len(body.domain) - 1, len(body.domain))
     return range(body.axis), range(body.axis + 1, len(body.domain))
 
 
@@ -69,6 +69,11 @@ def reduction_sides(body: Body, lengths: Sequence[int]) -> tuple[int, int, int]:
     """The rows, the length of the reduced axis, and the columns."""
     rows, columns = (prod(lengths[axis] for axis in axes) for axes in kept_axes(body))
     return rows, body.inner if body.axis is None else lengths[body.axis], columns
+
+
+def batch_rows(body: Body, lengths: Sequence[int]) -> int:
+    """The rows of a matrix product that have the same right operand."""
+    return prod(lengths[body.batch_axes : -1])
 
 
 def part_words(body: Body, numbers: Iterable[int]) -> int:
@@ -110,6 +115,8 @@ def make_grid(body: Body, spans: Sequence[Span], target: Target) -> Grid:
         elif body.form == "matmul":
             wanted = min(wanted, max(1, rows * columns // (units * BLOCK_ROWS * 128)) * units)
         rows_each, chunk, lanes = *_cpu_share(body, rows, columns, wanted), 1
+        if body.batch_axes and rows >= wanted * (each := batch_rows(body, [span.widest for span in spans])):
+            rows_each, chunk = ceil_div(rows // each, wanted) * each, columns
     else:
         rows_each, chunk, lanes = _gpu_share(body, rows, columns, target)
     parts = ceil_div(columns, chunk)
@@ -149,11 +156,12 @@ def _power_of_two(least: int) -> int:
 
 
 def _split_grid(body: Body, spans: Sequence[Span], target: Target) -> Grid:
-    rows, length, columns = reduction_sides(body, [span.widest for span in spans])
+    rows, length, columns = reduction_sides(body, lengths := [span.widest for span in spans])
+    each = batch_rows(body, lengths) if body.form == "matmul" else rows
     side = gpu_side(target)
     block = side * GPU_BLOCK
     parts = ceil_div(columns, block)
-    groups = ceil_div(rows, block) * parts
+    groups = rows // each * ceil_div(each, block) * parts
     thin = length > SHORT_WALK and groups * block**2 >= THIN * rows * columns
     if body.form == "matmul" and not thin:
         # A block's many sums hide the waits that other kernels need more groups for.
@@ -206,13 +214,20 @@ def placement(window: Window) -> tuple[list[int], int, dict[int, int]]:
     return pitches, base, steps
 
 
+def fixed_pitches(window: Window) -> tuple[int, ...]:
+    """With 0 for one that depends on the tile."""
+    lengths = [0 if span.tile else span.length for span, _ in window]
+    return tuple(prod(lengths[axis + 1 :]) for axis in range(len(window)))
+
+
 def geometry(body: Body, spans: Sequence[Span], grid: Grid, windows: Mapping[Window, int]) -> dict[str, int]:
     """The integers that the kernel is passed, under the names that its source gives them."""
     numbers = {"rows": grid.rows, "chunk": grid.chunk, "parts": grid.parts, "lanes": grid.lanes}
     if grid.slab:
         rows, length, _ = reduction_sides(body, [span.widest for span in spans])
         numbers |= {"sharers": grid.sharers, "slabs": grid.slabs, "slab": grid.slab, "inner": length}
-        numbers |= {"across": ceil_div(rows, grid.rows) * grid.parts, "plane": plane(body, spans, grid)}
+        across = grid.groups // grid.slabs if grid.blocks else ceil_div(rows, grid.rows) * grid.parts
+        numbers |= {"across": across, "plane": plane(body, spans, grid)}
     elif body.form == "matmul" or body.totals:
         numbers["inner"] = body.inner
     for axis, span in enumerate(spans):

@@ -10,15 +10,20 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from perfmodel.compiler.fuse.kernels import Fused
-from perfmodel.compiler.fuse.positions import Position
 from perfmodel.pipeline.graph import Node
+from perfmodel.pipeline.indices import Position, axes_in, follows, loaded_in
 
+CUT_AXES = 2
+"""A tile has so many of a tensor's axes in part, since a copy takes a rectangle."""
 MAX_HALO_TILES = 16
 """Each tile that a halo spans at an edge is a distinct case in the Plan, and all are recomputed."""
 
 
 class Span(NamedTuple):
-    """An axis of `length`, cut into tiles (0: not cut) that are widened by `before` and `after`."""
+    """An axis of `length`, cut into tiles (0: not cut) that are widened by `before` and `after`.
+
+    For a slice of a tensor, one of those may be negative.
+    """
 
     length: int
     tile: int = 0
@@ -82,25 +87,29 @@ class Section:
         """The interior tiles as one run; a tile that is ragged or whose halo meets an edge stands alone."""
         if axis not in self.tiling:
             return [range(1)]
-        length, tile, before, after = self._widest(axis)
-        count = self.tiles(axis)
-        start = min(count, -(-before // tile))
-        stop = max(start, (length - after) // tile)
+        spans, count, tile = self._following(axis), self.tiles(axis), self.tiling[axis].tile
+        start = min(count, max(-(-span.before // tile) for span in spans))
+        stop = max(start, min((span.length - span.after) // tile for span in spans))
         cuts = sorted({*range(start + 1), *range(stop, count + 1)})
         return [range(first, end) for first, end in pairwise(cuts)]
 
-    def _widest(self, axis: int) -> Span:
-        spans = [own[axis] for own in self.spans.values()]
-        spans += [
-            extent.span
-            for reads in self.reads.values()
-            for window in reads.values()
-            for extent in window
-            if extent.span.tile and extent.follows == axis
+    def scattering(self, tensor: int) -> Fused | None:
+        """A kernel whose tiles read different parts of the tensor, but no rectangles that follow them."""
+        for kernel in self.kernels:
+            for index in (index for at in kernel.body.reads.get(tensor, ()) for index in at):
+                if not follows(index) and (loaded_in((index,)) or axes_in((index,)) & self.tiling.keys()):
+                    return kernel if self.tiling else None
+        return None
+
+    def halo(self, axis: int) -> int:
+        return max(span.before + span.after for span in self._following(axis))
+
+    def _following(self, axis: int) -> list[Span]:
+        read = (extent for reads in self.reads.values() for window in reads.values() for extent in window)
+        return [
+            *(own[axis] for own in self.spans.values()),
+            *(extent.span for extent in read if extent.span.tile and extent.follows == axis),
         ]
-        return self.tiling[axis]._replace(
-            before=max(span.before for span in spans), after=max(span.after for span in spans)
-        )
 
 
 @lru_cache(maxsize=256)
@@ -139,11 +148,10 @@ def make_sections(
     for section in sections:
         _infer_regions(nodes, section)
         for axis in list(section.tiling):
-            span = section._widest(axis)
-            if span.before + span.after > MAX_HALO_TILES * span.tile:
+            if (halo := section.halo(axis)) > MAX_HALO_TILES * section.tiling[axis].tile:
                 notes.append(
                     f"{section.kernels[0].name}: axis {axis} is left whole, because its halo of "
-                    f"{span.before + span.after} is over {MAX_HALO_TILES} tiles wide"
+                    f"{halo} is over {MAX_HALO_TILES} tiles wide"
                 )
                 section.tiling = {other: kept for other, kept in section.tiling.items() if other != axis}
                 _infer_regions(nodes, section)
@@ -152,9 +160,13 @@ def make_sections(
 
 def _tiling(kernel: Fused, tile: Sequence[int], notes: list[str]) -> Tiling:
     tiling = {}
-    for axis, (length, extent) in enumerate(zip(kernel.body.domain, tile[:2], strict=False)):
+    for axis, (length, extent) in enumerate(zip(kernel.body.domain, tile[:CUT_AXES], strict=False)):
         if extent < length and axis == kernel.body.axis:
             notes.append(f"{kernel.name}: axis {axis} is left whole, because the kernel reduces along it")
+        elif extent < length and any(axis in axes_in(store.at[CUT_AXES:]) for store in kernel.body.stores):
+            notes.append(
+                f"{kernel.name}: axis {axis} is left whole, because it is a later axis of the result"
+            )
         elif extent < length:
             tiling[axis] = Span(length, extent)
     return tiling
@@ -170,11 +182,13 @@ def _can_join(section: Section, kernel: Fused, tiling: Tiling, exact: set[Fused]
             continue
         if any(total.tensor == tensor for total in producer.body.totals):
             return False
+        stored = next(store.at for store in producer.body.stores if store.tensor == tensor)
         for at in positions:
-            aligned = {axis: index for axis, index in enumerate(at) if index and index.axis == axis}
-            if (any(at) and not aligned) or not tiling.keys() <= aligned.keys():
+            pairs = zip(map(follows, at), map(follows, stored), strict=True)
+            halos = {own[0]: own[1:] for own, made in pairs if own and made and own[0] == made[0]}
+            if (axes_in(at) and not halos) or not tiling.keys() <= halos.keys():
                 return False
-            if producer in exact and any(aligned[axis].first or aligned[axis].margin for axis in tiling):
+            if producer in exact and any(any(halos[axis]) for axis in tiling):
                 return False
     return True
 
@@ -186,8 +200,8 @@ def _infer_regions(nodes: Sequence[Node], section: Section) -> None:
         body = kernel.body
         spans = [section.tiling.get(axis, Span(length)) for axis, length in enumerate(body.domain)]
         for store in body.stores:
-            for axis in section.tiling if store.tensor in needed else ():
-                spans[axis] = _hull(Extent(spans[axis], axis), needed[store.tensor][axis]).span
+            for extent in (own for own in needed.get(store.tensor, ()) if own.span.tile):
+                spans[extent.follows] = _hull(Extent(spans[extent.follows], extent.follows), extent).span
         section.spans[kernel] = tuple(spans)
         tiled = {axis: spans[axis] for axis in section.tiling}
         for store in body.stores + body.totals:
@@ -205,13 +219,18 @@ def _infer_regions(nodes: Sequence[Node], section: Section) -> None:
 def _window(shape: Sequence[int], positions: Sequence[Position], tiled: Mapping[int, Span]) -> Window:
     extents = []
     for axis, length in enumerate(shape):
-        indices = [index for at in positions if (index := at[axis])]
-        follows = indices[0].axis if len(indices) == len(positions) else -1
-        if follows in tiled and all(index.axis == follows for index in indices):
-            span = tiled[follows]
-            before = span.before + max(index.margin for index in indices)
-            after = span.after + max(index.first for index in indices)
-            extents.append(Extent(Span(span.length, span.tile, before, after), follows))
+        found = [own for at in positions if (own := follows(at[axis]))]
+        if (
+            axis < CUT_AXES
+            and len(found) == len(positions)
+            and all(own[0] == found[0][0] in tiled for own in found)
+        ):
+            span = tiled[found[0][0]]
+            before, after = (
+                span.before + max(own[1] for own in found),
+                span.after + max(own[2] for own in found),
+            )
+            extents.append(Extent(Span(length, span.tile, before, after), found[0][0]))
         else:
             extents.append(Extent(Span(length)))
     return tuple(extents)

@@ -50,18 +50,19 @@ class Storage:
         phases: Phases,
         setup: Sequence[Section],
         body: Sequence[Section],
+        finish: Sequence[Section],
     ) -> None:
         self.graph = graph
         self.schedule = schedule
         self.phases = phases
-        self.setup, self.body = setup, body
+        self.setup, self.body, self.finish = setup, body, finish
         self.count = graph.iterations
         self._in_loop = set(phases.body)
         self._pages = self._carried_pages()
         self._scratch: dict[int, Place[Buffer]] = {}
         self._whole: dict[tuple[int, bool], Place[Buffer]] = {}
         self._on_host: dict[tuple[int, bool], Place[HostArray]] = {}
-        sections = [*setup, *body]
+        sections = [*setup, *body, *finish]
         self.crossing = phases.kept.union(
             *(section.windows.keys() - section.producers.keys() for section in sections)
         )
@@ -73,17 +74,24 @@ class Storage:
             self._work_in_place(sections)
         self._share_scratch(setup, "setup")
         self._share_scratch(body, "loop")
+        self._share_scratch(finish, "finish")
 
     def streams(self, tensor: int) -> bool:
         """Whether the tensor's home is on the host. One number is always kept on the device."""
-        return (
-            self.schedule.transfer == "tile" and self.graph.nodes[tensor].size > 1 and tensor in self.crossing
+        is_large = self.graph.nodes[tensor].size > 1 and tensor in self.crossing
+        return self.schedule.transfer == "tile" and is_large and not self.is_resident(tensor)
+
+    def is_resident(self, tensor: int) -> bool:
+        """Whether it is an input that is on the device before the call."""
+        node = self.graph.nodes[tensor]
+        return node.op == "input" and (
+            self.schedule.transfer == "none" or node.stage in self.schedule.resident
         )
 
     def varies(self, tensor: int, in_loop: bool) -> bool:
         """Whether the tensor changes during the phase."""
         if in_loop:
-            return tensor in self._in_loop or tensor in self.phases.carry
+            return tensor in self._in_loop or tensor in self.phases.carry or self.graph.runs_last(tensor)
         return self.graph.nodes[tensor].op != "input"
 
     def on_device(self, tensor: int, section: Section, number: int, in_loop: bool) -> Place[Buffer]:
@@ -142,7 +150,7 @@ class Storage:
         node = self.graph.nodes[tensor]
         if node.op != "input":
             return Buffer(self._name(tensor, page), node.nbytes)
-        if self.schedule.transfer != "none":
+        if not self.is_resident(tensor):
             # Under another name than the input's, it gets its data from the upload alone.
             return Buffer(f"{node.stage}, on the device", node.nbytes)
         if node.dtype == "mask":
@@ -199,7 +207,7 @@ class Storage:
                 if last_reader[first] is not kernel or first in results or first in carry.values():
                     continue
                 home = self._homes.get(output, output)
-                is_resident = graph.nodes[first].op == "input" and self.schedule.transfer == "none"
+                is_resident = self.is_resident(first)
                 if first not in carry:
                     recurs = graph.loop and output in self._in_loop and first not in self._in_loop
                     if not (is_resident or recurs):

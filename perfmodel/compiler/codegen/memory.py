@@ -1,0 +1,159 @@
+"""Writes a kernel's loads and stores: whole vectors, vectors put in another order, or lane by lane."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from perfmodel.compiler.codegen.addresses import (
+    Address,
+    Spelling,
+    address,
+    index_ops,
+    lane_offsets,
+    swizzled,
+)
+from perfmodel.compiler.codegen.scope import Scope
+from perfmodel.compiler.dialect import access_cost
+from perfmodel.compiler.fuse.body import Store, Value
+from perfmodel.pipeline.indices import Position, moved, summed
+
+if TYPE_CHECKING:
+    from perfmodel.compiler.codegen.writer import Writer
+
+Costs = Sequence[tuple[str, float]]
+_MOST_VECTORS = 4
+"""Lanes that lie further apart than so many vectors hold are moved one by one."""
+
+
+class Memory:
+    def __init__(self, writer: Writer) -> None:
+        self.writer, self.frame, self.dialect = writer, writer.frame, writer.dialect
+        self._layouts = dict(self.frame.windows)
+        self.arguments = {
+            tensor: f"b{number}" for number, tensor in enumerate([*self._layouts, *self.frame.by_value])
+        }
+
+    def address(self, tensor: int, at: Position, scope: Scope | None = None) -> Address:
+        if tensor in self.frame.by_value:
+            return []
+        return address(moved(at, scope.point) if scope else at, self._pitches(tensor))
+
+    def _pitches(self, tensor: int) -> Sequence[int]:
+        return self.frame.pitches[self._layouts[tensor]]
+
+    def _pointer(self, tensor: int, parts: Address, spelling: Spelling) -> str:
+        layout = f"w{self._layouts[tensor]}"
+        terms = [f"{layout}_origin"] if f"{layout}_base" in self.frame.numbers else []
+        terms += [
+            spelling.text(index) + f" * {layout}_pitch{axis}" * (axis is not None) for index, axis in parts
+        ]
+        return self.arguments[tensor] + (f" + ({' + '.join(terms)})" if terms else "")
+
+    def _offsets(self, tensor: int, parts: Address, scope: Scope) -> list[int] | None:
+        if scope.width == 1 or scope.along is None:
+            return [0] * scope.width
+        return lane_offsets(parts, self._pitches(tensor), scope.along, scope.width, scope.aligned)
+
+    def _lanes(
+        self, tensor: int, parts: Address, scope: Scope, offsets: list[int] | None, ids: Sequence[int] = ()
+    ) -> list[str]:
+        """A pointer for each lane."""
+        if offsets:
+            first = self._pointer(tensor, parts, self.writer.spelling(scope, 0, ids))
+            return [f"{first} + {offset}" if offset else first for offset in offsets]
+        return [
+            self._pointer(tensor, parts, self.writer.spelling(scope, lane, ids))
+            for lane in range(scope.width)
+        ]
+
+    def load(self, value: Value, scope: Scope) -> tuple[str, Costs]:
+        dialect, dtype, width = self.dialect, value.dtype, scope.width
+        if value.tensor in self.frame.by_value:
+            return dialect.from_storage(dtype, self.arguments[value.tensor]), ()
+        parts = self.address(value.tensor, value.at, scope)
+        is_gathered = width > 1 and any(
+            scope.along in self.writer.body.values[arg].axes for arg in value.args
+        )
+        offsets = None if is_gathered else self._offsets(value.tensor, parts, scope)
+        pointers = self._lanes(value.tensor, parts, scope, offsets, value.args)
+        finding = _finding(parts, scope, offsets)
+        if offsets == [*range(width)]:
+            return dialect.load(dtype, pointers[0], width), [*finding, *access_cost("load", dtype)]
+        if offsets and not any(offsets):
+            return dialect.splat(dialect.load(dtype, pointers[0], 1), dtype, width), access_cost(
+                "load", dtype
+            )
+        if offsets and max(offsets) - min(offsets) < _MOST_VECTORS * width:
+            return self._shuffled(dtype, pointers[0], offsets)
+        lanes = ", ".join(dialect.load(dtype, pointer, 1) for pointer in pointers)
+        return f"({dialect.ctype(dtype, width)})({lanes})", [*finding, *access_cost("gather", dtype)]
+
+    def _shuffled(self, dtype: str, first: str, offsets: Sequence[int]) -> tuple[str, Costs]:
+        """Loads what lies between the lanes' first element and their last, and no more."""
+        low, span, width = min(offsets), max(offsets) - min(offsets) + 1, len(offsets)
+        size = min(width, 1 << span.bit_length() - 1)
+        starts = [low + min(at, span - size) for at in range(0, span, size)]
+        vectors = [
+            self.writer.declare(dtype, size, self.dialect.load(dtype, f"{first} + {start}", size))
+            for start in starts
+        ]
+        picks = [(vectors[own := (offset - low) // size], offset - starts[own]) for offset in offsets]
+        costs = [
+            (kind, count * len(starts))
+            for kind, count in (*access_cost("load", dtype), *self._shuffle(dtype))
+        ]
+        return f"({self.dialect.ctype(dtype, width)})({swizzled(picks)})", costs
+
+    def _shuffle(self, dtype: str) -> Costs:
+        return [("simple.int32", 4 if self.dialect.ctype(dtype) in ("double", "long", "ulong") else 2)]
+
+    def store(self, stores: Sequence[Store], scope: Scope) -> None:
+        for together in self._interleaved(stores, scope):
+            writer, width, (tensor, number, at) = self.writer, scope.width, together[0]
+            dtype, parts = writer.body.values[number].dtype, self.address(tensor, at, scope)
+            offsets = self._offsets(tensor, parts, scope)
+            pointers = self._lanes(tensor, parts, scope, offsets)
+            names = [writer.name(store.value, scope) for store in together]
+            if offsets == [*range(width)]:
+                writer.line(self.dialect.store(dtype, pointers[0], names[0], width))
+                scope.tally.add(access_cost("store", dtype))
+                continue
+            names = [writer.declare(dtype, width, name) for name in names]
+            picks = [(name, lane) for lane in range(width) for name in names]
+            if len(together) > 1:
+                for start in range(0, len(picks), width):
+                    mixed = f"({self.dialect.ctype(dtype, width)})({swizzled(picks[start : start + width])})"
+                    writer.line(self.dialect.store(dtype, f"{pointers[0]} + {start}", mixed, width))
+                scope.tally.add(access_cost("store", dtype), len(names))
+                scope.tally.add(self._shuffle(dtype), len(names) ** 2)
+                continue
+            for pointer, pick in zip(pointers, picks, strict=True):
+                writer.line(self.dialect.store(dtype, pointer, swizzled([pick]), 1))
+            scope.tally.add(access_cost("gather", dtype))
+
+    def _interleaved(self, stores: Sequence[Store], scope: Scope) -> Iterator[list[Store]]:
+        """Stores to all the channels of a short last axis fill whole vectors between them."""
+        runs: dict[object, list[Store]] = defaultdict(list)
+        for store in stores:
+            pitches, parts = self._pitches(store.tensor), self.address(store.tensor, store.at, scope)
+            step = (self._offsets(store.tensor, parts, scope) or [0, 0])[-1] // max(1, scope.width - 1)
+            key: object = store
+            if 1 < step <= _MOST_VECTORS:
+                flat = summed(zip(store.at, pitches, strict=True))
+                loose = tuple(index for index, pitch in zip(store.at, pitches, strict=True) if not pitch)
+                key = store.tensor, loose, flat.terms, flat.offset // step, step
+            runs[key].append(store)
+        for key, own in runs.items():
+            if not isinstance(key, Store) and len(own) == key[-1]:  # type: ignore[index]
+                pitches = self._pitches(own[0].tensor)
+                yield sorted(own, key=lambda store: summed(zip(store.at, pitches, strict=True)).offset)
+            else:
+                yield from ([store] for store in own)
+
+
+def _finding(parts: Address, scope: Scope, offsets: list[int] | None) -> Costs:
+    """Lanes that keep their distances share the work of finding the first."""
+    share = 1 / scope.width if offsets else 1
+    return [(kind, count * share) for kind, count in index_ops((index for index, _ in parts), scope.along)]
