@@ -20,7 +20,7 @@ from statistics import geometric_mean
 import numpy as np
 from resident import SEED, prepare_checked
 from rivals import FORMULATIONS, Array
-from shuffled import Timer, clocked, medians_s, visit_s
+from shuffled import KEEP_FREED_MEMORY, Timer, clocked, medians_s, visit_s
 
 from microbench.base.errors import CheckError
 from microbench.opencl.devices import choose_device
@@ -40,9 +40,6 @@ RIVALS = ("jax", "numpy")
 CALLS = 3
 TRIAL_ROUNDS = 3
 TOLERANCE = 1e-4
-# perfmodel's buffers exist before the call. The rivals allocate theirs in it, and unless glibc keeps what
-# they free, most of their time is page faults. That setting is why each has a process of its own.
-KEEP_FREED_MEMORY = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000:glibc.malloc.arena_max=1"
 
 
 def load_example(example: str) -> Pipeline:

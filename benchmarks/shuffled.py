@@ -12,6 +12,9 @@ Timer = Callable[[], float]
 
 QUIET_S = 0.005
 PATIENCE_S = 1.0
+# perfmodel's buffers exist before the call. The rivals allocate theirs in it, and unless glibc keeps what
+# they free, most of their time is page faults. That setting is why each has a process of its own.
+KEEP_FREED_MEMORY = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000:glibc.malloc.arena_max=1"
 
 
 def samples_s(visits: Mapping[Key, Timer], rounds: int) -> dict[Key, list[float]]:

@@ -65,6 +65,8 @@ class _Author:
 
         def updated():
             part = by_numpy(f"{x}[{(key := self.key(shape))}]", self.values).shape
+            if 0 in part:
+                raise IndexError
             new = random.choice(("3", self.like(part), f"roll({x}, 1, {axis})[{key}] * 2"))
             return f"{x}.at[{key}].{random.choice(('set', 'add'))}({new})"
 
