@@ -57,9 +57,8 @@ def main() -> None:
         print(
             f"{name:24}{times_s[name, 'perfmodel'] * 1e3:13.2f}{times_s[name, 'jax'] * 1e3:9.2f}{ratio:7.2f}"
         )
-    print(
-        f"geometric mean of {len(names)}: {geometric_mean(ratios.values()):.2f}; the worst: {max(ratios.values()):.2f}"
-    )
+    mean, worst = geometric_mean(ratios.values()), max(ratios.values())
+    print(f"geometric mean of {len(names)}: {mean:.2f}; the worst: {worst:.2f}")
 
 
 if __name__ == "__main__":

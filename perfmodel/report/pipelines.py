@@ -31,6 +31,12 @@ def show_plan(report: PlanReport) -> None:
         lead=f"{report.name}: {counted(len(report.kernels), 'kernel')}",
     )
     page.line(f"{issued(report)}.")
+    alike: dict[tuple[str, str], list[str]] = {}
+    for name, shape in report.shapes.items():
+        alike.setdefault((str(list(shape)), report.dtypes[name]), []).append(name)
+    page.table(
+        ("shape", "type", "inputs and stages"), ((*kind, ", ".join(own)) for kind, own in alike.items())
+    )
     _show_kernels(page, report)
     page.table(
         (">section", ">tiles", ">iterations", "kernels", "streamed"),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 from microbench.plan import program_source
 from perfmodel.compiler.lower import Lowered, lower
 from perfmodel.compiler.steps import SectionSteps
 from perfmodel.compiler.tile.storage import tensor_name
 from perfmodel.compiler.trace import TileTrace, iterations_of, planned_trace
+from perfmodel.pipeline.graph import Shape
 from perfmodel.pipeline.ranges import prove_ranges
 from perfmodel.result import Result
 from perfmodel.target import Target
@@ -36,13 +37,18 @@ class BoundaryReport:
 
 @dataclass(frozen=True, slots=True)
 class PlanReport(TileTrace, Result, shown="name kernels launches peak_device_bytes", table="kernels"):
-    """The trace that one call will leave, with proven ranges. `source` is the OpenCL C, if asked for."""
+    """The trace that one call will leave, with proven ranges. `source` is the OpenCL C, if asked for.
+
+    `shapes` and `dtypes` are those of the inputs and stages.
+    """
 
     name: str
     peak_device_bytes: int
     sections: tuple[SectionReport, ...]
     boundaries: tuple[BoundaryReport, ...]
     source: str | None
+    shapes: dict[str, Shape] = field(default_factory=dict, kw_only=True)
+    dtypes: dict[str, str] = field(default_factory=dict, kw_only=True)
 
 
 def plan(
@@ -58,12 +64,14 @@ def plan(
         for one in lowered.kernels.boundaries
     )
     return PlanReport(
-        **{field.name: getattr(trace, field.name) for field in fields(trace)},
+        **{own.name: getattr(trace, own.name) for own in fields(trace)},
         name=pipeline.name,
         peak_device_bytes=lowered.peak_device_bytes,
         sections=tuple(_section(lowered, steps) for steps in lowered.sections),
         boundaries=tuple(dict.fromkeys(boundaries)),
         source=program_source(lowered.plan.kernels()) if source else None,
+        shapes={name: graph.node(name).shape for name in graph.names},
+        dtypes={name: graph.node(name).dtype.replace("mask", "bool") for name in graph.names},
     )
 
 

@@ -246,7 +246,7 @@ def _kernel_times(
         if step.stage and not step.stage.opencl.declared
     }
     described = {step.name: (step.stages, KernelShapes()) for step in lowered.program.launching()}
-    for kernel in (*lowered.kernels.setup, *lowered.kernels.body):
+    for kernel in lowered.kernels.every:
         body = kernel.body
         totals = tuple(nodes[total.tensor].shape for total in body.totals)
         written = tuple(nodes[store.tensor].shape for store in body.stores) + totals

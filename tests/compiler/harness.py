@@ -14,7 +14,8 @@ from perfmodel.pipeline.ranges import Ranges, prove_ranges
 from perfmodel.pipeline.reference import evaluate
 from perfmodel.target import Target
 from perfmodel.workflows.run import ranges_job
-from tests.compiler.random_pipelines import distance
+from tests.compiler.random_moves import random_moves
+from tests.compiler.random_pipelines import distance, random_schedule
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "data" / "pipelines"
@@ -88,3 +89,11 @@ def assert_runs_as_planned(session, pipeline, target=CPU, exact=(), given=None):
     for field in fields(planned):
         assert getattr(seen, field.name) == getattr(planned, field.name), field.name
     return outputs
+
+
+def assert_moves_as_numpy(session, seed, target, most_elements=6000):
+    case, given, expected = random_moves(seed, most_elements)
+    pipeline = case.pipeline(**random_schedule(case, seed))
+    outputs = assert_runs_as_planned(session, pipeline, target, case.exact, given)
+    for name, array in expected.items():
+        np.testing.assert_array_equal(outputs[name], array, name, strict=True)

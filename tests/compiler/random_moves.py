@@ -81,6 +81,10 @@ class _Author:
             others = [self.like([*shape[:axis], length, *shape[axis + 1 :]]) for length in lengths]
             return f"concatenate([{', '.join(random.sample([x, *others], len(others) + 1))}], axis={axis})"
 
+        def stacked():
+            layers = random.choices((x, f"-{x}", self.like(shape)), k=random.randint(1, 5))
+            return f"stack([{', '.join(layers)}], axis={random.randint(-1, rank)})"
+
         def multiplied():
             batch = [random.choice((1, n)) for n in shape[:-2]][random.randrange(rank) :]
             right = random.choice(([], [random.choice(LENGTHS)], [random.choice(LENGTHS)]))
@@ -103,7 +107,6 @@ class _Author:
             lambda: f"pad({x}, {widths}, mode='{mode}')",
             lambda: f"roll({x}, {random.choice((1, -1, 2, 19))}, axis={tuple(axes) or None})",
             lambda: f"repeat({x}, {random.choice((2, 2, 3, 4))}, axis={axis})",
-            lambda: f"stack([{', '.join(random.choices((x, f'-{x}', self.like(shape)), k=random.randint(1, 5)))}], axis={random.randint(-1, rank)})",
             lambda: f"{x} - {self.like(narrow)}",
             lambda: f"maximum({x} * {self.like(narrow)}, {self.like(shape)}) - {x}",
             lambda: f"{x} + arange({shape[-1]}, dtype='{self.dtype}')",
@@ -111,7 +114,7 @@ class _Author:
             lambda: f"{x} - {x}.{op}(axis={axis}, keepdims=True)",
             lambda: f"minimum(abs({x}), 1).prod(axis={axis})",
             lambda: f"{x}.reshape(-1)[{x}.arg{random.choice(('min', 'max'))}({random.choice((axis, None))})]",
-            reshaped, reshaped, updated, updated, gathered, joined, multiplied, multiplied,
+            reshaped, reshaped, updated, updated, gathered, joined, stacked, multiplied, multiplied,
         )  # fmt: skip
         return random.choice(forms)()
 

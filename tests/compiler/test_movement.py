@@ -4,27 +4,25 @@ import numpy as np
 import pytest
 
 from perfmodel.compiler.tile import grid
-from tests.compiler.harness import CPU, GPU, assert_runs_as_planned, inline
-from tests.compiler.random_moves import random_moves
-from tests.compiler.random_pipelines import random_schedule
+from tests.compiler.harness import CPU, GPU, assert_moves_as_numpy, assert_runs_as_planned, inline
 from tests.pipeline.moves import MOVES, by_numpy, operands
+
+AT_ONCE = 15
 
 
 @pytest.mark.parametrize("target", [CPU, GPU], ids=["cpu", "gpu"])
-@pytest.mark.parametrize("expression", MOVES)
-def test_each_form_gives_numpys_result(session, expression, target):
-    given = operands(expression)
+@pytest.mark.parametrize("first", range(0, len(MOVES), AT_ONCE))
+def test_each_form_gives_numpys_result(session, first, target):
+    stages = {f"y{number}": text for number, text in enumerate(MOVES[first : first + AT_ONCE], first)}
+    given = operands(" ".join(stages.values()))
     entries = {name: {"shape": list(array.shape), "dtype": array.dtype.name} for name, array in given.items()}
-    outputs = assert_runs_as_planned(session, inline(entries, {"y": expression}), target, given=given)
-    np.testing.assert_allclose(outputs["y"], by_numpy(expression), rtol=1e-4, atol=1e-4)
+    pipeline = inline(entries, stages, list(stages), fusion="none")
+    for name, got in assert_runs_as_planned(session, pipeline, target, given=given).items():
+        np.testing.assert_allclose(got, by_numpy(stages[name]), rtol=1e-4, atol=1e-4, err_msg=stages[name])
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_graphs_give_numpys_results(session, monkeypatch, seed):
     if seed % 2:
         monkeypatch.setattr(grid, "GROUP_WEIGHT", 50)
-    case, given, expected = random_moves(seed)
-    pipeline = case.pipeline(**random_schedule(case, seed))
-    outputs = assert_runs_as_planned(session, pipeline, (CPU, CPU, GPU)[seed % 3], case.exact, given)
-    for name, array in expected.items():
-        np.testing.assert_array_equal(outputs[name], array, name, strict=True)
+    assert_moves_as_numpy(session, seed, (CPU, CPU, GPU)[seed % 3])

@@ -28,6 +28,10 @@ def test_random_pipelines_are_clean(tmp_path):
     assert complaints(tmp_path, "random", *range(16)) == ""
 
 
+def test_random_data_movement_is_clean(tmp_path):
+    assert complaints(tmp_path, "moves", *range(24)) == ""
+
+
 def test_split_reductions_and_products_are_clean(tmp_path):
     assert complaints(tmp_path, "split") == ""
 

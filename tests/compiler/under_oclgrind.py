@@ -10,7 +10,7 @@ from perfmodel.compiler.tile import grid
 from perfmodel.pipeline.config import load_pipeline
 from perfmodel.target import Target
 from tests.compiler import extremes
-from tests.compiler.harness import CPU, EXAMPLES, assert_runs_as_planned, inline
+from tests.compiler.harness import CPU, EXAMPLES, assert_moves_as_numpy, assert_runs_as_planned, inline
 from tests.compiler.random_pipelines import random_case, random_schedule
 from tests.compiler.split import SMALL_GPU, run_all
 
@@ -40,6 +40,12 @@ def random(session, *seeds):
         case = random_case(seed, most_elements=150)
         pipeline = case.pipeline(**random_schedule(case, seed))
         assert_runs_as_planned(session, pipeline, TARGETS[seed % 2], case.exact)
+
+
+def moves(session, *seeds):
+    grid.GROUP_WEIGHT = 200
+    for seed in map(int, seeds):
+        assert_moves_as_numpy(session, seed, TARGETS[seed % 2], 600)
 
 
 def split(session):

@@ -98,7 +98,7 @@ class ShortSearch(Search):
 
     def kernel_count(self, fusion: Fusion) -> int:
         kernels = self._space.fusions.kernels(fusion)
-        return len(kernels.setup + kernels.body)
+        return len(kernels.every)
 
     def _explore(self) -> None:
         self._check_effort()

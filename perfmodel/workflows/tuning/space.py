@@ -54,7 +54,7 @@ class Space:
     @cached_property
     def _bodies(self) -> list[Body]:
         kernels = self.fusions.kernels("none")
-        return [kernel.body for kernel in kernels.setup + kernels.body]
+        return [kernel.body for kernel in kernels.every]
 
     @cached_property
     def _ladders(self) -> tuple[list[int], list[int]]:
@@ -196,7 +196,7 @@ class Fusions:
     def canonical(self, fusion: Fusion) -> Fusion:
         """The first fusion that was seen to give the same kernels."""
         kernels = self.kernels(fusion)
-        return self._first_with.setdefault(tuple(k.body for k in kernels.setup + kernels.body), fusion)
+        return self._first_with.setdefault(tuple(k.body for k in kernels.every), fusion)
 
     def near(self, fusion: Fusion) -> Iterator[Fusion]:
         """Its own groups, each possible cut of one of them in two, and merge of two."""
@@ -217,7 +217,12 @@ class Fusions:
             return None
 
     def _keep(self, fusion: Fusion, made: Kernels) -> None:
-        self._kernels[fusion] = replace(made, setup=self._shared(made.setup), body=self._shared(made.body))
+        self._kernels[fusion] = replace(
+            made,
+            setup=self._shared(made.setup),
+            body=self._shared(made.body),
+            finish=self._shared(made.finish),
+        )
 
     def _shared(self, kernels: Sequence[Fused]) -> tuple[Fused, ...]:
         """Source is cached by its body's identity, and a cut or a merge leaves most bodies as they were."""
@@ -232,7 +237,7 @@ class Fusions:
         """A stage that several kernels share goes with the one that stores it, or else with the first."""
         kernels = self.kernels(fusion)
         home: dict[str, Fused] = {}
-        for kernel in kernels.setup + kernels.body:
+        for kernel in kernels.every:
             stored = {store.tensor for store in kernel.body.stores + kernel.body.totals}
             for stage in kernel.stages:
                 if stage not in home or self._graph.names[stage] in stored:
