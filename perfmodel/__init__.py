@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from perfmodel.model.model import Model as Model
     from perfmodel.pipeline.config import load_pipeline as load_pipeline
     from perfmodel.pipeline.graph import Pipeline as Pipeline
+    from perfmodel.pipeline.tracing.front import from_numpy as from_numpy
+    from perfmodel.pipeline.tracing.looping import repeat as repeat
     from perfmodel.programs.scaling.model import ProgramModel as ProgramModel, load_program as load_program
     from perfmodel.timeline.marks import mark as mark
     from perfmodel.workflows.calibrate import Calibration as Calibration, calibrate as calibrate
@@ -59,6 +61,8 @@ _HOMES = {
     "perfmodel.model.model": ("Model",),
     "perfmodel.pipeline.config": ("load_pipeline",),
     "perfmodel.pipeline.graph": ("Pipeline",),
+    "perfmodel.pipeline.tracing.front": ("from_numpy",),
+    "perfmodel.pipeline.tracing.looping": ("repeat",),
     "perfmodel.timeline.marks": ("mark",),
     "perfmodel.workflows.calibrate": ("Calibration", "calibrate"),
     "perfmodel.workflows.demo": ("DemoResult", "demo"),

@@ -10,7 +10,7 @@ from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from math import isfinite
+from math import isfinite, nan
 from pathlib import Path
 from typing import Any, Literal, TypeGuard, get_args, get_origin, get_type_hints
 
@@ -38,6 +38,7 @@ from perfmodel.pipeline.graph import (
     Output,
     Pipeline,
     Schedule,
+    Values,
 )
 from perfmodel.pipeline.opencl import STEP, STEP_INPUT, StageReader, Surroundings, further_outputs
 from perfmodel.pipeline.ops import BITS
@@ -49,7 +50,7 @@ MAX_NAME_CHARACTERS = 500
 
 _STAGE_TABLES = ("setup", "stages", "finish")
 _NAMED_TABLES = ("params", "inputs", *_STAGE_TABLES)
-_TOP_KEYS = ("version", "name", "outputs", *_NAMED_TABLES, "loop", "schedule")
+TOP_KEYS = ("version", "name", "outputs", *_NAMED_TABLES, "loop", "schedule")
 
 Config = Mapping[str, Any]
 Overrides = Mapping[str, Any] | None
@@ -153,7 +154,7 @@ class _Reader:
         # Before the keys, since a newer format may have new ones.
         with self.at("version"):
             _check_version(config.get("version"))
-        self.config = self.source.table(config, _TOP_KEYS)
+        self.config = self.source.table(config, TOP_KEYS)
         self.tables: dict[str, dict[str, Any]] = {}
         for table in (*_NAMED_TABLES, "schedule"):
             with self.at(table):
@@ -175,7 +176,11 @@ class _Reader:
         if loop:
             self._check_loop(loop)
         with self.at("outputs"):
-            outputs = self._read_outputs(stages, loop.carry if loop else {})
+            listed = self.config["outputs"]
+            returns = as_table(listed) if isinstance(listed, Mapping) else {}
+            if isinstance(listed, Mapping):
+                listed = [*dict.fromkeys(map(as_text, returns.values()))]
+            outputs = self._read_outputs(listed, stages, loop.carry if loop else {})
         settings = self.tables["schedule"] | self.overrides["schedule"]
         schedule = _read_schedule(settings, self.source, stages, self.params)
         with self.at("schedule", "resident"):
@@ -186,7 +191,7 @@ class _Reader:
         graph = self.builder.build(outputs, fills, self._names_in("setup"), loop, self.tables["finish"])
         if self.references:
             graph = replace(graph, reference=self._reference(graph))
-        return Pipeline(name, graph, schedule, values, self.source.origin, self.config)
+        return Pipeline(name, graph, schedule, values, self.source.origin, self.config, returns)
 
     def _names_in(self, table: str) -> list[str]:
         return [*self.tables[table], *self.further.get(table, ())]
@@ -260,6 +265,8 @@ class _Reader:
             return self._read_fill(spec.get("fill", "random"), self.builder.nodes[index])
 
     def _read_fill(self, fill: object, node: Node) -> InputFill:
+        if isinstance(fill, Mapping):
+            return _values(fill, node)
         if is_npy(fill):
             with open_binary(path := self.source.beside(fill), ".npy file"):
                 return NpyFile(os.path.abspath(path))  # noqa: PTH100
@@ -417,9 +424,9 @@ class _Reader:
                     f"{loop.watch!r} is {_describe(watched)}, not a scalar. Watch its sum or max instead."
                 )
 
-    def _read_outputs(self, stages: Collection[str], carry: Mapping[str, str]) -> list[str]:
+    def _read_outputs(self, listed: object, stages: Collection[str], carry: Mapping[str, str]) -> list[str]:
         outputs: dict[str, None] = {}
-        for name in map(as_text, as_list(self.config["outputs"])):
+        for name in map(as_text, as_list(listed)):
             if name in carry:
                 raise InputError(
                     f"{name!r} is replaced after every iteration. For its final value, output the stage "
@@ -435,6 +442,19 @@ class _Reader:
         if not outputs:
             raise InputError("the list is empty. Name at least one stage.")
         return list(outputs)
+
+
+def _values(fill: Mapping[str, Any], node: Node) -> Values:
+    if fill.keys() == {"packed"}:
+        return Values(as_text(fill["packed"]))
+    if fill.keys() != {"values"}:
+        raise InputError("this table is not a fill. To give every element, write { values = [1, 2, 3] }.")
+    given = as_list(fill["values"])
+    if len(given) != node.size:
+        raise InputError(f"found {len(given)} values. Give {node.size} in one flat list, row after row.")
+    numbers = (own if isinstance(own, float | bool) else as_number(own, {}) for own in given)
+    # One object stands for every NaN, so that equal fills compare equal.
+    return Values(tuple(in_type(own if own == own else nan, node.dtype) for own in numbers))
 
 
 def _check_version(value: object) -> None:

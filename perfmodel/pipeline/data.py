@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
 from io import BufferedIOBase
 from tokenize import TokenError
@@ -12,10 +14,11 @@ import numpy as np
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, did_you_mean, open_binary
 from perfmodel.pipeline.constants import integer_limits
-from perfmodel.pipeline.graph import Graph, InputFill, Node, NpyFile, Shape
+from perfmodel.pipeline.graph import Graph, InputFill, Node, NpyFile, Shape, Values
 from perfmodel.pipeline.ops import BITS, Array, numpy_dtype
 
 _CHUNK_ITEMS = 1 << 13  # so that temporaries stay in the cache, on pages that are already mapped
+_MOST_LISTED = 256
 
 
 def input_node(graph: Graph, name: str) -> Node:
@@ -69,6 +72,9 @@ def filled(node: Node, fill: InputFill, seed: int) -> Array:
     dtype, rng = numpy_dtype(node.dtype), np.random.default_rng([seed, *node.stage.encode()])
     if isinstance(fill, NpyFile):
         return read_npy(fill.path, node.stage, node)
+    if isinstance(fill, Values):
+        given = _unpacked(fill.given, node) if isinstance(fill.given, str) else fill.given
+        return np.array(given, dtype).reshape(node.shape)
     if fill == "spd":
         return _spd(node.shape[0], dtype, rng)
     if fill == "random":
@@ -86,6 +92,30 @@ def filled(node: Node, fill: InputFill, seed: int) -> Array:
         share = rng.random(min(_CHUNK_ITEMS, node.size - start))
         flat[start : start + _CHUNK_ITEMS] = np.clip(low * (1 - share) + high * share, low, top)
     return flat.reshape(node.shape)
+
+
+def values_fill(array: Array) -> dict[str, Any]:
+    """The config's fill that gives this array."""
+    if array.size <= _MOST_LISTED:
+        short = array.dtype == np.float32
+        return {"values": [float(str(own)) if short else own.item() for own in array.flat]}
+    bits = array.view(f"u{array.itemsize}").astype(f"<u{array.itemsize}")
+    return {"packed": b64encode(zlib.compress(bits.tobytes(), 1)).decode()}
+
+
+def _unpacked(text: str, node: Node) -> Array:
+    try:
+        raw = zlib.decompressobj().decompress(b64decode(text), node.nbytes + 1)
+    except (ValueError, zlib.error):
+        raw = b""
+    if len(raw) != node.nbytes:
+        raise InputError(
+            f"the packed fill of {node.stage!r} does not hold {node.dtype} {list(node.shape)}. Restore the "
+            "input's shape and type, or give it another fill."
+        )
+    width = node.nbytes // node.size
+    bits = np.frombuffer(raw, f"<u{width}").astype(f"u{width}")
+    return bits > 0 if node.dtype == "mask" else bits.view(numpy_dtype(node.dtype))
 
 
 def _spd(rows: int, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:

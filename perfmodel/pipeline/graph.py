@@ -116,7 +116,14 @@ class NpyFile:
     path: str
 
 
-InputFill = Literal["random", "spd"] | tuple[float, float] | float | NpyFile
+@dataclass(frozen=True, slots=True)
+class Values:
+    """Every element, in C's order: as numbers, or as little-endian bytes, deflated and in base64."""
+
+    given: tuple[float, ...] | str
+
+
+InputFill = Literal["random", "spd"] | tuple[float, float] | float | NpyFile | Values
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,7 +218,9 @@ class Schedule:
 class Pipeline(Result, shown="name params outputs=graph.outputs", table="tensors"):
     """A config with its params filled in. `origin` is the file that messages name.
 
-    `config` is what it was read from, so that it can be read again with other params.
+    `config` is what it was read from, so that it can be read again with other params. `returns` gives the
+    stage for each of the caller's names for the outputs, if those are not the stages'. `fixed` has the
+    arguments of a NumPy function that became constants.
     """
 
     name: str
@@ -220,3 +229,11 @@ class Pipeline(Result, shown="name params outputs=graph.outputs", table="tensors
     params: Mapping[str, float] = field(default_factory=dict)
     origin: str = ""
     config: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    returns: Mapping[str, str] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def to_toml(self) -> str:
+        """The config, with the present params and schedule. Files that it names get their full paths."""
+        from perfmodel.pipeline.saving import as_toml
+
+        return as_toml(self)

@@ -12,7 +12,8 @@ import numpy as np
 
 from perfmodel.pipeline import intervals
 from perfmodel.pipeline.constants import integer_limits
-from perfmodel.pipeline.graph import INTEGERS, UNSIGNED, Graph, Node, NpyFile
+from perfmodel.pipeline.data import filled
+from perfmodel.pipeline.graph import INTEGERS, UNSIGNED, Graph, Node, NpyFile, Values
 from perfmodel.pipeline.intervals import ANY_FLOAT, Interval, hull
 from perfmodel.pipeline.movement import MOVES
 from perfmodel.pipeline.ops import BITS, OPS, cast_reference
@@ -174,6 +175,9 @@ class _Proof:
 
     def _fill(self, node: Node) -> Interval:
         fill = self.fills.get(node.stage, "random")
+        if isinstance(fill, Values):
+            array = filled(node, fill, 0)
+            return _between(array.min().item(), array.max().item(), node.dtype)
         if isinstance(fill, str | NpyFile):
             random_floats = fill == "random" and node.dtype not in INTEGERS
             return Interval(0.5, 1.5) if random_floats else _whole(node.dtype)

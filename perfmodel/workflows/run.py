@@ -103,6 +103,7 @@ def run(
     """
     pipeline, keep_outputs = as_pipeline(pipeline), keep_outputs or output is not None
     _check_options(pipeline, repeat, keep_outputs)
+    inputs = _without_constants(pipeline, inputs)
     files = {name: value for name, value in inputs.items() if isinstance(value, str | os.PathLike)}
     check_output(output, [pipeline.origin, *files.values()])
     nodes = {name: input_node(pipeline.graph, name) for name in files}
@@ -127,8 +128,11 @@ def run(
     warn(*checked.warnings)
     if checked.shrunk:
         target, lowered = checked.shrunk, lower(pipeline, checked.shrunk, given=given)
-    if output is not None and checked.outputs is not None:
-        save_arrays(output, checked.outputs)
+    outputs = checked.outputs
+    if outputs is not None and pipeline.returns:
+        outputs = {label: outputs[stage] for label, stage in pipeline.returns.items()}
+    if output is not None and outputs is not None:
+        save_arrays(output, outputs)
 
     observed = None
     if checked.observed is not None:
@@ -157,10 +161,23 @@ def run(
         timed.compile_s,
         warn.messages,
         observed,
-        checked.outputs,
+        outputs,
         timed.interval,
         len(timed.processes),
     )
+
+
+def _without_constants(
+    pipeline: Pipeline, inputs: Mapping[str, Array | StrPath]
+) -> dict[str, Array | StrPath]:
+    """So that the dict that `from_numpy` took serves here too."""
+    for name in inputs.keys() & pipeline.fixed.keys():
+        if not np.array_equal(np.asarray(inputs[name]), pipeline.fixed[name]):
+            raise InputError(
+                f"{name!r} is the constant {pipeline.fixed[name]!r:.60} in this pipeline. Call from_numpy "
+                "again; a NumPy scalar there, such as np.float32(1), becomes an input."
+            )
+    return {name: value for name, value in inputs.items() if name not in pipeline.fixed}
 
 
 def case_job(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from perfmodel.kernels import counter
 from perfmodel.kernels.cache import digest, file_digest
 from perfmodel.kernels.request import Call, Tensor
-from perfmodel.pipeline.graph import INTEGERS, Graph, InputFill, Node, NpyFile, reachable
+from perfmodel.pipeline.graph import INTEGERS, Graph, InputFill, Node, NpyFile, Values, reachable
 
 if TYPE_CHECKING:
     from perfmodel.kernels.request import Arrays, Execute
@@ -74,7 +74,9 @@ class Contents:
 
         if node.stage in self.given:
             return self.given[node.stage]
-        repeats = not whole and node.size > MOST_DRAWN and fill != "spd" and not isinstance(fill, NpyFile)
+        repeats = (
+            not whole and node.size > MOST_DRAWN and fill != "spd" and not isinstance(fill, NpyFile | Values)
+        )
         return filled(replace(node, shape=(MOST_DRAWN,)) if repeats else node, fill, 0)
 
     def _computed(self, execute: Execute) -> dict[int, Array]:

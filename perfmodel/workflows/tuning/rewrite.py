@@ -6,7 +6,6 @@ import gzip
 import json
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import reduce
@@ -20,13 +19,13 @@ from tomlkit.items import Array, InlineTable
 
 from microbench.base.errors import InputError
 from microbench.base.files import StrPath, read_text, write_atomic
-from perfmodel.pipeline.config import MAX_FILE_BYTES, is_npy, pipeline_from_dict, schedule_to_dict
+from perfmodel.pipeline.config import MAX_FILE_BYTES, pipeline_from_dict, schedule_to_dict
 from perfmodel.pipeline.document import as_number, parse_document
 from perfmodel.pipeline.graph import Pipeline, Schedule
+from perfmodel.pipeline.saving import moved_paths
 
 Changes = dict[tuple[str, ...], Any]
 """New values, by the keys that lead to them."""
-_FOLDER = re.compile(r"""(?<!\S)-I\s*("[^"]*"|'[^']*'|\S+)""")
 
 
 class Rewriter:
@@ -85,21 +84,7 @@ class Rewriter:
     def _moved_paths(self) -> Changes:
         """Files that the config names are relative to it, and the output may lie in another folder."""
         old, new = (Path(path).parent.resolve() for path in (self._pipeline.origin, self._output))
-        changes: Changes = {}
-
-        def moved(found: re.Match[str]) -> str:
-            return "-I" + shlex.quote(os.path.relpath(old / shlex.split(found[1])[0], new))
-
-        for table in ("inputs", "setup", "stages") * (old != new):
-            for name, entry in (self._config.get(table) or {}).items():
-                for key, value in entry.items() if isinstance(entry, Mapping) else ():
-                    if key == "kernel" or (key == "fill" and is_npy(value)):
-                        changes[table, name, key] = os.path.relpath(old / value, new)
-                if isinstance(entry, Mapping) and entry.keys() & {"kernel", "source"}:
-                    options = _FOLDER.sub(moved, given := entry.get("options") or "")
-                    options += _FOLDER.sub(moved, " -I.") * ("#include" in (entry.get("source") or ""))
-                    changes |= {(table, name, "options"): options.strip()} if options != given else {}
-        return changes
+        return moved_paths(self._config, lambda path: os.path.relpath(old / path, new)) if old != new else {}
 
     def _new_params(self, pipeline: Pipeline) -> dict[str, Any]:
         written = self._config.get("params") or {}
