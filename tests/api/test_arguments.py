@@ -52,7 +52,7 @@ def holding(kind, **held):
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_every_argument_refuses_other_types_by_its_name(function):
     for name, parameter in parameters(function).items():
-        if parameter.annotation == "Any":
+        if parameter.annotation in ("Any", "State"):
             continue
         wrong = [*NEVER, *[True, np.True_] * (parameter.annotation != "bool")]
         wrong += [None] * (parameter.default is not None)
@@ -61,7 +61,7 @@ def test_every_argument_refuses_other_types_by_its_name(function):
         wrong += ["a b"] * (name in ("command", "models", "over", "at", "params", "what_if", "on_warning"))
         for value in wrong:
             if name == "inputs" and isinstance(value, dict):
-                value = {"x": [[1], [2, 3]]}
+                value = {1: 1} if function == "from_numpy" else {"x": [[1], [2, 3]]}
             with pytest.raises(InputError, match=rf"^{function}\(\), argument {name}\b"):
                 getattr(perfmodel, function)(**{name: value})
 

@@ -39,8 +39,8 @@ def repeat(count: int, step: Callable[[State], State], state: State) -> State:
             if count > MOST_WRITTEN_OUT:
                 raise InputError(
                     f"this repeat cannot stay a loop: {reason}. Its {count} steps are more than the "
-                    f"{MOST_WRITTEN_OUT} that are written out. Change that, or write all but the longest loop "
-                    "with Python's `for`."
+                    f"{MOST_WRITTEN_OUT} that are written out. Change that, or write all but the longest "
+                    "loop with Python's `for`."
                 ) from None
     for _ in range(count):
         state = step(state)
