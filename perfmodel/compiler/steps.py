@@ -151,7 +151,7 @@ def shape_legs(whole: Shaped, target: Target) -> tuple[Shaped, ...]:
 
 
 def _flattened(spans: Iterable[Span]) -> Span:
-    first, *others = spans
+    first, *others = [span for span in spans if span.length > 1] or [Span(1)]
     row = prod(span.length for span in others)
     return Span(*(number * row for number in first))
 

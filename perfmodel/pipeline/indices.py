@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 _ANY = 1 << 62
@@ -133,6 +133,11 @@ def _split(index: Index, unit: int) -> tuple[Index, Index]:
     carried = bounds(rest)[0] // unit
     wholes = tuple((term, factor // unit) for term, factor in index.terms if not factor % unit)
     return Index(wholes, carried), rest.plus(-carried * unit)
+
+
+def flattened(at: Position, shape: Sequence[int]) -> Index:
+    """The place among all of a tensor's elements."""
+    return summed((index, prod(shape[axis + 1 :])) for axis, index in enumerate(at))
 
 
 def within(at: Position, shape: Sequence[int]) -> Position:

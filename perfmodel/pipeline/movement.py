@@ -20,6 +20,7 @@ from perfmodel.pipeline.indices import (
     alone,
     clamped,
     divided,
+    flattened,
     home,
     summed,
 )
@@ -111,9 +112,7 @@ def _repeat(node: Node, x: Array) -> Array:
 
 
 def _reshaped(at: Position, node: Node, shapes: Sequence[Shape]) -> list[Piece]:
-    flat, found = Index(), []
-    for index, length in zip(at, node.shape, strict=True):
-        flat = summed([(flat, length), (index, 1)])
+    flat, found = flattened(at, node.shape), []
     for length in reversed(shapes[0]):
         flat, own = divided(flat, length)
         found.append(own)

@@ -64,8 +64,9 @@ class Spelling:
             return f"(long){self.loaded[term.source]}"
         if isinstance(term, Clamped):
             return self._clamped(term, 0)
-        unsigned = "uint" if bounds(term.inner)[1] < 1 << 32 else "ulong"
-        return f"(long)(({unsigned}){self.text(term.inner)} {'%' if term.remainder else '/'} {term.by})"
+        # Unsigned and then clamped, it would become a saturating instruction that Oclgrind lacks.
+        narrow = "int" if bounds(term.inner)[1] < 1 << 31 else "long"
+        return f"(long)(({narrow}){self.text(term.inner)} {'%' if term.remainder else '/'} {term.by})"
 
     def _clamped(self, term: Clamped, offset: int) -> str:
         (least, most), text = bounds(term.inner), self.text(term.inner.plus(offset))

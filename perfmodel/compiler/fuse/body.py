@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from perfmodel.compiler.dialect import Cost, cost
 from perfmodel.compiler.weights import weight
 from perfmodel.pipeline.graph import REDUCTIONS, Shape
-from perfmodel.pipeline.indices import Guard, Index, Position, axes_in, home, undecided
+from perfmodel.pipeline.indices import Guard, Index, Position, axes_in, flattened, home, undecided
 from perfmodel.pipeline.ops import OPS
 
 FOLDS = {"sum": "add", "mean": "add", "matmul": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
@@ -164,15 +164,14 @@ class Body:
     def flat(self) -> Body | None:
         """The same body over one long axis, if every tensor is read point for point or is one number."""
         placed: list[Value | Store] = [*(value for value in self.values if value.op == "load"), *self.stores]
-        own = self.domain, home(self.domain)
+        shapes = (self.shapes[one.tensor] for one in placed)
+        places = ((flattened(one.at, shape), prod(shape)) for one, shape in zip(placed, shapes, strict=True))
+        plain = (flattened(home(self.domain), self.domain), prod(self.domain)), (Index(), 1)
         if (
             self.form != "map"
             or len(self.domain) < 2
             or any(value.op in ("pick", "arange") for value in self.values)
-            or any(
-                prod(self.shapes[one.tensor]) > 1 and (self.shapes[one.tensor], one.at) != own
-                for one in placed
-            )
+            or any(place not in plain for place in places)
         ):
             return None
         domain = (prod(self.domain),)

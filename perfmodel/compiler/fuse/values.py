@@ -42,8 +42,10 @@ from perfmodel.pipeline.ops import HALVES
 
 MAX_PIECES = 32
 """The longest axis that is written out because a tensor is made of pieces along it."""
-MAX_VALUES = 3000
+MAX_VALUES = 2000
 """In a body with axes written out."""
+_LOAD_SIZE = 8
+"""In values, since a load with a step takes several statements."""
 
 
 class _Values:
@@ -217,7 +219,7 @@ def short_axes(body: Body, whole: Iterable[int], vectors: bool) -> tuple[int, ..
     if body.form == "matmul" or (body.form != "map" and not vectors) or prod(body.domain) < MANY:
         return ()
     free, last = set(whole) - {body.axis}, len(body.domain) - 1
-    while last in free and last > 0 and body.domain[last] < SHORT:
+    while last in free and last > 0 and body.domain[last] < SHORT >= prod(body.domain[last:]):
         last -= 1
     if body.domain[last] < SHORT:
         last = len(body.domain) - 1
@@ -246,7 +248,10 @@ def short_axes(body: Body, whole: Iterable[int], vectors: bool) -> tuple[int, ..
 def _values_after(body: Body, axes: Sequence[int]) -> float:
     copies = (prod(body.domain[axis] for axis in axes if axis in value.axes) for value in body.values)
     # A piece is needed at only some of the indices.
-    return sum(max(1, count * share) for count, share in zip(copies, body.shares, strict=True))
+    sizes = (_LOAD_SIZE if value.op == "load" else 1 for value in body.values)
+    return sum(
+        size * max(1, count * share) for size, count, share in zip(sizes, copies, body.shares, strict=True)
+    )
 
 
 def unrolled(body: Body, axes: Sequence[int]) -> Body:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from perfmodel.compiler.fuse.body import Body, Value
 from perfmodel.compiler.tile.sections import Window
 from perfmodel.pipeline.graph import ITEM_BYTES
-from perfmodel.pipeline.indices import Axis, Index, axes_in, bounds, loaded_in, summed, terms_in
+from perfmodel.pipeline.indices import Axis, Index, axes_in, bounds, flattened, loaded_in, terms_in
 
 LINE_BYTES = 64
 _NEARLY_ALL = 0.75
@@ -82,6 +82,6 @@ def _distinct(body: Body, load: Value, index: Index) -> int:
 
 
 def _stride(at: tuple[Index, ...], shape: tuple[int, ...], along: int | None) -> int:
-    flat = summed((index, prod(shape[axis + 1 :])) for axis, index in enumerate(at))
+    flat = flattened(at, shape)
     steps = (abs(factor) for term, factor in flat.terms if along in axes_in((Index(((term, 1),)),)))
     return min(steps, default=1)
