@@ -74,7 +74,16 @@ $T $right_shift($T a, $T count) { return count < $bits ? a >> count : ($T)(0); }
 $T $quotient($T a, $T b) { return a / b; }
 
 // Dividing by 0, or the least int by -1, is undefined and may trap.
-//: floordiv ints int64
+// Half a step keeps the quotient further from a whole number than a float's rounding can take it.
+//: floordiv int8 uint8 int16 uint16
+$T $floordiv($T a, $T b) {
+    $F ratio = ($to_F(a) + (b < 0 ? ($F)(-0.5f) : ($F)(0.5f))) * (1.0f / $to_F(b == 0 ? ($T)(1) : b));
+    $T q = $to_T(ratio);
+    q = $least < 0 ? $wrap($as_W(ratio < 0 ? q - 1 : q)) : q;
+    return b == 0 ? ($T)(0) : q;
+}
+
+//: floordiv int32 int64
 $T $floordiv($T a, $T b) {
     $T divisor = ((b == 0) | (b == -1)) ? ($T)(1) : b;
     $T q = $quotient(a, divisor);

@@ -140,6 +140,12 @@ def flattened(at: Position, shape: Sequence[int]) -> Index:
     return summed((index, prod(shape[axis + 1 :])) for axis, index in enumerate(at))
 
 
+def stride(at: Position, shape: Sequence[int], along: int | None) -> int:
+    """The elements from one index of an axis to the next, where they move at all. 0 if it has no effect."""
+    terms = flattened(at, shape).terms
+    return min((abs(factor) for term, factor in terms if along in axes_in((alone(term),))), default=0)
+
+
 def within(at: Position, shape: Sequence[int]) -> Position:
     return tuple(clamped(index, 0, length - 1) for index, length in zip(at, shape, strict=True))
 

@@ -44,7 +44,8 @@ class Op:
     `reference` maps NumPy operands to the result, and leaves floating-point warnings to its caller.
     `lshift` and `rshift` take a constant count below the type's bits, and `left_shift` and `right_shift` any.
     `cast` alone has a result type of its own, which its `reference` takes as a second argument.
-    `on_integers` replaces `code` for integers and masks, and `on_doubles` for float64.
+    `on_integers` replaces `code` for integers and masks, `on_narrow` for those of under 32 bits, and
+    `on_doubles` for float64.
     An `exact` op is correctly rounded on every device.
     """
 
@@ -59,7 +60,11 @@ class Op:
     exact: bool = False
     on_doubles: Code | None = None
 
+    on_narrow: Code | None = None
+
     def code_for(self, dtype: str) -> Code:
+        if self.on_narrow and ITEM_BYTES[dtype] < 4:
+            return self.on_narrow
         own = self.on_integers if dtype in BITS else self.on_doubles if dtype == "float64" else None
         return own or self.code
 
@@ -146,7 +151,7 @@ _ROWS = (
     Op("div", 2, FLOATS, "same", np.divide, intervals.div, _code("$a / $b", div=1)),
     Op("floordiv", 2, NUMBERS, "same", np.floor_divide, intervals.floordiv,
        _code("$floordiv($a, $b)", mod=1, div=2, round=1, select=2),
-       _code("$floordiv($a, $b)", div=1, simple=10)),
+       _code("$floordiv($a, $b)", div=1, simple=10), on_narrow=_code("$floordiv($a, $b)", simple=5)),
     Op("mod", 2, NUMBERS, "same", np.mod, intervals.mod,
        _code("$mod($a, $b)", mod=1), _code("$mod($a, $b)", div=1)),
     Op("pow", 2, FLOATS, "same", np.power, intervals.power, _code("$pow($a, $b)", pow=1)),

@@ -14,7 +14,7 @@ from perfmodel.compiler.codegen.matmul import DEPTH, Product
 from perfmodel.compiler.codegen.render import Rendered
 from perfmodel.compiler.dialect import cost_class
 from perfmodel.compiler.fuse.body import Body
-from perfmodel.compiler.tile.grid import BLOCK_ROWS, Grid, batch_rows, ceil_div, outer_axes
+from perfmodel.compiler.tile.grid import BLOCK_ROWS, STRIP, Grid, batch_rows, ceil_div, outer_axes
 from perfmodel.pipeline.ops import FLOATS
 from perfmodel.target import Target
 
@@ -50,6 +50,8 @@ def count_work(
             batch_rows(body, [b - a for a, b in region]),
         )
         chunk = min(chunk, rendered.product.span)
+    elif body.transposes:
+        chunk = min(chunk, STRIP)
 
     for sweep in rendered.sweeps:
         depth = body.domain[body.axis] if sweep.deep and body.axis is not None else 1

@@ -11,7 +11,7 @@ from perfmodel.compiler.codegen.passes import AxisPass, write_sweep
 from perfmodel.compiler.codegen.scope import Scope
 from perfmodel.compiler.codegen.writer import Writer
 from perfmodel.compiler.fuse.body import Store, Value
-from perfmodel.compiler.tile.grid import COLUMN_CHUNK, outer_axes
+from perfmodel.compiler.tile.grid import COLUMN_CHUNK, STRIP, outer_axes
 from perfmodel.compiler.weights import weight
 from perfmodel.pipeline.graph import reachable
 from perfmodel.pipeline.indices import home
@@ -26,7 +26,7 @@ def write_map(writer: Writer) -> list[AxisPass]:
     """Elementwise work, with any full reductions of it."""
     accumulators = [Accumulator(writer, number) for number in writer.body.accumulated]
     _declare(writer, accumulators)
-    with _rows(writer):
+    with _strips(writer), _rows(writer):
         sweep = write_sweep(writer, writer.body.stores, accumulators)
     _fold(writer, accumulators)
     by_value = {one.number: one for one in accumulators}
@@ -133,6 +133,16 @@ def _fetch(writer: Writer, parked: Store, scope: Scope) -> str:
     text, costs = writer.memory.load(Value("load", dtype, tensor=parked.tensor, at=parked.at), scope)
     scope.tally.add(costs)
     return text
+
+
+@contextmanager
+def _strips(writer: Writer) -> Iterator[None]:
+    if writer.frame.target.flavour == "gpu" or not writer.body.transposes:
+        yield
+        return
+    with writer.block(f"for (const long right = stop; start < right; start += {STRIP})"):
+        writer.line(f"stop = PM_MIN(start + {STRIP}, right);")
+        yield
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from perfmodel.compiler.codegen.passes import ROLLED, AxisPass, write_sweep
 from perfmodel.compiler.codegen.reduce import leave_part
 from perfmodel.compiler.codegen.scope import Scope, Tally
 from perfmodel.compiler.codegen.writer import Writer
-from perfmodel.compiler.dialect import held_as
+from perfmodel.compiler.dialect import access_cost, held_as
 from perfmodel.compiler.fuse.legs import Leg
 from perfmodel.compiler.tile.grid import BLOCK_ROWS, GPU_BLOCK, PANEL_ROWS, gpu_side, outer_axes
 from perfmodel.pipeline.graph import ITEM_BYTES
@@ -49,11 +49,18 @@ class _Operands:
         """Declare the indices of a row of the tile."""
         self.writer.unravel(row, outer_axes(self.writer.body))
 
+    def is_turned(self, side: int) -> bool:
+        """Whether the left (0) or right (1) operand lies transposed in memory."""
+        body, along = self.writer.body, self.writer.last_axis + 1 - side
+        values = (body.values[number] for number in self.writer.needed([self.value.args[side]]))
+        return any(value.op == "load" and body.crosses(value, along) for value in values)
+
     def read(self, side: int, column: str, inner: str, tally: Tally, width: int = 1) -> str:
-        """The left (0) or right (1) operand, at the declared row."""
+        """An operand at the declared row. A vector runs along the inner axis, but in a plain right one."""
         last = self.writer.last_axis
         indices = {axis: f"i{axis}" for axis in range(last)} | {last: column, last + 1: inner}
-        scope = Scope(width, indices, tally, along=last + 1 - side, aligned=not side)
+        is_inner = not side or self.is_turned(side)
+        scope = Scope(width, indices, tally, along=last + is_inner, aligned=is_inner)
         self.writer.compute([self.value.args[side]], scope)
         return scope.names[self.value.args[side]]
 
@@ -108,9 +115,9 @@ def write_cpu_matmul(writer: Writer) -> tuple[Product, list[AxisPass]]:
         with writer.block(f"for (long base = 0; base < inner; base += {DEPTH})"):
             writer.line(f"const long depth = PM_MIN({DEPTH}, inner - base);")
             with writer.block():
-                _pack_right(operands, product)
+                (_pack_turned_right if operands.is_turned(1) else _pack_right)(operands, product)
             with writer.block(f"for (long row = 0; row < height; row += {PANEL_ROWS})"):
-                _pack_left(operands, product)
+                (_pack_turned_left if operands.is_turned(0) else _pack_left)(operands, product)
                 with writer.block(f"for (long panel = 0; panel * {width} < stop - start; panel++)"):
                     _multiply_panel(operands, product)
         writer.bound[operands.number] = total
@@ -131,6 +138,35 @@ def _pack_left(operands: _Operands, product: Product) -> None:
         writer.line(ROLLED)
         with writer.block(f"for (long k = depth & -{width}; k < depth; k++)"):
             operands.keep("lefts[line] + k", operands.read(0, "", "(base + k)", Tally()), 1)
+
+
+def _pack_turned_left(operands: _Operands, product: Product) -> None:
+    """The panel's rows share a cache line for each term."""
+    writer = operands.writer
+    writer.line(ROLLED)
+    with writer.block(f"for (long k = 0; k < depth; k++) for (long line = 0; line < {PANEL_ROWS}; line++)"):
+        operands.at_row("(block + PM_MIN(row + line, height - 1))")
+        operands.keep("lefts[line] + k", operands.read(0, "", "(base + k)", product.left), 1)
+    product.left.add(access_cost("gather", product.dtype))
+
+
+def _pack_turned_right(operands: _Operands, product: Product) -> None:
+    """Each column is read in vectors. Those past the block's end repeat its last."""
+    writer, width = operands.writer, product.columns
+    operands.at_row("block")
+    with writer.block(f"for (long at = 0; at < ((stop - start + {width - 1}) & -{width}); at++)"):
+        column, into = "PM_MIN(start + at, stop - 1)", f"rights[at / {width}][k] + at % {width}"
+        writer.line(ROLLED)
+        with writer.block(f"for (long k = 0; k < (depth & -{width}); k += {width})"):
+            vector = writer.declare(
+                product.dtype, width, operands.read(1, column, "(base + k)", product.right, width)
+            )
+            for lane in range(width):
+                operands.keep(f"{into} + {lane * width}", f"{vector}.s{lane:x}", 1)
+        writer.line(ROLLED)
+        with writer.block(f"for (long k = depth & -{width}; k < depth; k++)"):
+            operands.keep(into, operands.read(1, column, "(base + k)", Tally()), 1)
+    product.right.add(access_cost("gather", product.dtype))
 
 
 def _pack_right(operands: _Operands, product: Product) -> None:

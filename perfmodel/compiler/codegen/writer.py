@@ -91,8 +91,7 @@ class Writer:
         """
         scope, arms = scopes[0], dict.fromkeys(targets, Arm())
         statements: dict[Arm, list[int]] = defaultdict(list)
-        numbers = reachable(arms, lambda own: () if scope.knows(own) else self._args(own, scope.point))
-        for number in sorted((own for own in numbers if not scope.knows(own)), reverse=True):
+        for number in reversed(self._depth_first([*arms], scope)):
             statements[arms[number]].append(number)
             branches = self._branches(number, scope)
             for side, arg in enumerate(self._args(number, scope.point)):
@@ -102,6 +101,21 @@ class Writer:
                 )
                 arms[arg] = tuple(pair[0] for pair in shared)
         self._write(statements, (), scopes)
+
+    def _depth_first(self, targets: Sequence[int], scope: Scope) -> list[int]:
+        """Each value comes just before its first reader, so that few wait in registers."""
+        order, seen, pending = [], set(), [(number, False) for number in reversed(targets)]
+        while pending:
+            number, is_ready = pending.pop()
+            if is_ready:
+                order.append(number)
+            elif number not in seen and not scope.knows(number):
+                seen.add(number)
+                pending += [
+                    (number, True),
+                    *((arg, False) for arg in reversed(self._args(number, scope.point))),
+                ]
+        return order
 
     def _branches(self, number: int, scope: Scope) -> Sequence[Guard]:
         """A pick's guards, if they are undecided and the same in every lane."""

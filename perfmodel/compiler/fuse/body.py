@@ -10,12 +10,13 @@ from typing import Literal, NamedTuple
 
 from perfmodel.compiler.dialect import Cost, cost
 from perfmodel.compiler.weights import weight
-from perfmodel.pipeline.graph import REDUCTIONS, Shape
-from perfmodel.pipeline.indices import Guard, Index, Position, axes_in, flattened, home, undecided
+from perfmodel.pipeline.graph import ITEM_BYTES, REDUCTIONS, Shape
+from perfmodel.pipeline.indices import Guard, Index, Position, axes_in, flattened, home, stride, undecided
 from perfmodel.pipeline.ops import OPS
 
 FOLDS = {"sum": "add", "mean": "add", "matmul": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 """The elementwise op by which each reduction takes in a term."""
+LINE_BYTES = 64
 _ANY_LENGTH = 1 << 40
 
 Form = Literal["map", "row", "column", "matmul", "opencl"]
@@ -69,7 +70,7 @@ class Body:
     """`totals` store full reductions. `nodes` gives the graph nodes that each value stands for.
 
     `inner` is the length that a matrix product sums over, or the count that a full mean divides by.
-    `shapes` are those of the tensors.
+    `shapes` are those of the tensors, unless they are walked as one row.
     """
 
     form: Form
@@ -146,6 +147,19 @@ class Body:
         )
         return tuple(level for number, level in enumerate(levels) if any(level) or not number)
 
+    def crosses(self, access: Value | Store, along: int) -> bool:
+        """Whether each step along the axis takes a load or a store to another cache line, while steps along
+        another axis would stay in it."""
+        shape, size = self.shapes[access.tensor], ITEM_BYTES[self.dtypes[access.tensor]]
+        steps = {axis: size * stride(access.at, shape, axis) for axis in axes_in(access.at)}
+        return steps.get(along, 0) >= LINE_BYTES > min(steps.values(), default=0)
+
+    @cached_property
+    def transposes(self) -> bool:
+        accesses: list[Value | Store] = [*(own for own in self.values if own.op == "load"), *self.stores]
+        last = len(self.domain) - 1
+        return self.form == "map" and bool(self.shapes) and any(self.crosses(own, last) for own in accesses)
+
     def cost(self, value: Value) -> Cost:
         if value.op not in OPS:
             return ()
@@ -184,7 +198,7 @@ class Body:
             for value in self.values
         )
         stores = tuple(store._replace(at=flatten(store.at)) for store in self.stores)
-        return replace(self, domain=domain, values=values, stores=stores)
+        return replace(self, domain=domain, values=values, stores=stores, shapes={})
 
     @cached_property
     def finish(self) -> Body:

@@ -6,12 +6,11 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from perfmodel.compiler.fuse.body import Body, Value
+from perfmodel.compiler.fuse.body import LINE_BYTES, Body, Value
 from perfmodel.compiler.tile.sections import Window
 from perfmodel.pipeline.graph import ITEM_BYTES
-from perfmodel.pipeline.indices import Axis, Index, axes_in, bounds, flattened, loaded_in, terms_in
+from perfmodel.pipeline.indices import Axis, Index, bounds, loaded_in, stride, terms_in
 
-LINE_BYTES = 64
 _NEARLY_ALL = 0.75
 
 
@@ -37,9 +36,9 @@ def footprint(body: Body, tensor: int, window: Window, along: int | None) -> Foo
     if not shape:
         return Footprint()
     positions = [own.at for own in loads.values()] or [own.at for own in body.stores if own.tensor == tensor]
-    stride = max(_stride(at, shape, along) for at in positions)
+    apart = max(1, *(stride(at, shape, along) for at in positions))
     if not loads:
-        return Footprint(stride=stride)
+        return Footprint(stride=apart)
 
     counts, spans = [], []
     for axis, (extent, length) in enumerate(zip(window, shape, strict=True)):
@@ -65,7 +64,7 @@ def footprint(body: Body, tensor: int, window: Window, along: int | None) -> Foo
     if spacing < 2 and not is_cut and share < 1 and share / density >= _NEARLY_ALL:
         spacing = 0
     rows = 0 if window[0].span.tile else counts[0]
-    return Footprint(spans[0].start, rows, share, density, stride, max(spacing, is_cut))
+    return Footprint(spans[0].start, rows, share, density, apart, max(spacing, is_cut))
 
 
 def _distinct(body: Body, load: Value, index: Index) -> int:
@@ -79,9 +78,3 @@ def _distinct(body: Body, load: Value, index: Index) -> int:
     least, most = bounds(index)
     axes = {term for term in terms_in([index]) if isinstance(term, Axis)}
     return min(most - least + 1, prod(own.high - own.low + 1 for own in axes))
-
-
-def _stride(at: tuple[Index, ...], shape: tuple[int, ...], along: int | None) -> int:
-    flat = flattened(at, shape)
-    steps = (abs(factor) for term, factor in flat.terms if along in axes_in((Index(((term, 1),)),)))
-    return min(steps, default=1)

@@ -18,6 +18,8 @@ GROUP_WEIGHT = 300_000
 """Simple operations, some 20 µs of them, that repay waking another CPU thread."""
 COLUMN_CHUNK = 1024
 """Columns whose running results a CPU work-item keeps while it walks down the reduced axis."""
+STRIP = 16
+"""Columns that a CPU takes down its rows at a time in a transposition, whose lines the next rows share."""
 PANEL_ROWS = 6
 BLOCK_ROWS = 192
 GPU_BLOCK = 4
