@@ -40,7 +40,7 @@ ARITY = (
 )
 _ACCEPTS = {name: op.accepts for name, op in OPS.items()} | {"mean": FLOATS, "pow": NUMBERS}
 _ACCEPTS |= dict.fromkeys(("shift", "diag", "concatenate", "pad", "set"), ANY_TYPE)
-_SYMBOLS = {
+SYMBOLS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**",
     "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "neg": "-", "matmul": "@",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "xor": "^", "invert": "~",
@@ -258,7 +258,7 @@ class GraphBuilder:
                 raise InputError(_refusal(op, dtype))
             if dtype != dtypes[0]:
                 raise InputError(
-                    f"'{_SYMBOLS.get(op, op)}' is given {dtypes[0]} and {dtype}. "
+                    f"'{SYMBOLS.get(op, op)}' is given {dtypes[0]} and {dtype}. "
                     "Convert one to the other's type with cast."
                 )
         return dtypes[0] if dtypes else None
@@ -428,7 +428,7 @@ def _refusal(op: str, dtype: str) -> str:
         remedy = 'Use //, or convert first with cast(x, "float32").'
     else:
         remedy = f'Convert first with cast(x, "{"float32" if "float32" in _accepts(op) else "int32"}").'
-    return f"'{_SYMBOLS.get(op, op)}' does not take {'a mask' if dtype == 'mask' else dtype}. {remedy}"
+    return f"'{SYMBOLS.get(op, op)}' does not take {'a mask' if dtype == 'mask' else dtype}. {remedy}"
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:

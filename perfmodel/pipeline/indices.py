@@ -121,6 +121,10 @@ def divided(index: Index, by: int) -> tuple[Index, Index]:
         if bounds(rest)[1] < unit:
             quotient, remainder = divided(wholes, by // unit)
             return quotient, summed([(remainder, unit), (rest, 1)])
+    # A row that is one longer than `by` moves the remainder on by one, as in sliding windows.
+    rest = summed([(alone(term), factor % by) for term, factor in index.terms], index.offset % by)
+    if by > 1 and bounds(rest)[0] >= 0 and bounds(rest)[1] < by:
+        return summed([(alone(term), factor // by) for term, factor in index.terms], index.offset // by), rest
     wholes, rest = _split(index, by)
     if by == 1:
         return wholes, rest

@@ -8,6 +8,7 @@ import pytest
 
 from microbench.base.errors import InputError
 from perfmodel.compiler.fuse.analyzer import FusionAnalyzer
+from perfmodel.pipeline.reference import evaluate
 
 SHAPE = (64, 32)
 TENSOR_BYTES = 64 * 32 * 4
@@ -231,3 +232,23 @@ def test_a_bad_node_is_explained_and_leaves_no_mark(graph, op, shape, inputs, ke
         graph.add_node(op, shape, inputs, **keywords)
     assert graph.add_node("sin", SHAPE, [x]) == 1
     assert graph.fuse().groups == ((1,),)
+
+
+def test_a_graph_becomes_a_pipeline_that_computes_it():
+    graph = FusionAnalyzer()
+    x, ids = graph.add_node("input", (4, 6)), graph.add_node("input", (3,), dtype="int32")
+    turned = graph.add_node("transpose", (6, 4), [x])
+    square = graph.add_node("matmul", (4, 4), [x, graph.add_node("neg", (6, 4), [turned])])
+    joined = graph.add_node(
+        "concatenate", (4, 10), [square, graph.add_node("roll", (4, 6), [x], offsets=(0, 2))]
+    )
+    box = graph.add_node("slice", (3, 8), [graph.add_node("take", (3, 10), [joined, ids])], offsets=(0, 1))
+    graph.add_node("sum", (6,), [graph.add_node("pow", (6, 4), [graph.add_node("reshape", (6, 4), [box])])])
+    graph.add_node("cast", (2, 3), [graph.add_node("broadcast_to", (2, 3), [ids])], dtype="float64")
+    pipeline = graph.to_pipeline({"transfer": "none"})
+
+    a, rows = np.arange(24, dtype="float32").reshape(4, 6), np.array([3, 0, 3], "int32")
+    expected = (np.hstack([a @ -a.T, np.roll(a, 2, 1)])[rows, 1:9].reshape(6, 4) ** 2).sum(1, keepdims=True)
+    found = evaluate(pipeline.graph, {"n0": a, "n1": rows})
+    np.testing.assert_equal(found, {"n11": expected, "n13": np.array([rows, rows])})
+    assert pipeline.schedule.transfer == "none" and graph.fuse().kernels_before == 12

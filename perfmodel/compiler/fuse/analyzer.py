@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from numbers import Integral
 from typing import Any
 
@@ -11,15 +12,19 @@ from microbench.base.errors import InputError
 from perfmodel.compiler.fuse.fusion import Boundary, fuse
 from perfmodel.compiler.fuse.kernels import split_phases
 from perfmodel.compiler.fuse.roots import Rules
-from perfmodel.pipeline.builder import GraphBuilder, Operand, dtype_named
+from perfmodel.pipeline.builder import SYMBOLS, GraphBuilder, Operand, dtype_named
+from perfmodel.pipeline.config import Overrides, pipeline_from_dict
 from perfmodel.pipeline.constants import Number
 from perfmodel.pipeline.document import as_text
-from perfmodel.pipeline.graph import REDUCTIONS, Node, Shape
+from perfmodel.pipeline.expression import read_expression
+from perfmodel.pipeline.graph import REDUCTIONS, Node, Pipeline, Shape
 from perfmodel.result import Result
 
 _ELEMENTWISE = {"max": "maximum", "min": "minimum"}
 # Constants are not nodes, and their values do not bear on fusion, so these stand in for them.
 _CONSTANTS = {"lshift": (1,), "rshift": (1,), "pow": (2,), "clip": (0, 1)}
+_MOVES = {"reshape": 1, "broadcast_to": 1, "transpose": 1, "slice": 1, "roll": 1, "take": 2, "concatenate": 0}
+"""With the number of operands, or 0 for any."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +49,7 @@ class FusionAnalyzer:
     def __init__(self) -> None:
         self._builder = GraphBuilder()
         self._results: list[int] = []
+        self._stages: dict[str, str] = {}
 
     def add_node(
         self,
@@ -58,7 +64,8 @@ class FusionAnalyzer:
         """Add an "input", or an op on earlier nodes, and return its id. Ids count from 0.
 
         `shape` is the result's; axes of length 1 may be left out. It implies a reduction's `axis`. `dtype`
-        is an input's type (float32 by default) or a cast's. A shift takes one of `offsets` for each axis.
+        is an input's type (float32 by default) or a cast's. A shift, a roll and a slice take one of
+        `offsets` for each axis.
         """
         number = len(self._results)
         try:
@@ -68,7 +75,11 @@ class FusionAnalyzer:
             moves = _integers(offsets or (), "offsets")
             if op != "input":
                 self._builder.begin(str(number))
-                result = self._builder.end(self._apply(op, declared, operands, axis, moves, dtype))
+                found, form = self._apply(op, declared, operands, axis, moves, dtype)
+                result = self._builder.end(found)
+                self._stages[f"n{number}"] = form.format(
+                    *(f"n{self._builder.nodes[i].stage}" for i in operands)
+                )
             elif operands or moves or axis is not None:
                 raise InputError("an input takes only a shape and a dtype. Remove the rest.")
             else:
@@ -106,6 +117,24 @@ class FusionAnalyzer:
             ),
         )
 
+    def to_pipeline(self, schedule: Overrides = None, name: str = "graph") -> Pipeline:
+        """The nodes added so far, to be predicted or run. Node 3 is the input or the stage `n3`."""
+        nodes = self._builder.nodes
+        read = {f"n{nodes[i].stage}" for node in nodes for i in node.inputs if nodes[i].stage != node.stage}
+        inputs = {
+            f"n{node.stage}": {
+                "shape": [*node.shape],
+                "dtype": "bool" if node.dtype == "mask" else node.dtype,
+            }
+            for node in nodes
+            if node.op == "input"
+        }
+        if not self._stages:
+            raise InputError("the graph computes nothing. Add a node that is not an input.")
+        outputs = [stage for stage in self._stages if stage not in read]
+        config = {"name": name, "outputs": outputs, "inputs": inputs, "stages": dict(self._stages)}
+        return pipeline_from_dict(config, "", None, schedule)
+
     def _operands(self, inputs: Sequence[int]) -> list[int]:
         numbers = _integers(() if inputs is None else inputs, "inputs")
         for number in numbers:
@@ -115,8 +144,19 @@ class FusionAnalyzer:
 
     def _apply(
         self, op: str, shape: Shape, inputs: list[int], axis: int | None, offsets: Shape, dtype: str | None
-    ) -> int:
+    ) -> tuple[int, str]:
+        """With the op as an expression, in which `{0}` and so on are the inputs."""
         operands: list[Operand] = [*inputs]
+        given = [self._builder.nodes[index] for index in inputs]
+        if op in _MOVES:
+            form = _movement(op, shape, [node.shape for node in given], axis, offsets)
+            scope: dict[str, Operand] = {f"n{self._builder.nodes[index].stage}": index for index in inputs}
+            result = read_expression(
+                form.format(*(f"n{node.stage}" for node in given)), self._builder, scope, str
+            )
+            assert isinstance(result, int)
+            _check_declared(self._builder.nodes[result], shape, dtype, given)
+            return result, form
         if len(inputs) == 2:
             op = _ELEMENTWISE.get(op, op)
         elif len(inputs) == 1:
@@ -127,8 +167,46 @@ class FusionAnalyzer:
             raise InputError('a cast needs a type. Add one, such as dtype="int32".')
         target = dtype if op == "cast" else None
         result = self._builder.apply(op, operands, axis=axis, offsets=offsets, dtype=target)
-        _check_declared(self._builder.nodes[result], shape, dtype, [self._builder.nodes[i] for i in inputs])
-        return result
+        _check_declared(self._builder.nodes[result], shape, dtype, given)
+        terms = [
+            f"{own.value}" if isinstance(own, Number) else f"{{{at}}}" for at, own in enumerate(operands)
+        ]
+        if op in SYMBOLS:
+            return result, f" {SYMBOLS[op]} ".join(terms) if terms[1:] else SYMBOLS[op] + terms[0]
+        terms += [*map(str, offsets), *[repr(target)] * bool(target)]
+        terms += [f"axis={axis}", "keepdims=True"] * (axis is not None)
+        return result, terms[0] if op == "copy" else f"{op}({', '.join(terms)})"
+
+
+def _movement(op: str, shape: Shape, operands: Sequence[Shape], axis: int | None, offsets: Shape) -> str:
+    """The expression that gives the declared shape."""
+    if not operands or _MOVES[op] not in (0, len(operands)):
+        raise InputError(
+            f"{op} takes {_MOVES[op] or 'some'} operand(s), not {len(operands)}. Add or remove some."
+        )
+    first = operands[0]
+    if axis is not None and op != "concatenate":
+        raise InputError(f"{op} takes no axis. Remove it.")
+    if offsets and (op not in ("slice", "roll") or len(offsets) != len(first)):
+        raise InputError("offsets are for a shift, a roll or a slice. Give those one for each axis.")
+    offsets = offsets or (0,) * len(first)
+    match op:
+        case "transpose":
+            orders = reversed([*permutations(range(len(first)))])
+            order = next((own for own in orders if tuple(first[at] for at in own) == shape), "")
+            return f"transpose({{0}}, {order})"
+        case "slice":
+            ends = (f"{start}:{start + length}" for start, length in zip(offsets, shape, strict=False))
+            return f"{{0}}[{', '.join(ends) or '...'}]"
+        case "roll":
+            return f"roll({{0}}, {offsets}, axis={tuple(range(len(first)))})"
+        case "take":
+            return "{0}[{1}]"
+        case "concatenate":
+            grown = (at for at, (old, new) in enumerate(zip(first, shape, strict=False)) if old != new)
+            listed = ", ".join(f"{{{at}}}" for at in range(len(operands)))
+            return f"concatenate([{listed}], axis={next(grown, 0) if axis is None else axis})"
+    return f"{op}({{0}}, {shape})"
 
 
 def _integers(values: object, what: str) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from perfmodel.pipeline.tracing import values
 from perfmodel.pipeline.tracing.standin import (
@@ -117,6 +117,15 @@ def _windows(x: Any, window_shape: Any, axis: Any = None, **_: bool) -> Any:
         return standin(a).value
 
     return x.viewed(Lens(get), lambda own: sliding_window_view(own, widths, axis))
+
+
+def _strided(x: Any, shape: Any = None, strides: Any = None, **_: bool) -> Any:
+    if (flat := x.reshape(-1)).strides != (x.itemsize,) or flat.memory is not x.memory:
+        raise absent("as_strided on an array with gaps or turned axes", "Use sliding_window_view")
+    steps = zip(np.indices(shape or x.shape, sparse=True), strides or x.strides, strict=True)
+    places = sum(ramp * (stride // x.itemsize) for ramp, stride in steps)
+    on_array = partial(as_strided, shape=shape or x.shape, strides=[0] * np.ndim(places))
+    return flat.viewed(Lens(lambda value: standin(StandIn(value)[places]).value), on_array)
 
 
 def _converted(object: Any, dtype: Any = None, *, copy: bool | None = None, ndmin: int = 0, **_: Any) -> Any:
@@ -261,12 +270,12 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     widths = np.broadcast_to(plain(pad_width), (a.ndim, 2))
     if widths.dtype.kind not in "iu" or widths.min() < 0:
         raise ValueError("the widths of a pad must be whole numbers, 0 or more")
-    pairs = int(widths[0, 0]) if np.ptp(widths) == 0 else tuple(map(tuple, widths.tolist()))
+    pairs = values.pad_widths(widths.tolist())
     if mode in ("constant", "empty"):
         fill = _converted(options.get("constant_values", 0), a.dtype)
         if fill.size == 1:
             value = fill.reshape(()).value
-            zero = value.op == "number" and values.literal(value.detail) in ("0", "0.0")
+            zero = values.is_zero(value)
             form = f"pad({{0}}, {pairs}{', constant_values={1}' * (not zero)})"
             return StandIn(emit(form, *[value_of(a, a.dtype), value][: 2 - zero]))
         for axis, (own, ends) in enumerate(zip(widths, _broadcast_to(fill, (a.ndim, 2)), strict=True)):
@@ -423,7 +432,7 @@ def _average(
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x, axes = _floating(x), axes_of(axis, np.ndim(x))
+    x, axes = _floating(x), axes_of(axis, array(x).ndim)
     if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
         return np.sqrt((x * x).sum(axis, keepdims=keepdims))
     if len(axes) == 1:
@@ -522,6 +531,25 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dt
     return (start + shares * np.subtract(stop, start, dtype=own)).astype(dtype or own)
 
 
+def _shifted(x: Any, axis: Any) -> tuple[Any, Any]:
+    top = (x := _floating(x)).max(axis, keepdims=True)
+    return x - top, top
+
+
+def _softmax(x: Any, axis: Any = None) -> Any:
+    return (terms := np.exp(_shifted(x, axis)[0])) / terms.sum(axis, keepdims=True)
+
+
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    return (x := _shifted(x, axis)[0]) - np.log(np.exp(x).sum(axis, keepdims=True))
+
+
+def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    below, top = _shifted(a, axis)
+    total = np.where(np.isinf(top), top, np.log(np.exp(below).sum(axis, keepdims=True)) + top)
+    return total if keepdims else total.squeeze(axis)
+
+
 def _asked(function: Function, *args: Any, **options: Any) -> Any:
     return function(*blanked(args), **options)
 
@@ -546,6 +574,7 @@ _TABLE: dict[object, Function] = {
     np.column_stack: partial(_stacked, lambda own: own if own.ndim > 1 else own.reshape(-1, 1), 1),
     np.append: lambda arr, values, axis=None: _joined("concatenate", [arr, values], axis),
     np.block: _block,
+    as_strided: _strided,
     np.tile: _tile,
     np.resize: _resize,
     np.repeat: _repeat,
@@ -599,6 +628,9 @@ _TABLE: dict[object, Function] = {
     np.digitize: _digitize,
     np.interp: _interp,
     np.polyval: _polyval,
+    "scipy.softmax": _softmax,
+    "scipy.log_softmax": _log_softmax,
+    "scipy.logsumexp": _logsumexp,
     np.sinc: _sinc,
     np.linspace: _linspace,
     np.unravel_index: lambda indices, shape: tuple(

@@ -77,7 +77,7 @@ def _looped(tape: Tape, count: int, step: Callable[[Any], Any], state: Any) -> t
         keys = {at: _key(tape, own) for at, own in enumerate(firsts) if type(own) is StandIn}
         tape.step = this_step = object()
         try:
-            inside = [StandIn(keys[at], own.weak) if at in keys else own for at, own in enumerate(firsts)]
+            inside = _inside(firsts, keys)
             result = step(_holding(inside, state))
             if _layout(result) != _layout(state):
                 return None
@@ -107,6 +107,13 @@ def _looped(tape: Tape, count: int, step: Callable[[Any], Any], state: Any) -> t
         firsts = [changed.get(at, own) for at, own in enumerate(firsts)]
     written = [at for at, key in keys.items() if inside[at].memory.value is not key]
     _check_unshared(written, read, firsts, nexts, this_step)
+    tape.step = object()
+    try:
+        again = _in_order(step(_holding(_inside(firsts, keys), state)), state)
+        if any(standin(again[at]).value is not carry[key] for at, key in keys.items()):
+            raise InputError("the step does something else each time. Keep all that changes in the state.")
+    finally:
+        tape.step = None
     tape.count, tape.carry = count, carry
     lasts = [StandIn(_last(tape, keys[at]), own.weak) if at in keys else own for at, own in enumerate(firsts)]
     for at in written:
@@ -117,6 +124,10 @@ def _looped(tape: Tape, count: int, step: Callable[[Any], Any], state: Any) -> t
             base = firsts[at].memory.value or keys[at]
             firsts[at].memory.value = tape.add(Value("", (), base.shape, base.dtype, "lost"))
     return (_holding(lasts, state),)
+
+
+def _inside(firsts: list[Any], keys: dict[int, Value]) -> list[Any]:
+    return [StandIn(keys[at], own.weak) if at in keys else own for at, own in enumerate(firsts)]
 
 
 def _kind(own: Any) -> object:

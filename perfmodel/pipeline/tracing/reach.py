@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import sys
+from abc import ABCMeta
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -15,7 +16,19 @@ from typing import Any
 import numpy as np
 
 from perfmodel.pipeline.tracing.frames import is_users
-from perfmodel.pipeline.tracing.standin import StandIn, adopted, call, is_selection, leaves, standin, traced
+from perfmodel.pipeline.tracing.standin import (
+    HANDLERS,
+    StandIn,
+    adopted,
+    call,
+    is_selection,
+    leaves,
+    library_name,
+    plain,
+    promoted,
+    standin,
+    traced,
+)
 from perfmodel.pipeline.tracing.values import TAPE
 
 _LOCK = Lock()
@@ -25,7 +38,7 @@ _kinds: list[type[ModuleType]] = []
 
 
 class _Called:
-    """One of NumPy's functions, about to be called by the user's code."""
+    """One of NumPy's or SciPy's functions, or its module, on the way to a call by the user's code."""
 
     def __init__(self, function: Any) -> None:
         self.function = _ZEROED.get(function, function)
@@ -38,7 +51,23 @@ class _Called:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.function, name)
-        return _Called(found) if callable(found) else found
+        return _Called(found) if callable(found) or isinstance(found, ModuleType) else found
+
+
+class _Joiner:
+    """`np.r_` or `np.c_`"""
+
+    def __init__(self, real: Any, join: Any) -> None:
+        self.real, self.join = real, join
+
+    def __getitem__(self, key: Any) -> Any:
+        if not traced(key):
+            return adopted(self.real[plain(key)], [])
+        parts = [
+            self.real[own] if isinstance(own, slice) else own
+            for own in (key if type(key) is tuple else [key])
+        ]
+        return self.join([np.atleast_1d(standin(own)) for own in parts], dtype=promoted(*parts))
 
 
 @lru_cache(maxsize=256)
@@ -56,16 +85,15 @@ class _Watched(ModuleType):
 
     def __getattribute__(self, name: str) -> Any:
         found = super().__getattribute__(name)
-        if TAPE.get() and callable(found):
-            frame = sys._getframe(1)
-            code = frame.f_code
-            if (
-                code.co_name != "<module>"
-                and is_users(frame.f_globals, code.co_filename)
-                and frame.f_lasti in _callees(code, code.co_filename, code.co_linetable)
-            ):
-                return _Called(found)
-        return found
+        if not TAPE.get():
+            return found
+        code = (frame := sys._getframe(1)).f_code
+        if code.co_name == "<module>" or not is_users(frame.f_globals, code.co_filename):
+            return found
+        if name in ("r_", "c_"):
+            return _Joiner(found, np.concatenate if name == "r_" else HANDLERS[np.column_stack])
+        called = frame.f_lasti in _callees(code, code.co_filename, code.co_linetable)
+        return _Called(found) if called and (callable(found) or isinstance(found, ModuleType)) else found
 
 
 @contextmanager
@@ -109,15 +137,25 @@ def with_stand_ins(function: Any) -> Any:
             return MethodType(of(thing.__func__), of(thing.__self__))
         if kind is FunctionType and is_users(thing.__globals__, thing.__code__.co_filename):
             return rebound(thing)
-        if callable(thing) and kind is not type and vars(np).get(getattr(thing, "__name__", "")) is thing:
+        if kind is ModuleType and thing.__name__.partition(".")[0] == "scipy":
+            return _Called(thing)
+        if callable(thing) and kind not in (type, np.ufunc) and library_name(thing):
             return _Called(thing)
         home = vars(sys.modules.get(kind.__module__, sys))
         own = kind.__module__ == "__main__" or is_users(home, home.get("__file__") or "<frozen")
-        if (own or kind is SimpleNamespace) and hasattr(thing, "__dict__") and not isinstance(thing, type):
-            made[id(thing)] = thing, (twin := copy(thing))
+        plain_class = type(kind) in (type, ABCMeta) and not isinstance(thing, type)
+        if not ((own or kind is SimpleNamespace) and plain_class and hasattr(thing, "__dict__")):
+            return thing
+        made[id(thing)] = thing, (twin := copy(thing))
+        if twin is not thing:
             vars(twin).update({name: of(item) for name, item in vars(thing).items()})
-            return twin
-        return thing
+        if twin is not thing and own:
+            members = {name: item for base in kind.__mro__[::-1] for name, item in vars(base).items()}
+            shared = {
+                name: of(item) for name, item in members.items() if type(item) in (FunctionType, np.ndarray)
+            }
+            object.__setattr__(twin, "__class__", type(kind.__name__, (kind,), shared))
+        return twin
 
     def rebound(old: FunctionType) -> FunctionType:
         # Functions that shared globals or cells still do.

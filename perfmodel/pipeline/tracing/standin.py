@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 HANDLERS: dict[object, Function] = {}
-"""By NumPy's function, what does its work on stand-ins."""
+"""By NumPy's function, or by `library_name`, what does its work on stand-ins."""
 ALIASING: set[object] = set()
 """Functions that give views or write in place. Their handlers get known stand-ins too."""
 
@@ -81,12 +81,16 @@ class StandIn:
     def __init__(self, held: Value | Array, weak: bool = False) -> None:
         self.memory = Memory(held) if isinstance(held, Value) else Memory(None, held)
         self.array, self.weak = self.memory.array, weak
-        self.shape: Shape = held.shape
+        self._shape: Shape = held.shape
         self.dtype: DType = held.dtype
         self.lenses: tuple[Lens, ...] = ()
         dense = (held.dtype.itemsize * prod(held.shape[axis + 1 :]) for axis in range(len(held.shape)))
         self.strides: Shape = tuple(dense) if isinstance(held, Value) else held.strides
         self._seen = self.memory.value, self.memory.value
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
 
     @property
     def known(self) -> Array | None:
@@ -434,6 +438,12 @@ def adopted(result: Any, given: Sequence[Any]) -> Any:
     return mapped(adopt, result) if type(result) in (np.ndarray, tuple, list) else result
 
 
+def library_name(function: Function) -> str:
+    """Such as "scipy.softmax", so that SciPy need not be imported. Empty unless it is NumPy's or SciPy's."""
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    return f"{package}.{getattr(function, '__name__', '')}" * (package in ("numpy", "scipy"))
+
+
 def call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """What NumPy's function, or ufunc's method, does with these arguments."""
     given = leaves([args, kwargs])
@@ -451,12 +461,12 @@ def call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     name = getattr(function, "__name__", "this function")
     if isinstance(owner, np.ufunc):
         result = HANDLERS[np.ufunc](owner, "__call__" if owner is function else name, args, kwargs, out)
-    elif function in HANDLERS:
-        result = HANDLERS[function](*args, **kwargs)
+    elif handler := HANDLERS.get(function) or HANDLERS.get(library_name(function)):
+        result = handler(*args, **kwargs)
     else:
         raise absent(name)
     if out is None:
-        return mapped(_fresh, result)
+        return result if name == "as_strided" else mapped(_fresh, result)
     for own, part in zip(leaves(out), leaves(result), strict=True):
         if type(own) is not StandIn:
             raise PlainArrayError

@@ -147,6 +147,15 @@ def number(scalar: Any) -> Value:
     return emit(form, op="number", detail=scalar, natural=bool(scalar >= 0))
 
 
+def is_zero(value: Value) -> bool:
+    return value.op == "number" and literal(value.detail) in ("0", "0.0")
+
+
+def pad_widths(pairs: Sequence[Sequence[int]]) -> str:
+    widths = {width for pair in pairs for width in pair}
+    return str(widths.pop() if len(widths) == 1 else tuple(map(tuple, pairs)))
+
+
 def unbroadcast(value: Value) -> Value:
     return value.operands[0] if value.op == "broadcast" else value
 
@@ -275,6 +284,10 @@ def update(value: Value, key: Key, new: Value) -> Value:
         return value
     if joined := _joined(value, key, new):
         return joined
+    spans = [entry for entry in key if isinstance(entry, range) and entry.step == 1]
+    if is_zero(unbroadcast(value)) and len(spans) == len(key) and new.op != "broadcast":
+        widths = [(span.start, length - span.stop) for span, length in zip(spans, value.shape, strict=True)]
+        return emit(f"pad({{1}}, {pad_widths(widths)})", value, new, op="set", detail=key)
     given = term(unbroadcast(new), 1) if new.dtype.itemsize > 2 or new.dtype.kind in "iu" else "{1}"
     operands = [value, unbroadcast(new)][: 1 + (given == "{1}")]
     return emit(f"{{0}}.at[{text}].set({given})", *operands, op="set", detail=key)

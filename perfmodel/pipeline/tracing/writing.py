@@ -127,12 +127,14 @@ class _Writer:
         for label, value in self.outputs.items():
             if value not in names and free(label):
                 used.add(names.setdefault(value, label))
-        wanted = {new: key.name for key, new in self.carry.items()} | {v: k for k, v in self.outputs.items()}
+        labels = {value: label for label, value in self.outputs.items()}
+        replaced = {new: self.values[int(self.texts[key][1:])] for key, new in self.carry.items()}
         for value in self.values:
             if value not in names and (value in self.stages or value.op == "constant"):
-                stems = (wanted.get(value) or "", value.name, "table" if value.op == "constant" else "t")
+                wanted = labels.get(value) or names.get(replaced.get(value, value), "")
+                stems = (wanted, value.name, "table" if value.op == "constant" else "t")
                 stem = next(own for own in stems if free(f"{own}_1") and own)
-                name = f"{stem}_next" if value in wanted and stem in used else stem
+                name = f"{stem}_next" if stem == wanted and stem in used else stem
                 while not free(name):
                     name = f"{stem}_{next(numbers.setdefault(stem, count(2)))}"
                 used.add(names.setdefault(value, name))
