@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
+from perfmodel import from_numpy
 from perfmodel.compiler.tile import grid
 from tests.compiler.harness import CPU, GPU, assert_moves_as_numpy, assert_runs_as_planned, inline
 from tests.pipeline.moves import MOVES, by_numpy, operands
@@ -26,3 +28,12 @@ def test_random_graphs_give_numpys_results(session, monkeypatch, seed):
     if seed % 2:
         monkeypatch.setattr(grid, "GROUP_WEIGHT", 50)
     assert_moves_as_numpy(session, seed, (CPU, CPU, GPU)[seed % 3])
+
+
+def test_sliding_windows_give_numpys_result(session):
+    def windows(x):
+        return sliding_window_view(x, (3, 4))[::2] * 2
+
+    given = operands("x")
+    found = assert_runs_as_planned(session, from_numpy(windows, given), CPU, given=given)
+    np.testing.assert_array_equal(found["out"], windows(**given))
