@@ -57,6 +57,8 @@ def _ramp(array: Array) -> Value | None:
     dtype, corner = array.dtype, array[(slice(2),) * array.ndim]
     if dtype.kind == "b" or not np.isfinite(corner).all() or (corner != np.trunc(corner)).any():
         return None
+    if np.signbit(array[array == 0]).any():
+        return None
     start, terms, reach = int(corner.flat[0]), list[tuple[str, str]](), 0
     expected = np.array(start, float)
     for axis, length in enumerate(array.shape):

@@ -128,7 +128,9 @@ def _strided(x: Any, shape: Any = None, strides: Any = None, **_: bool) -> Any:
     return flat.viewed(Lens(lambda value: standin(StandIn(value)[places]).value), on_array)
 
 
-def _converted(object: Any, dtype: Any = None, *, copy: bool | None = None, ndmin: int = 0, **_: Any) -> Any:
+def _converted(
+    object: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, ndmin: int = 0, **_: Any
+) -> Any:
     a = array(object)
     a = a.astype(dtype or a.dtype, copy=bool(copy))
     return a.reshape((1,) * (ndmin - a.ndim) + a.shape) if ndmin > a.ndim else a

@@ -32,7 +32,7 @@ from perfmodel.pipeline.tracing.standin import (
 from perfmodel.pipeline.tracing.values import TAPE
 
 _LOCK = Lock()
-_ZEROED: dict[object, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
+_ZEROED: dict[object, Any] = {np.empty: np.zeros, np.ndarray: np.zeros, np.empty_like: np.zeros_like}
 _kinds: list[type[ModuleType]] = []
 """The class that NumPy's module had when each of the running traces began."""
 
@@ -41,13 +41,13 @@ class _Called:
     """One of NumPy's or SciPy's functions, or its module, on the way to a call by the user's code."""
 
     def __init__(self, function: Any) -> None:
-        self.function = _ZEROED.get(function, function)
+        self.function = function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(self.function, np.ufunc) or any(map(is_selection, args)):
             args = tuple(standin(own) if type(own) in (list, tuple) and traced(own) else own for own in args)
             return adopted(self.function(*args, **kwargs), leaves([args, kwargs]))
-        return call(self.function, *args, **kwargs)
+        return call(_ZEROED.get(self.function, self.function), *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.function, name)

@@ -8,7 +8,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from inspect import signature
 from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -207,6 +208,12 @@ class StandIn:
     @property
     def T(self) -> StandIn:
         return self.permuted(range(self.ndim)[::-1])
+
+    @property
+    def flat(self) -> StandIn:
+        """Read-only, unless a reshape would be a view."""
+        line = self.reshape(-1)
+        return line if line.memory is self.memory else line.viewed(Lens(lambda value: value), np.ravel)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -444,9 +451,25 @@ def library_name(function: Function) -> str:
     return f"{package}.{getattr(function, '__name__', '')}" * (package in ("numpy", "scipy"))
 
 
+@cache
+def _parameters(function: Function) -> list[str]:
+    """Those that can be given by position, where Python can tell."""
+    try:
+        return [
+            own.name
+            for own in signature(function).parameters.values()
+            if own.kind <= own.POSITIONAL_OR_KEYWORD
+        ]
+    except ValueError:
+        return []
+
+
 def call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """What NumPy's function, or ufunc's method, does with these arguments."""
     given = leaves([args, kwargs])
+    if function in HANDLERS and "out" in (names := _parameters(function)[: len(args)]):
+        at = names.index("out")
+        args, kwargs = args[:at], dict(zip(names[at:], args[at:], strict=True)) | kwargs
     owner = getattr(function, "__self__", function)
     out = kwargs.get("out")
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
