@@ -12,8 +12,13 @@ TOLERANCE = {"float32": 2e-4, "float64": 1e-10}
 
 
 def pipeline_of(name: str, size: int = 0) -> perfmodel.Pipeline:
+    """Its fills have the ranges of the workload's inputs."""
     workload = WORKLOADS[name]
-    return perfmodel.from_numpy(workload.function, workload.arrays(size), schedule={"transfer": "none"})
+    traced = perfmodel.from_numpy(workload.function, workload.arrays(size), schedule={"transfer": "none"})
+    inputs = dict(traced.config["inputs"])
+    for key, (_, dtype, low, high) in workload.inputs(size or workload.size).items():
+        inputs[key] = inputs[key] | {"fill": [low, high - ("int" in dtype)]}
+    return perfmodel.load_pipeline(traced.config | {"inputs": inputs}, schedule={"transfer": "none"})
 
 
 def listed(result: Any) -> list[np.ndarray]:

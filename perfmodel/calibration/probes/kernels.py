@@ -147,6 +147,15 @@ _DEEP_BODIES = {
     "root": ("float64", "sqrt(x) / (x + 1)"),
 }
 """Over three axes."""
+MOVES = {
+    "channels": (3, "x * x_row - u"),
+    "mixing": (4, "sum(x * x_row, axis=1) + 1"),
+    "steps": (512, "x[:, ::2] * x[:, 1::2]"),
+    "lanes": (512, "x[:, 1::8] + x[:, 5::8] * u[:, ::8]"),
+    "turned": (512, "x.T * 0.75"),
+    "lookup": (512, 'x_row[cast(x * 400, "int32")]'),
+}
+"""Lanes that are put in another order, or loaded one by one. Each has rows of so many columns."""
 _PRODUCTS = (
     *((240, 288, 256), (12, 640, 512), (512, 32, 256), (400, 600, 300), (48, 64, 80), (384, 1024, 128)),
     *((130, 777, 610), (1000, 100, 10), (200, 75, 210), (64, 256, 1024), (96, 2048, 1024), (24, 2560, 2048)),
@@ -192,6 +201,9 @@ def memory_jobs(target: Target, sizes: Sequence[int] = SIZES) -> Iterator[Job]:
         for shape in ([250, 500], [rows, 2048]):
             if 4 * prod(shape) <= most_bytes and (target.float64 or dtype != "float64"):
                 yield kernel_job("memory.body", kernel, expression, shape, target, dtype)
+    for kernel, (columns, expression) in MOVES.items():
+        if 8 * MIB <= most_bytes:
+            yield kernel_job("memory.move", kernel, expression, [2 * MIB // columns, columns], target)
     for side in (128, 256, 400, 1024):
         if 4 * side * side <= most_bytes:
             yield carried_job(side, target)
@@ -252,15 +264,15 @@ def compute_jobs(target: Target) -> Iterator[Job]:
             for size in (4 * elements, 4096):
                 yield kernel_job("compute.mix", f"{dtype}_{number}", expression, [size], target, dtype)
 
-    for kernel, columns in product(("rows", "row_sum", "row_softmax"), (2, 16, 32)):
+    for kernel, columns in product(("rows", "row_sum", "row_softmax"), (16, 32)):
         yield kernel_job("compute.shape", kernel, SHAPES[kernel], [elements // 8, columns], target)
     for kernel in ("column_sum", "column_max"):
-        for rows in (3, 16):
+        for rows in (16, 64):
             yield kernel_job("compute.shape", kernel, SHAPES[kernel], [rows, 4 * elements // rows], target)
     for kernel, expression in SHAPES.items():
         for columns, size in (
-            (3, elements // 4),
-            (12, 8192),
+            (19, elements // 4),
+            (30, 8192),
             (40, elements),
             (200, 8192),
             (1024, 4 * elements),
@@ -272,18 +284,25 @@ def compute_jobs(target: Target) -> Iterator[Job]:
                 yield kernel_job("compute.body", kernel, expression, shape, target, dtype)
     for kernel, (dtype, expression) in _DEEP_BODIES.items():
         if target.float64 or dtype != "float64":
-            for columns, rows in ((3, 32), (16, 32), (64, 64)):
+            for columns, rows in ((16, 32), (23, 32), (64, 64)):
                 yield kernel_job(
                     "compute.deep", kernel, expression, [elements // 512, rows, columns], target, dtype
                 )
     yield kernel_job("compute.narrow", "int16", "(x + u) * v - x", [4 * elements], target, "int16")
-    yield kernel_job("compute.shape", "gather", "x + diag(x)", [200, 200], target)
+    for kernel, (columns, expression) in MOVES.items():
+        for size in (16384, 2 * elements):
+            yield kernel_job("compute.move", kernel, expression, [size // columns, columns], target)
 
     scale = 1 if target.flavour == "cpu" else 4
     for dtype in ("float32", "int8", *["float64"] * target.float64):
         for rows, inner, columns in _PRODUCTS if dtype == "float32" else _PRODUCTS[:3]:
             shape, right = [rows * scale, inner * scale], {"right": [inner * scale, columns * scale]}
             yield kernel_job("compute.product", dtype, product_of(dtype), shape, target, dtype, others=right)
+    for rows, inner, columns in _PRODUCTS[:5]:
+        turned = {"right": [columns * scale, inner * scale]}
+        yield kernel_job(
+            "compute.product", "turned", "x.T @ right.T", [inner * scale, rows * scale], target, others=turned
+        )
 
 
 def product_of(dtype: str) -> str:

@@ -132,6 +132,7 @@ def find_roots(
             # A view is never stored for its cost, so its operand answers for the positions that it adds.
             copies = inherited[index] if is_view(node) and root != index else _copies(node, visits)
             for at, times in visits.items():
+                times = _spared(node, at, roots[root].domain, times)
                 for operand, there, _, share in reads_of(nodes, node, at):
                     own = uses[operand][root]
                     own[there] = max(own.get(there, 0), times * share)
@@ -236,9 +237,11 @@ def _too_costly(
         len(visits) > copies + 0.5 and (len(visits) - 1) * cone > MAX_WRITTEN
     ):
         return RECOMPUTED
-    for at, times in visits.items() if cone > MAX_BROADCAST else ():
-        # A kernel writes out a short axis, and then shares what does not vary along it.
-        spared = prod(length for own, length in enumerate(domain) if own not in axes_in(at))
-        if times > node.size * (spared if spared < SHORT and node.size >= MANY else 1) * 1.25:
-            return BROADCAST
-    return ""
+    repeats = (_spared(node, at, domain, times) / node.size for at, times in visits.items())
+    return BROADCAST if cone > MAX_BROADCAST and max(repeats) > 1.25 else ""
+
+
+def _spared(node: Node, at: Position, domain: Shape, times: float) -> float:
+    """The `times` that are left. A kernel writes out a short axis, and shares what does not vary along it."""
+    unused = prod(length for axis, length in enumerate(domain) if axis not in axes_in(at))
+    return max(min(times, node.size), times / unused) if unused < SHORT and node.size >= MANY else times
