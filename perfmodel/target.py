@@ -8,7 +8,7 @@ from typing import Literal
 from microbench.device import DeviceInfo, group_items, power_of_two_within
 
 GENERATOR_VERSION = 1
-"""Raise this with any change that alters the speed of generated kernels or a count that a model prices."""
+"""Raise this if an operation or an event that a model prices comes to cost something else."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -384,7 +384,8 @@ def _reduction(
         result = builder.apply(op, [x]) if axes is None else _along(builder, op, x, axes)
     if axes is None:
         return builder.reshaped(result, (1,) * len(shape)) if keepdims else result
-    if keepdims is None and builder.nodes[result].shape != shape:
+    # Broadcasting would put back axes that were dropped from the front.
+    if keepdims is None and prod(builder.nodes[result].shape[: max(axes, default=0)]) > 1:
         builder.kept_axes.add(result)
     if keepdims is False:
         return builder.reshaped(result, tuple(n for own, n in enumerate(shape) if own not in axes))

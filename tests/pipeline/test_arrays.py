@@ -45,6 +45,7 @@ def test_a_function_keeps_its_axes_unless_told_otherwise(expression, shape):
         ({"y": "sum(x, axis=1, keepdims=True) + w[0]"}, False),
         ({"y": "x.sum(axis=1) + w[0]"}, False),
         ({"y": "x / sum(x, axis=1) + v"}, False),
+        ({"y": "sum(x, axis=0) * w[0, :, None]"}, False),
     ],
 )
 def test_a_kept_axis_that_makes_an_outer_product_is_warned_of(stages, warns):

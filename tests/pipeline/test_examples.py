@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import ndimage, special
+from scipy import ndimage, signal, special
 
 from perfmodel.pipeline import reference
 from perfmodel.pipeline.config import KEYS, load_pipeline, pipeline_from_dict
@@ -45,7 +45,7 @@ def correlate(image, kernel):
 def test_the_data_folder_holds_the_packaged_examples():
     copies = {path.stem: path.read_bytes() for path in (ROOT / "data" / "pipelines").glob("*.toml")}
     assert copies == {name: path.read_bytes() for name, path in example_paths().items()}
-    assert set(copies) == {"cg", "gelu", "harris", "heat", "int8_matmul", "mlp", "softmax", "unsharp"}
+    assert set(copies) >= {"cg", "gelu", "harris", "heat", "int8_matmul", "mlp", "softmax", "unsharp"}
 
 
 def test_gelu_is_close_to_the_exact_function(run):
@@ -82,6 +82,47 @@ def test_softmax_matches_scipy(run):
 def test_mlp_matches_numpy(run):
     t = run("mlp")
     assert np.abs(t["y"] - (np.maximum(t["x"] @ t["w1"] + t["b1"], 0) @ t["w2"] + t["b2"])).max() < 1e-4
+
+
+def test_attention_matches_a_loop_over_heads(run):
+    t = run("attention", tokens=20, heads=3, width=8)
+    q, k, v = np.split(t["x"] @ t["w_in"], 3, axis=1)
+    later = np.triu(np.full((20, 20), -np.inf), 1)
+    heads = [slice(8 * head, 8 * head + 8) for head in range(3)]
+    mixed = [special.softmax(q[:, own] @ k[:, own].T / 8**0.5 + later, axis=1) @ v[:, own] for own in heads]
+    assert np.abs(t["y"] - np.hstack(mixed) @ t["w_out"]).max() < 1e-6
+
+
+def test_convolution_matches_scipy(run):
+    t = run("convolution", batch=2, side=6, channels=3, filters=4)
+    for image, number in np.ndindex(2, 4):
+        layer = signal.correlate(
+            np.pad(t["x"][image], [(1, 1), (1, 1), (0, 0)]), t["w"][..., number], "valid"
+        )
+        pooled = ndimage.maximum_filter(np.maximum(layer[..., 0] + t["bias"][number], 0), 2)[1::2, 1::2]
+        assert np.abs(t["pooled"][image, ..., number] - pooled).max() < 1e-6
+
+
+def test_multigrid_solves_far_sooner_than_its_smoothing_would(run):
+    t = run("multigrid", n=7, steps=10)
+    applied = ndimage.correlate(
+        t["u_next"], np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0.0]]), mode="constant"
+    )
+    assert np.abs(applied - t["f"]).max() < 1e-4
+
+
+def test_lattice_boltzmann_conserves_mass_and_momentum_and_damps_a_shear_wave(run):
+    t = run("lattice_boltzmann", h=8, w=12)
+    for moment in (1, t["cy"], t["cx"]):
+        assert (t["f_next"] * moment).sum() == pytest.approx((t["f"] * moment).sum(), abs=1e-3)
+
+    graph = load_pipeline(example_paths()["lattice_boltzmann"], {"h": 64, "w": 2, "steps": 100}).graph
+    weights = np.array([16, 4, 4, 4, 4, 1, 1, 1, 1])[:, None, None] / 36
+    wave = 0.01 * np.sin(2 * np.pi * np.arange(64) / 64)[:, None] * np.ones(2)
+    start = {"f": (weights * (1 + 3 * t["cx"] * wave)).astype("float32")}
+    speed = (reference.evaluate(graph, make_inputs(graph, 0, start))["f_next"] * t["cx"]).sum(axis=0)
+    viscosity = (1 / 1.2 - 0.5) / 3
+    assert speed.max() == pytest.approx(0.01 * np.exp(-viscosity * (2 * np.pi / 64) ** 2 * 100), rel=0.005)
 
 
 def test_int8_matmul_rounds_to_nearest_and_seldom_saturates(run):

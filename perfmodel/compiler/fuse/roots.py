@@ -89,10 +89,10 @@ class Rules:
 
 
 def find_roots(
-    nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules, cuts: Set[int] = frozenset()
+    nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules, cuts: Mapping[int, str] = {}
 ) -> list[Root]:
-    cones, stored = _cones(nodes, phase, kept, rules)
-    stored |= dict.fromkeys(cuts, CROWDED)
+    """`cuts` are stored in any case, for those reasons."""
+    cones, stored = _cones(nodes, phase, kept, rules, cuts)
     roots: dict[int, Root] = {}
     uses: dict[int, dict[int, Visits]] = defaultdict(lambda: defaultdict(dict))
     inherited: dict[int, float] = defaultdict(lambda: 1)
@@ -141,8 +141,13 @@ def find_roots(
     for outside, users in uses.items():
         for user, visits in users.items():
             roots[user].reads[outside] = {within(at, nodes[outside].shape) for at in visits}
-    if rules.gpu and (more := {cut for root in roots.values() for cut in _cuts(nodes, root)} - cuts):
-        return find_roots(nodes, phase, kept, rules, {*cuts, *more})
+    more = {cut: CROWDED for root in roots.values() if rules.gpu for cut in _cuts(nodes, root)}
+    for root in roots.values():
+        # Padding or joining seemed dear for operands that have turned out to be stored.
+        if root.reason == RECOMPUTED and all(nodes[own].op in (*MOVES, "const") for own in root.members):
+            more |= {tensor: roots[tensor].reason for tensor in root.reads.keys() & roots.keys()}
+    if more.keys() - cuts.keys():
+        return find_roots(nodes, phase, kept, rules, {**more, **cuts})
     return sorted(roots.values(), key=lambda root: root.node)
 
 
@@ -159,11 +164,11 @@ def _cuts(nodes: Sequence[Node], root: Root) -> Iterator[int]:
 
 
 def _cones(
-    nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules
+    nodes: Sequence[Node], phase: Sequence[int], kept: Set[int], rules: Rules, cuts: Mapping[int, str]
 ) -> tuple[dict[int, float], dict[int, str]]:
     """The cost of computing each node from stored tensors, and the nodes that can never be inlined."""
     views: dict[int, dict[object, float]] = defaultdict(dict)
-    stored: dict[int, str] = {}
+    stored = dict(cuts)
     for index in phase:
         node = nodes[index]
         for operand in node.inputs:
