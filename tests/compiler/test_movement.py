@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from perfmodel import from_numpy
 from microbench.plan import Launch
+from perfmodel import from_numpy
 from perfmodel.compiler.lower import lower
 from perfmodel.compiler.tile import grid
 from tests.compiler.harness import CPU, GPU, assert_moves_as_numpy, assert_runs_as_planned, inline

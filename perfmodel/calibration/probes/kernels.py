@@ -202,7 +202,7 @@ def memory_jobs(target: Target, sizes: Sequence[int] = SIZES) -> Iterator[Job]:
             if 4 * prod(shape) <= most_bytes and (target.float64 or dtype != "float64"):
                 yield kernel_job("memory.body", kernel, expression, shape, target, dtype)
     for kernel, (columns, expression) in MOVES.items():
-        if 8 * MIB <= most_bytes:
+        if most_bytes >= 8 * MIB:
             yield kernel_job("memory.move", kernel, expression, [2 * MIB // columns, columns], target)
     for side in (128, 256, 400, 1024):
         if 4 * side * side <= most_bytes:

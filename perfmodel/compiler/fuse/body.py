@@ -116,14 +116,19 @@ class Body:
     @cached_property
     def shares(self) -> list[float]:
         """For each value, the share of the points that need it."""
-        shares = [0.0] * len(self.values)
+        sides: list[dict[object, float]] = [{} for _ in self.values]
         for store in self.stores + self.totals:
-            shares[store.value] = 1
+            sides[store.value][None] = 1
         for number, value in reversed([*enumerate(self.values)]):
+            share = min(1, sum(sides[number].values()))
             for side, arg in enumerate(value.args):
-                own = abs(side - value.constant) if value.op == "pick" else 1
-                shares[arg] = max(shares[arg], own * shares[number])
-        return shares
+                own = (
+                    {(number, side): share * abs(side - value.constant)}
+                    if value.op == "pick"
+                    else sides[number]
+                )
+                sides[arg] = {None: 1} if None in own or None in sides[arg] else sides[arg] | own
+        return [min(1, sum(own.values())) for own in sides]
 
     @cached_property
     def narrow(self) -> tuple[Store, ...]:

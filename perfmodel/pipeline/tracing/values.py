@@ -267,8 +267,6 @@ def index(value: Value, key: Key) -> Value:
             break
         value = value.operands[0]
     shape = tuple(len(entry) for entry in key if isinstance(entry, range))
-    if value.op == "set" and value.detail == key and value.operands[1:]:
-        return broadcast(value.operands[1], shape)
     if _uniform(value):
         return broadcast(unbroadcast(value), shape)
     return emit(f"{{0}}[{text}]", value, op="index", detail=key)
