@@ -104,7 +104,7 @@ def test_convolution_matches_scipy(run):
 
 
 def test_multigrid_solves_far_sooner_than_its_smoothing_would(run):
-    t = run("multigrid", n=7, steps=10)
+    t = run("multigrid", coarse=1, steps=10)
     applied = ndimage.correlate(
         t["u_next"], np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0.0]]), mode="constant"
     )

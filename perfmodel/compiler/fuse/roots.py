@@ -142,10 +142,10 @@ def find_roots(
         for user, visits in users.items():
             roots[user].reads[outside] = {within(at, nodes[outside].shape) for at in visits}
     more = {cut: CROWDED for root in roots.values() if rules.gpu for cut in _cuts(nodes, root)}
-    for root in roots.values():
+    for made in roots.values():
         # Padding or joining seemed dear for operands that have turned out to be stored.
-        if root.reason == RECOMPUTED and all(nodes[own].op in (*MOVES, "const") for own in root.members):
-            more |= {tensor: roots[tensor].reason for tensor in root.reads.keys() & roots.keys()}
+        if made.reason == RECOMPUTED and all(nodes[own].op in (*MOVES, "const") for own in made.members):
+            more |= {tensor: roots[tensor].reason for tensor in made.reads.keys() & roots.keys()}
     if more.keys() - cuts.keys():
         return find_roots(nodes, phase, kept, rules, {**more, **cuts})
     return sorted(roots.values(), key=lambda root: root.node)
