@@ -21,9 +21,12 @@ OpType = Literal["int32", "float16", "bfloat16", "float32", "float64"]
 LoopEvent = Literal[
     "row_start", "vector_step", "scalar_step", "fold_lanes", "shared_row", "band_step", "running_result",
     "pack_left", "pack_right", "pack_edge", "product_panel", "divided_row", "row_again", "crowded_access",
+    "strip_row", "random_read",
 ]  # fmt: skip
 """A "divided_row" finds its two outer indices by a division. A "row_again" is a vector's read of a row that
-earlier rows read too. A "crowded_access" comes back to a cache line that other streams have pushed out."""
+earlier rows read too. A "crowded_access" comes back to a cache line that other streams have pushed out.
+A "strip_row" is a short run of a row in a transposition. A "random_read" is in the access of the longest
+stride."""
 
 
 class OpCount(NamedTuple):

@@ -80,6 +80,10 @@ def count_work(
                 detail["band_step"] += trips * sweep.deep
                 detail["running_result"] += trips * (ceil_div(depth, sweep.band) + 1) / depth
     detail["divided_row"] += rows * ceil_div(high - low, chunk) * divisions(body, outer_axes(body))
+    detail["strip_row"] += rows * ceil_div(high - low, chunk) * body.transposes
+    for value, share in zip(body.values, body.shares, strict=True):
+        if value.op == "load" and body.is_random(value, len(region) - 1):
+            detail["random_read"] += share * prod(stop - start for start, stop in region)
     if high - low > grid.chunk:
         lines = rows * (body.domain[body.axis] if body.axis is not None else 1)
         wide = sum(all(index.terms for index in store.at[:-1]) for store in body.stores)

@@ -17,6 +17,7 @@ from perfmodel.compiler.codegen.addresses import (
 from perfmodel.compiler.codegen.scope import Scope
 from perfmodel.compiler.dialect import access_cost
 from perfmodel.compiler.fuse.body import Store, Value
+from perfmodel.pipeline.graph import ITEM_BYTES
 from perfmodel.pipeline.indices import Position, moved, summed
 
 if TYPE_CHECKING:
@@ -100,14 +101,9 @@ class Memory:
             for start in starts
         ]
         picks = [(vectors[own := (offset - low) // size], offset - starts[own]) for offset in offsets]
-        costs = [
-            (kind, count * len(starts))
-            for kind, count in (*access_cost("load", dtype), *self._shuffle(dtype))
-        ]
+        costs = [(kind, count * len(starts) * size / width) for kind, count in access_cost("load", dtype)]
+        costs.append(_shuffling(dtype, -(-span // width)))
         return f"({self.dialect.ctype(dtype, width)})({swizzled(picks)})", costs
-
-    def _shuffle(self, dtype: str) -> Costs:
-        return [("simple.int32", 4 if self.dialect.ctype(dtype) in ("double", "long", "ulong") else 2)]
 
     def store(self, stores: Sequence[Store], scope: Scope) -> None:
         for together in self._interleaved(stores, scope):
@@ -127,7 +123,7 @@ class Memory:
                     mixed = f"({self.dialect.ctype(dtype, width)})({swizzled(picks[start : start + width])})"
                     writer.line(self.dialect.store(dtype, f"{pointers[0]} + {start}", mixed, width))
                 scope.tally.add(access_cost("store", dtype), len(names))
-                scope.tally.add(self._shuffle(dtype), len(names) ** 2)
+                scope.tally.add([_shuffling(dtype, len(names))], len(names))
                 continue
             for pointer, pick in zip(pointers, picks, strict=True):
                 writer.line(self.dialect.store(dtype, pointer, swizzled([pick]), 1))
@@ -151,6 +147,11 @@ class Memory:
                 yield sorted(own, key=lambda store: summed(zip(store.at, pitches, strict=True)).offset)
             else:
                 yield from ([store] for store in own)
+
+
+def _shuffling(dtype: str, vectors: int) -> tuple[str, float]:
+    """One vector out of so many. Each takes lanes from every other, as measured on AVX2."""
+    return "simple.int32", (1 + vectors * (vectors - 1)) * max(1, ITEM_BYTES[dtype] // 4)
 
 
 def _finding(parts: Address, scope: Scope, offsets: list[int] | None) -> Costs:

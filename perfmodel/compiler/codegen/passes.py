@@ -38,7 +38,7 @@ class AxisPass:
     A `deep` sweep runs once for each index of a column kernel's reduced axis, and takes `band` of them in
     each pass.
 
-    For an element it makes `accesses` to `tensors`. Of those, `shifted` ones are off its own column, and
+    For an element it makes `accesses`, and at most `tensors` are in step. Of those, `shifted` ones are off its own column, and
     `rows_again` are in a further row of a tensor; these two count four bytes as 1.
     """
 
@@ -93,7 +93,7 @@ def write_sweep(
         sweep.scalar.chain += slowest_update(accumulators)
     widest = max(runs, key=lambda run: run.high - run.low, default=None)
     loads = [own for own in varying(widest) if body.values[own].op == "load" and body.shares[own] > SELDOM]
-    _note_accesses(sweep, [body.values[own] for own in loads], stores, widest)
+    _note_accesses(sweep, body, [body.values[own] for own in loads], stores, widest)
 
     loops = _Loops(writer, sweep, stores, accumulators, slot, targets)
     counter = "band" if sweep.band > 1 else f"i{body.axis}"
@@ -212,7 +212,9 @@ class _Loops:
         return [at for gap in map(range, ends[::2], ends[1::2]) for at in sampled(gap)]
 
 
-def _note_accesses(sweep: AxisPass, loads: Sequence[Value], stores: Sequence[Store], run: Run | None) -> None:
+def _note_accesses(
+    sweep: AxisPass, body: Body, loads: Sequence[Value], stores: Sequence[Store], run: Run | None
+) -> None:
     """Rows at different constant indices are streams of their own, and none is read again."""
 
     def stream(own: Value | Store) -> object:
@@ -222,7 +224,10 @@ def _note_accesses(sweep: AxisPass, loads: Sequence[Value], stores: Sequence[Sto
     rows = {(stream(load), load.at[:-1]) for load in loads}
     columns = [(load, moved(load.at, run.point if run else ())[-1]) for load in loads]
     sweep.accesses = len(loads) + len(stores)
-    sweep.tensors = len(words.keys() | set(map(stream, stores)))
+    # Tensors with rows of other lengths soon drift apart in the cache.
+    accesses: list[Value | Store] = [*loads, *stores]
+    row_lengths = {stream(own): body.shapes.get(own.tensor, ())[-1:] for own in accesses}
+    sweep.tensors = max(Counter(row_lengths.values()).values(), default=0)
     sweep.shifted = sum(words[stream(load)] for load, column in columns if column.terms and column.offset)
     sweep.rows_again = sum(words[own] for own, _ in rows) - sum(words.values())
 

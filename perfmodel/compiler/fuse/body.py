@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from perfmodel.compiler.dialect import Cost, cost
 from perfmodel.compiler.weights import weight
-from perfmodel.pipeline.graph import ITEM_BYTES, REDUCTIONS, Shape
+from perfmodel.pipeline.graph import ITEM_BYTES, REDUCTIONS, Shape, reachable
 from perfmodel.pipeline.indices import Guard, Index, Position, axes_in, flattened, home, stride, undecided
 from perfmodel.pipeline.ops import OPS
 
@@ -158,6 +158,14 @@ class Body:
         shape, size = self.shapes[access.tensor], ITEM_BYTES[self.dtypes[access.tensor]]
         steps = {axis: size * stride(access.at, shape, axis) for axis in axes_in(access.at)}
         return steps.get(along, 0) >= LINE_BYTES > min(steps.values(), default=0)
+
+    def is_random(self, load: Value, along: int | None) -> bool:
+        """Whether neighbours along the axis gather from anywhere. They are taken to stay close if they share
+        an index, or make theirs from their own places, as in a warp."""
+        if not load.args or any(along not in self.values[arg].axes for arg in load.args):
+            return False
+        behind = (self.values[own] for own in reachable(load.args, lambda own: self.values[own].args))
+        return not any(value.op == "arange" and along in value.axes for value in behind)
 
     @cached_property
     def transposes(self) -> bool:

@@ -37,6 +37,8 @@ def footprint(body: Body, tensor: int, window: Window, along: int | None) -> Foo
         return Footprint()
     positions = [own.at for own in loads.values()] or [own.at for own in body.stores if own.tensor == tensor]
     apart = max(1, *(stride(at, shape, along) for at in positions))
+    if any(body.is_random(own, along) for own in loads.values()):
+        apart = prod(shape)
     if not loads:
         return Footprint(stride=apart)
 

@@ -12,6 +12,7 @@ from perfmodel.model.terms import LOOP_EVENTS_NS, operation_cost
 _DIVISIONS = ("div", "sqrt", "const_div")
 _FUNCTIONS = ("exp", "log", "trig", "tanh", "pow", "mod", "const_pow", "const_mod")
 _LANES = 16
+_FIRST_CACHE = 32 << 10
 _LOOK_AHEAD = 100
 """Instructions. Only its ratio to `latency.add` could be measured."""
 
@@ -29,6 +30,11 @@ def kernel_time(launch: LaunchFeatures, costs: Costs) -> Busy:
         # A product computes nothing while it waits for the block that it is packing.
         size = max(part.working_set_bytes for part in launch.traffic)
         stalled_s = detail["pack_right"] / share * costs.rate("memory.packing_wait", size)
+    if "random_read" in detail:
+        table = max(launch.traffic, key=lambda part: part.stride)
+        if table.nbytes > _FIRST_CACHE:
+            each_s = costs.rate("memory.random", table.nbytes) * (1 - _FIRST_CACHE / table.nbytes)
+            stalled_s += detail["random_read"] / share / costs.compute_units * each_s
     seconds = costs.smooth_max(issue_s + waiting_s + stalled_s, memory_s, "memory.compute_adds")
     return Busy(seconds, bound(max(memory_s, stalled_s), issue_s, waiting_s), share)
 
@@ -71,4 +77,8 @@ def _memory_s(launch: LaunchFeatures, costs: Costs) -> float:
         for part in launch.traffic
         if part.runs > 1
     )
+    detail = dict(launch.work.detail)
+    if "strip_row" in detail:
+        size = max(1, *(part.working_set_bytes for part in launch.traffic))
+        rows_s += detail["strip_row"] * costs.rate("memory.per_row", size)
     return streaming_s(launch, costs) + rows_s / min(groups, units)
