@@ -1,4 +1,4 @@
-"""Reads a pipeline config, with its overrides, into a Pipeline, and writes a schedule back."""
+"""Reads a pipeline config, with its overrides, into a Pipeline."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from math import isfinite, nan
 from pathlib import Path
-from typing import Any, Literal, TypeGuard, get_args, get_origin, get_type_hints
+from typing import Any, TypeGuard
 
 from microbench.base.errors import InputError, show
 from microbench.base.files import StrPath, did_you_mean, open_binary, read_text
@@ -42,6 +42,7 @@ from perfmodel.pipeline.graph import (
 )
 from perfmodel.pipeline.opencl import STEP, STEP_INPUT, StageReader, Surroundings, further_outputs
 from perfmodel.pipeline.ops import BITS
+from perfmodel.pipeline.schedule import read_schedule, schedule_to_dict
 
 VERSION = 1
 MAX_FILE_BYTES = 4 << 20
@@ -54,13 +55,6 @@ TOP_KEYS = ("version", "name", "outputs", *_NAMED_TABLES, "loop", "schedule")
 
 Config = Mapping[str, Any]
 Overrides = Mapping[str, Any] | None
-
-
-MAX_PAGES = 1024
-
-_HINTS = get_type_hints(Schedule)
-KEYS = tuple(_HINTS)
-CHOICES = {key: get_args(hint) for key, hint in _HINTS.items() if get_origin(hint) is Literal}
 
 
 def load_pipeline(path: StrPath | Config, params: Overrides = None, schedule: Overrides = None) -> Pipeline:
@@ -182,7 +176,7 @@ class _Reader:
                 listed = [*dict.fromkeys(map(as_text, returns.values()))]
             outputs = self._read_outputs(listed, stages, loop.carry if loop else {})
         settings = self.tables["schedule"] | self.overrides["schedule"]
-        schedule = _read_schedule(settings, self.source, stages, self.params)
+        schedule = read_schedule(settings, self.source, stages, self.params)
         with self.at("schedule", "resident"):
             self._check_resident(schedule, loop)
         with self.at("name"):
@@ -467,63 +461,3 @@ def _check_version(value: object) -> None:
 
 def _describe(node: Node) -> str:
     return f"{node.dtype} {list(node.shape)}"
-
-
-def _read_schedule(
-    table: Mapping[str, Any], source: Source, stages: Collection[str], params: Mapping[str, Operand]
-) -> Schedule:
-    settings: dict[str, Any] = {}
-    for key, value in source.table(table, KEYS, "schedule").items():
-        with source.at("schedule", key):
-            if key == "fusion":
-                settings[key] = _fusion(value, stages)
-            elif key == "tile":
-                settings[key] = _tile(value, params)
-            elif key == "resident":
-                settings[key] = tuple(dict.fromkeys(map(as_text, as_list(value))))
-            elif key == "pages":
-                settings[key] = as_count(value, params, MAX_PAGES)
-            elif key == "watch_every":
-                settings[key] = as_count(value, params)
-            else:
-                settings[key] = as_choice(value, CHOICES[key])
-    return Schedule(**settings)
-
-
-def schedule_to_dict(schedule: Schedule) -> dict[str, Any]:
-    """Every key, as a config's [schedule] table or JSON holds it."""
-    table = {key: getattr(schedule, key) for key in KEYS}
-    table["tile"], table["resident"] = list(schedule.tile), list(schedule.resident)
-    if not isinstance(schedule.fusion, str):
-        table["fusion"] = [list(group) for group in schedule.fusion]
-    return table
-
-
-def _tile(value: object, params: Mapping[str, Operand]) -> tuple[int, ...]:
-    if isinstance(value, str) and value.strip().lower() == "whole":
-        return ()
-    if isinstance(value, str) and (
-        pair := re.fullmatch(r"\(?(\d{1,19}) ?[,xX× ] ?([1-9]\d{0,18})\)?", value)
-    ):
-        raise InputError(f"cannot use {show(value)}. For rows and columns, write [{pair[1]},{pair[2]}].")
-    extents = as_list(value)
-    if len(extents) > 2:
-        raise InputError(f"a tile has at most two extents, not {len(extents)}. Give [rows] or [rows, cols].")
-    return tuple(as_count(extent, params) for extent in extents)
-
-
-def _fusion(value: object, stages: Collection[str]) -> Any:
-    if not isinstance(value, list | tuple):
-        return as_choice(value, ("auto", "none"), ', or list groups of stages: [["a", "b"], ["c"]]')
-    seen = set()
-    for group in value:
-        if not isinstance(group, list | tuple) or not group:
-            raise InputError('each group is a list of one or more stages. Write [["a", "b"], ["c"]].')
-        for name in group:
-            if not isinstance(name, str) or name not in stages:
-                hint = did_you_mean(name, stages) if isinstance(name, str) else ""
-                raise InputError(f"{show(name)} is not a stage.{hint or ' Name stages only.'}")
-            if name in seen:
-                raise InputError(f"the stage {name!r} is listed twice. Keep it in one group.")
-            seen.add(name)
-    return tuple(tuple(group) for group in value)

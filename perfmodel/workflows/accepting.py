@@ -209,7 +209,7 @@ def _plain(value: Any, place: str) -> Any:
 
 
 def _schedule(value: Any, place: str) -> Any:
-    from perfmodel.pipeline.config import schedule_to_dict
+    from perfmodel.pipeline.schedule import schedule_to_dict
 
     _require("Schedule" in _our_classes(value))
     return schedule_to_dict(value)

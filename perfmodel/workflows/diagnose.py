@@ -18,8 +18,8 @@ from microbench.base.errors import InputError
 from microbench.base.files import StrPath
 from microbench.device import DeviceInfo
 from microbench.plan import program_source
-from perfmodel.pipeline.config import CHOICES, schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.pipeline.schedule import CHOICES, schedule_to_dict
 from perfmodel.programs.advice import ProgramAdvice, advice
 from perfmodel.result import Result, remember
 from perfmodel.target import GENERATOR_VERSION, target_for

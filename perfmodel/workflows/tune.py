@@ -18,8 +18,8 @@ from microbench.samples.records import CaseSamples
 from perfmodel.compiler.lower import lower
 from perfmodel.model.estimate import spread
 from perfmodel.model.model import Model
-from perfmodel.pipeline.config import schedule_to_dict
 from perfmodel.pipeline.graph import Pipeline
+from perfmodel.pipeline.schedule import schedule_to_dict
 from perfmodel.result import Result
 from perfmodel.target import target_for
 from perfmodel.workflows.arguments import (

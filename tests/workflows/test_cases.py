@@ -16,9 +16,10 @@ from perfmodel.cases.recipes import RECIPES
 from perfmodel.cases.rough import rough_times_s
 from perfmodel.compiler.lower import lower
 from perfmodel.pipeline.builder import ARITY, DTYPES
-from perfmodel.pipeline.config import CHOICES, pipeline_from_dict
+from perfmodel.pipeline.config import pipeline_from_dict
 from perfmodel.pipeline.data import make_inputs
 from perfmodel.pipeline.reference import evaluate_node
+from perfmodel.pipeline.schedule import CHOICES
 from perfmodel.target import Target, target_for
 from perfmodel.workflows.run import case_job
 

@@ -38,8 +38,8 @@ class AxisPass:
     A `deep` sweep runs once for each index of a column kernel's reduced axis, and takes `band` of them in
     each pass.
 
-    For an element it makes `accesses`, and at most `tensors` are in step. Of those, `shifted` ones are off its own column, and
-    `rows_again` are in a further row of a tensor; these two count four bytes as 1.
+    For an element it makes `accesses`. Of those, `shifted` ones are off its own column, and `rows_again` are
+    in a further row of a tensor; these two count four bytes as 1. At most `tensors` are walked in step.
     """
 
     width: int
