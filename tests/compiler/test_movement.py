@@ -6,9 +6,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from microbench.plan import Launch
 from perfmodel import from_numpy
+from perfmodel.compiler.fuse.kernels import make_kernels
 from perfmodel.compiler.lower import lower
 from perfmodel.compiler.tile import grid
-from tests.compiler.harness import CPU, GPU, assert_moves_as_numpy, assert_runs_as_planned, inline
+from tests.compiler.harness import (
+    CPU,
+    GPU,
+    assert_moves_as_numpy,
+    assert_ranges_are_proven,
+    assert_runs_as_planned,
+    inline,
+)
 from tests.pipeline.moves import MOVES, by_numpy, operands
 
 AT_ONCE = 15
@@ -116,3 +124,34 @@ def test_a_resident_input_is_not_copied_and_the_finish_runs_once(session):
 def test_what_cannot_be_tiled_says_why(expression, reason):
     warnings = lower(inline(IMAGE, {"y": expression}, tile=[2], transfer="tile"), CPU).warnings
     assert [reason in warning for warning in warnings] == [True] * bool(reason)
+
+
+@pytest.mark.parametrize(
+    ("shape", "step", "count"),
+    [
+        ([52], "{0}.reshape(2, -1).T.reshape(-1)", 14),
+        ([512, 512], "{0}.reshape({0}.shape[0] // 2, 2, -1, 2).max(axis=(1, 3))", 5),
+        ([1 << 18], "{0}[: {0}.shape[0] // 2] + {0}[{0}.shape[0] // 2 :]", 10),
+    ],
+    ids=["riffles", "pyramid", "halves"],
+)
+def test_source_does_not_double_with_each_step_of_a_chain(shape, step, count):
+    stages = {f"x{number + 1}": step.format(f"x{number}") for number in range(count)}
+    assert sum(len(launch.kernel.source) for launch in launches_of(stages, {"x0": shape})) < 300_000
+
+
+@pytest.mark.parametrize(
+    ("inputs", "stages"),
+    [
+        ({"x": [5, 5], "v": [5]}, {"a": "x + 1", "b": "min(x, axis=1) * sum(v, axis=0)"}),
+        ({"x": [9, 1], "v": [1], "w": [9]}, {"p": "x @ v", "a": "p * 2", "b": "w + 1"}),
+    ],
+)
+def test_a_group_is_one_kernel_whatever_reductions_it_reads(inputs, stages):
+    kernels = make_kernels(inline(inputs, stages, [*stages], fusion=[["a", "b"]]))
+    assert ("a", "b") in [kernel.stages for kernel in kernels.every]
+
+
+def test_the_accumulator_of_a_written_out_sum_is_traced(session):
+    pipeline = inline({"x": {"shape": [3, 256], "dtype": "int32", "fill": [-9, 9]}}, {"y": "sum(x, axis=0)"})
+    assert_ranges_are_proven(session, pipeline, CPU)

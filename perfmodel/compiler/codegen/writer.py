@@ -134,7 +134,8 @@ class Writer:
                 if number not in scope.names:
                     scope.names[number] = self._named(number, scope)
                 for node in self.body.nodes.get(number, ()):
-                    self.observe(2 * node, value.dtype, scope.names[number], scope.width)
+                    slot = 2 * node if node >= 0 else 2 * ~node + 1
+                    self.observe(slot, value.dtype, scope.names[number], scope.width)
 
     def _branch(
         self,

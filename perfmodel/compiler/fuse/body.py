@@ -67,7 +67,8 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """`totals` store full reductions. `nodes` gives the graph nodes that each value stands for.
+    """`totals` store full reductions. `nodes` gives the graph nodes that each value stands for, with
+    `~node` for the accumulator of a reduction that is written out.
 
     `inner` is the length that a matrix product sums over, or the count that a full mean divides by.
     `shapes` are those of the tensors, unless they are walked as one row.

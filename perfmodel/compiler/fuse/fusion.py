@@ -106,7 +106,7 @@ class _Merger:
             self.owner[root.node].roots.append(root)
             return
         producers = sorted(root.reads.keys() & self.owner.keys(), reverse=True)
-        if not accumulates(node) and not is_opencl(node):
+        if not (accumulates(node) or is_opencl(node) or self.rules.own_axes):
             any(self._follow(root, producer) for producer in producers)
         group = self.owner[root.node] = self._alone(root)
         for producer in producers:

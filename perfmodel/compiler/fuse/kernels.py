@@ -123,17 +123,32 @@ def make_kernels(pipeline: Pipeline, *, gpu: bool = False) -> Kernels:
     rules = Rules(gpu=gpu) if fusion == "auto" else Rules(labels, forced, gpu)
 
     nodes = rules.prepared(graph.nodes)
+    fused, boundaries, refusal = _grouped(graph, nodes, phases, rules, explicit)
+    # A stage that has taken on a reduction's axes may no longer match the others of its group.
+    if refusal and not (plain := _grouped(graph, nodes, phases, replace(rules, own_axes=True), explicit))[2]:
+        fused, boundaries, refusal = plain
+    if refusal and not gpu:
+        raise InputError(
+            f"{pipeline.origin or pipeline.name}: schedule.fusion: {refusal}. "
+            'Split the group, or use fusion = "auto".'
+        )
+    named = iter(_named(graph, nodes, [group for own in fused for group in own]))
+    setup, body, finish = (tuple(next(named) for _ in own) for own in fused)
+    return Kernels(phases, setup, body, finish, tuple(boundaries))
+
+
+def _grouped(
+    graph: Graph, nodes: Sequence[Node], phases: Phases, rules: Rules, explicit: Sequence[Sequence[str]]
+) -> tuple[list[list[Group]], list[Boundary], str]:
+    """Each phase's groups, all their boundaries, and why an explicit group is not one kernel, or ""."""
     fused = [fuse(nodes, phase, phases.kept, rules) for phase in (phases.setup, phases.body, phases.finish)]
     groups, boundaries = [one for own, _ in fused for one in own], [one for _, own in fused for one in own]
-    for stages in () if gpu else explicit:
-        if reason := _obstacle(graph, stages, groups, boundaries):
-            raise InputError(
-                f"{pipeline.origin or pipeline.name}: schedule.fusion: the group {list(stages)} cannot be "
-                f'one kernel: {reason}. Split the group, or use fusion = "auto".'
-            )
-    named = iter(_named(graph, nodes, groups))
-    setup, body, finish = (tuple(next(named) for _ in own) for own, _ in fused)
-    return Kernels(phases, setup, body, finish, tuple(boundaries))
+    refusals = (
+        f"the group {list(stages)} cannot be one kernel: {reason}"
+        for stages in explicit
+        if (reason := _obstacle(graph, stages, groups, boundaries))
+    )
+    return [own for own, _ in fused], boundaries, next(refusals, "")
 
 
 def _named(graph: Graph, nodes: Sequence[Node], groups: Sequence[Group]) -> tuple[Fused, ...]:

@@ -23,7 +23,7 @@ from perfmodel.compiler.fuse.positions import (
 )
 from perfmodel.compiler.weights import node_weight
 from perfmodel.pipeline.graph import ITEM_BYTES, Node, Shape
-from perfmodel.pipeline.indices import Position, axes_in, home, loaded_in, moved, within
+from perfmodel.pipeline.indices import Position, axes_in, home, loaded_in, moved, terms_in, within
 from perfmodel.pipeline.movement import MOVES, is_view
 
 MAX_RECOMPUTED = 24
@@ -33,6 +33,12 @@ MAX_BROADCAST = 3
 MAX_WRITTEN = 4000
 """Operations that may be added to a kernel's source for further positions, though none is done twice."""
 MAX_POSITIONS = 1024
+MAX_PARTS = 32
+"""Parts of a tensor that one kernel computes side by side. Each halving of an image takes four times more."""
+MAX_STEPPED_PARTS = 15
+"""The same, if they are taken with steps, which make for long loads."""
+MAX_TERMS = 64
+"""In a position. Each reshape that does not undo the last one can double them."""
 MAX_LOADS = 24
 MAX_NESTING = 24
 """Of choices between the pieces of a tensor."""
@@ -43,6 +49,7 @@ RECOMPUTED = "it is read at several positions, and recomputing it would cost mor
 BROADCAST = "it is broadcast, and recomputing it would cost more than storing it"
 CROWDED = "one kernel would have too many buffers"
 GATHERED = "a gather reads a stored tensor"
+TANGLED = "it is rearranged so often that its indices would cost more than storing it"
 NESTED = f"one kernel would choose among over {MAX_NESTING} updates in a row"
 
 Visits = dict[Position, float]
@@ -73,12 +80,14 @@ class Root:
 class Rules:
     """Nodes fuse only under one label. Under a `forced` label they fuse whatever it costs.
 
-    For a `gpu`, no kernel has more buffers than every GPU takes.
+    For a `gpu`, no kernel has more buffers than every GPU takes. With `own_axes`, no elementwise work takes
+    on the axes of a reduction or a product that it reads.
     """
 
     labels: Mapping[str, str] | None = None
     forced: Set[str] = frozenset()
     gpu: bool = False
+    own_axes: bool = False
 
     def label(self, node: Node) -> str:
         return "" if self.labels is None else self.labels.get(node.stage, node.stage)
@@ -106,6 +115,8 @@ def find_roots(
             able = set(users)
         elif index in stored or max(map(len, users.values()), default=1) > MAX_POSITIONS:
             able = set()
+        elif any(len([*terms_in(at)]) > MAX_TERMS for visits in users.values() for at in visits):
+            able, reason = set(), TANGLED
         elif not is_view(node) and any(loaded_in(at) for visits in users.values() for at in visits):
             able, reason = set(), GATHERED
         elif rules.label(node) not in rules.forced:
@@ -241,6 +252,9 @@ def _too_costly(
     if (copies > inherited + 0.25 and (copies - 1) * cone > MAX_RECOMPUTED) or (
         len(visits) > copies + 0.5 and (len(visits) - 1) * cone > MAX_WRITTEN
     ):
+        return RECOMPUTED
+    is_stepped = all(any(abs(factor) > 1 for index in at for _, factor in index.terms) for at in visits)
+    if len(visits) > (MAX_STEPPED_PARTS if is_stepped else MAX_PARTS) * max(1, copies):
         return RECOMPUTED
     repeats = (_spared(node, at, domain, times) / node.size for at, times in visits.items())
     return BROADCAST if cone > MAX_BROADCAST and max(repeats) > 1.25 else ""

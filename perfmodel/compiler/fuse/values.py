@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import accumulate, product
 from math import prod
 
 from perfmodel.compiler.fuse.body import FOLDS, Body, Form, Store, Value
@@ -72,11 +72,9 @@ class _Values:
     def computed(self, op: str, dtype: str, *args: int) -> int:
         return self.derived(Value(op, dtype, args))
 
-    def folded(self, op: str, dtype: str, terms: Sequence[int]) -> int:
-        result, *others = terms
-        for term in others:
-            result = self.computed(FOLDS[op], dtype, result, term)
-        return result
+    def folded(self, op: str, dtype: str, terms: Sequence[int]) -> list[int]:
+        """The result after each term."""
+        return [*accumulate(terms, lambda result, term: self.computed(FOLDS[op], dtype, result, term))]
 
 
 def start_body(node: Node, tensor: int, start: int | None, constant: float = 0) -> Body:
@@ -153,7 +151,9 @@ class _GroupValues(_Values):
         if node.op == "copy":
             return args[0]
         if node.op.startswith(WRITTEN_OUT):
-            result = self.folded(op := node.op.removeprefix(WRITTEN_OUT), node.dtype, args)
+            *_, result = partials = self.folded(op := node.op.removeprefix(WRITTEN_OUT), node.dtype, args)
+            for partial in partials:
+                self.stands_for[partial].append(~index)
             if op != "mean":
                 return result
             count = self.add(Value("const", node.dtype, tensor=index, constant=len(args)))
@@ -273,9 +273,8 @@ def unrolled(body: Body, axes: Sequence[int]) -> Body:
     totals = []
     for total, own in terms.items():
         value = body.values[total.value]
-        totals.append(
-            total._replace(value=made.add(replace(value, args=(made.folded(value.op, value.dtype, own),))))
-        )
+        term = made.folded(value.op, value.dtype, own)[-1]
+        totals.append(total._replace(value=made.add(replace(value, args=(term,)))))
         nodes[totals[-1].value] = body.nodes[total.value]
     domain = [1 if axis in axes else length for axis, length in enumerate(body.domain)]
     while len(domain) - 1 in axes:
