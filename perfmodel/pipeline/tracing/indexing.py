@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from microbench.base.errors import InputError
@@ -299,9 +300,16 @@ class Selection(NDArrayOperatorsMixin):
         if name not in ("sum", "prod", "mean", "var", "std", "any", "all", "max", "min"):
             self.refuse()
 
-        def reduced(*args: Any, **options: Any) -> Any:
-            if args or options:
+        def reduced(axis: Any = None, *args: Any, **options: Any) -> Any:
+            if args or options or not isinstance(axis, int | None):
                 self.refuse()
+            if axis is not None:
+                own = normalize_axis_index(axis, self.at + 1 + self._after)
+                if own != self.at:
+                    inner = own if own < self.at else own - 1 + self.chosen_by.ndim
+                    whole = getattr(np, name)(self.whole, inner)
+                    return replace(self, whole=whole, at=self.at - (own < self.at))
+                options["axis"] = tuple(range(self.at, self.at + self.chosen_by.ndim))
             if name in ("max", "min"):
                 kind = self.whole.dtype
                 ends = (np.iinfo(kind).min, np.iinfo(kind).max) if kind.kind in "iu" else (-np.inf, np.inf)

@@ -32,6 +32,7 @@ from perfmodel.pipeline.tracing.standin import (
 from perfmodel.pipeline.tracing.values import TAPE
 
 _LOCK = Lock()
+_LOOK_UPS = ("LOAD_ATTR", "LOAD_METHOD", "EXTENDED_ARG")
 _ZEROED: dict[object, Any] = {np.empty: np.zeros, np.ndarray: np.zeros, np.empty_like: np.zeros_like}
 _kinds: list[type[ModuleType]] = []
 """The class that NumPy's module had when each of the running traces began."""
@@ -72,12 +73,15 @@ class _Joiner:
 
 @lru_cache(maxsize=256)
 def _callees(code: CodeType, _file: str, _lines: bytes) -> frozenset[int]:
-    """The offsets of the instructions that start where a call does, and so make what it calls."""
+    """The offsets of the look-ups that start where a call does, and so make what it calls.
+
+    Not of the calls themselves: compiled code, such as `np.random`'s, looks up names in its caller's frame.
+    """
     starts = {
         own.offset: (own.opname, own.positions and own.positions[::2]) for own in dis.get_instructions(code)
     }
     calls = {start for name, start in starts.values() if name.startswith("CALL")}
-    return frozenset(offset for offset, (_, start) in starts.items() if start in calls)
+    return frozenset(at for at, (name, start) in starts.items() if name in _LOOK_UPS and start in calls)
 
 
 class _Watched(ModuleType):
