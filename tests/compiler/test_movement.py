@@ -155,3 +155,8 @@ def test_a_group_is_one_kernel_whatever_reductions_it_reads(inputs, stages):
 def test_the_accumulator_of_a_written_out_sum_is_traced(session):
     pipeline = inline({"x": {"shape": [3, 256], "dtype": "int32", "fill": [-9, 9]}}, {"y": "sum(x, axis=0)"})
     assert_ranges_are_proven(session, pipeline, CPU)
+
+
+def test_a_tensor_whose_axes_are_all_short_is_not_written_out_whole():
+    (launch,) = launches_of("x.at[:, 2:128].set(3).reshape(10, 6, 13, 1)", {"x": [3, 130, 2]})
+    assert len(launch.kernel.source) < 300_000

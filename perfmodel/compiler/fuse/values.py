@@ -42,6 +42,8 @@ from perfmodel.pipeline.ops import HALVES
 
 MAX_PIECES = 32
 """The longest axis that is written out because a tensor is made of pieces along it."""
+MAX_COPIES = 128
+"""Points that one body does at a time. Each has its own stores, however few values they share."""
 MAX_VALUES = 2000
 """In a body with axes written out."""
 _LOAD_SIZE = 8
@@ -240,7 +242,8 @@ def short_axes(body: Body, whole: Iterable[int], vectors: bool) -> tuple[int, ..
     ]
     chosen: list[int] = []
     for axes in [trailing] * vectors + wanted:
-        if _values_after(body, [*chosen, *axes]) <= MAX_VALUES:
+        copies = prod(body.domain[axis] for axis in (*chosen, *axes))
+        if copies <= MAX_COPIES and _values_after(body, [*chosen, *axes]) <= MAX_VALUES:
             chosen += axes
     return tuple(sorted(chosen))
 
