@@ -151,7 +151,7 @@ _ROWS = (
     Op("div", 2, FLOATS, "same", np.divide, intervals.div, _code("$a / $b", div=1)),
     Op("floordiv", 2, NUMBERS, "same", np.floor_divide, intervals.floordiv,
        _code("$floordiv($a, $b)", mod=1, div=2, round=1, select=2),
-       _code("$floordiv($a, $b)", div=1, simple=10), on_narrow=_code("$floordiv($a, $b)", simple=5)),
+       _code("$floordiv($a, $b)", div=1, simple=10), on_narrow=_code("$floordiv($a, $b)", simple=10)),
     Op("mod", 2, NUMBERS, "same", np.mod, intervals.mod,
        _code("$mod($a, $b)", mod=1), _code("$mod($a, $b)", div=1)),
     Op("pow", 2, FLOATS, "same", np.power, intervals.power, _code("$pow($a, $b)", pow=1)),

@@ -404,6 +404,10 @@ def _lowered(
         "stages": stages,
         "schedule": {"transfer": transfer, "tile": list(tile)},
     }
+    if target.flavour == "gpu" and "axis=1" in expression:
+        # Short rows show what a work-item costs, and an explicit group keeps them from being written out.
+        config["stages"] = {"terms": expression, "probe_kernel": "terms"}
+        config["schedule"]["fusion"] = [["terms", "probe_kernel"]]
     return lower(pipeline_from_dict(config), target).plan
 
 

@@ -64,6 +64,8 @@ class Spelling:
             return f"(long){self.loaded[term.source]}"
         if isinstance(term, Clamped):
             return self._clamped(term, 0)
+        if term.remainder and bounds(term.inner)[1] < 2 * term.by:
+            return f"PM_WRAP({self.text(term.inner)}, {term.by})"
         # Unsigned and then clamped, it would become a saturating instruction that Oclgrind lacks.
         narrow = "int" if bounds(term.inner)[1] < 1 << 31 else "long"
         return f"(long)(({narrow}){self.text(term.inner)} {'%' if term.remainder else '/'} {term.by})"
@@ -96,7 +98,14 @@ def address(at: Position, pitches: Sequence[int]) -> Address:
         rest = [part for part in parts if part[1] is not None and not pitches[part[1]]]
         if _divisions([joined, *(index for index, _ in rest)]) < divisions:
             return [*rest, (joined, None)]
-    return parts
+    # An access adds one constant for nothing.
+    fixed = {
+        (index, axis): index.offset * pitches[axis]
+        for index, axis in parts
+        if axis is not None and not index.terms
+    }
+    offset = Index((), sum(fixed.values()))
+    return [*(part for part in parts if not fixed.get(part)), *[(offset, None)] * bool(offset.offset)]
 
 
 def _divisions(indices: Iterable[Index]) -> int:

@@ -20,7 +20,9 @@ from perfmodel.compiler.tile.grid import outer_axes
 NUMBERS_PER_ARGUMENT = 8
 
 # Some runtimes call min and max out of line.
-_MIN_MAX = "#define PM_MIN(a, b) ((a) < (b) ? (a) : (b))\n#define PM_MAX(a, b) ((a) > (b) ? (a) : (b))"
+_INDEXING = """#define PM_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define PM_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define PM_WRAP(a, n) ((a) - ((a) >= (n) ? (n) : 0))"""
 _OBSERVE = """void pm_observe(volatile __global int *range, const int *seen, int count) {
     for (int at = 0; at < count; at++) {
         if (seen[at] < range[0]) atomic_min(range, seen[at]);
@@ -59,7 +61,7 @@ def render(body: Body, frame: Frame) -> Rendered:
             product, sweeps = write_cpu_matmul(writer)
         else:
             sweeps = {"map": write_map, "row": write_row, "column": write_column}[body.form](writer)
-    needs = (*writer.dialect.needs, _MIN_MAX, *[_OBSERVE] * frame.trace)
+    needs = (*writer.dialect.needs, _INDEXING, *[_OBSERVE] * frame.trace)
     kernel = Kernel(frame.name, "\n".join(writer.lines) + "\n", needs)
     return Rendered(kernel, tuple(sweeps), product, reduction, tuple(writer.folds))
 
