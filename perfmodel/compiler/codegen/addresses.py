@@ -99,7 +99,7 @@ def address(at: Position, pitches: Sequence[int]) -> Address:
         if _divisions([joined, *(index for index, _ in rest)]) < divisions:
             return [*rest, (joined, None)]
     # An access adds one constant for nothing.
-    fixed = {
+    fixed: dict[object, int] = {
         (index, axis): index.offset * pitches[axis]
         for index, axis in parts
         if axis is not None and not index.terms
