@@ -9,7 +9,7 @@ In a library, a line `//: NAME TYPES... [scalar|vector]` opens the function NAME
 
 - `$T` is the register type, and `$B` and `$W` the signed and the unsigned integer type of the same size.
 - `$least`, `$most` and `$bits` are an integer type's limits and width.
-- `$I`, `$U`, `$L`, `$F` and `$D` are int, uint, long, float and double at the same width.
+- `$I`, `$U`, `$L`, `$S`, `$F` and `$D` are int, uint, long, ushort, float and double at the same width.
 - `$as_X(x)` reinterprets, and `$to_X(x)` converts, to any of those. `$f` is a float literal's suffix.
 - `$lanes(function, x, ...)` lists a scalar function of each lane.
 - Any other `$name` is the library's function for this type and width, or else the builtin of that name.
@@ -53,6 +53,8 @@ _LONGS = frozenset({"int64", "uint64"})
 _LONG_MULTIPLES = {"mul": 5, "product": 5, "div": 4}
 """What an operation on 64-bit integers costs, in the same on 32 bits. Any other costs two."""
 
+_SMALL_QUOTIENT = "floordiv by a constant"
+
 _NO_CONTRACTION = "#pragma OPENCL FP_CONTRACT OFF"
 _DOUBLES = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif"
 _LONG_ATOMICS = """\
@@ -85,7 +87,7 @@ _TYPE_GROUPS = {
     "longs": _LONGS,
     "unsigned": UNSIGNED,
 }
-_LETTERS = {"I": "int", "U": "uint", "L": "long", "F": "float", "D": "double"}
+_LETTERS = {"I": "int", "U": "uint", "L": "long", "F": "float", "D": "double", "S": "ushort"}
 
 
 class Dialect:
@@ -268,11 +270,19 @@ def access_cost(kind: str, dtype: str) -> Cost:
     return (moving, (f"convert.{dtype}", 1)) if dtype in HALVES else (moving,)
 
 
+def specialised(op: str, dtype: str, divisor: float | None) -> str:
+    """The name by which to write and count an op, given its last operand's value if that is a constant."""
+    return _SMALL_QUOTIENT if op == "floordiv" and dtype in ("uint8", "uint16") and divisor else op
+
+
 def _steps(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Iterator[TypedCode]:
     """The code for an op. Each step after the first takes the one before as its operand."""
     dtype = operand_dtypes[-1]
     if op == "cast":
         yield from _cast_steps(dtype, result_dtype)
+    elif op == _SMALL_QUOTIENT:
+        # A compiler turns this into one multiplication, and then narrows the sums before it too.
+        yield dtype, Code("$to_I($to_S($a) / $to_S($b))", {"simple": 3})
     else:
         yield dtype, OPS[op].code_for(dtype)
 

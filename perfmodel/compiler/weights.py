@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from microbench.work import Work
-from perfmodel.compiler.dialect import cost
+from perfmodel.compiler.dialect import cost, specialised
 from perfmodel.pipeline.graph import Node
 from perfmodel.pipeline.ops import OPS
 
@@ -42,4 +42,6 @@ def lane_counts(work: Work, vector_width: int) -> Iterator[tuple[str, float]]:
 def node_weight(nodes: Sequence[Node], node: Node) -> float:
     if node.op not in OPS:
         return {"arange": 1, "take": 8}.get(node.op, 0)
-    return weight(cost(node.op, [nodes[operand].dtype for operand in node.inputs], node.dtype))
+    last = nodes[node.inputs[-1]]
+    op = specialised(node.op, node.dtype, last.value if last.op == "const" else None)
+    return weight(cost(op, [nodes[operand].dtype for operand in node.inputs], node.dtype))

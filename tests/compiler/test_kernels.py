@@ -158,3 +158,14 @@ def test_conjugate_gradients_solve_the_system(session, target, schedule):
     outputs, _ = execute(session, lower(pipeline, target), inputs)
     residual = inputs["b"] - inputs["a"].astype(float) @ outputs["x_next"]
     assert np.linalg.norm(residual) < 2e-5 * np.linalg.norm(inputs["b"])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+def test_narrow_integers_are_divided_exactly(session, dtype):
+    limits = np.iinfo(dtype)
+    every = np.arange(limits.min, limits.max + 1).astype(dtype)
+    given = {"x": every, "d": np.array([[limits.min], [-1], [0], [3], [7], [limits.max]]).astype(dtype)}
+    entries = {name: {"shape": list(array.shape), "dtype": dtype} for name, array in given.items()}
+    stages = {"a": "x // d", "b": "x // 3", "c": f"x // {limits.max}", "e": "x // 0"}
+    for target in (CPU, GPU):
+        assert_runs_as_planned(session, inline(entries, stages, list(stages)), target, given=given)

@@ -213,8 +213,8 @@ class Writer:
         args = [self.name(arg, scope) for arg in value.args]
         if value.op == "pick":
             return self._blended(value, args, scope)
-        text = self.dialect.apply(value.op, args, dtypes, value.dtype, scope.width)
-        costs = cost(value.op, dtypes, value.dtype)
+        text = self.dialect.apply(self.body.op_of(value), args, dtypes, value.dtype, scope.width)
+        costs = self.body.cost(value)
         if self.body.values[value.args[-1]].op == "const":
             costs = tuple((f"const_{kind}" if kind.startswith(_FOLDED) else kind, n) for kind, n in costs)
         return text, costs

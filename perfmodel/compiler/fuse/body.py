@@ -8,7 +8,7 @@ from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple
 
-from perfmodel.compiler.dialect import Cost, cost
+from perfmodel.compiler.dialect import Cost, cost, specialised
 from perfmodel.compiler.weights import weight
 from perfmodel.pipeline.graph import ITEM_BYTES, REDUCTIONS, Shape, reachable
 from perfmodel.pipeline.indices import Guard, Index, Position, axes_in, flattened, home, stride, undecided
@@ -174,10 +174,14 @@ class Body:
         last = len(self.domain) - 1
         return self.form == "map" and bool(self.shapes) and any(self.crosses(own, last) for own in accesses)
 
+    def op_of(self, value: Value) -> str:
+        last = self.values[value.args[-1]]
+        return specialised(value.op, value.dtype, last.constant if last.op == "const" else None)
+
     def cost(self, value: Value) -> Cost:
         if value.op not in OPS:
             return ()
-        return cost(value.op, [self.values[arg].dtype for arg in value.args], value.dtype)
+        return cost(self.op_of(value), [self.values[arg].dtype for arg in value.args], value.dtype)
 
     @cached_property
     def weight(self) -> float:
