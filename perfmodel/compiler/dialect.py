@@ -255,6 +255,11 @@ def cost_class(kind: str, dtype: str, count: float = 1) -> tuple[str, float]:
 
 def cost(op: str, operand_dtypes: Sequence[str], result_dtype: str) -> Cost:
     """One element of an op, as counts of classes such as "exp.float32"."""
+    return _cost(op, tuple(operand_dtypes), result_dtype)
+
+
+@cache
+def _cost(op: str, operand_dtypes: tuple[str, ...], result_dtype: str) -> Cost:
     counts: defaultdict[str, float] = defaultdict(float)
     for dtype, code in _steps(op, operand_dtypes, result_dtype):
         for name, count in (cost_class(kind, dtype, own) for kind, own in code.cost.items()):

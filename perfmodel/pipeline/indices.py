@@ -5,7 +5,7 @@ An axis carries its own range, so each constructor here drops what that range ma
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
@@ -139,18 +139,21 @@ def _split(index: Index, unit: int) -> tuple[Index, Index]:
     return Index(wholes, carried), rest.plus(-carried * unit)
 
 
-def flattened(at: Position, shape: Sequence[int]) -> Index:
+@lru_cache(maxsize=1 << 14)
+def flattened(at: Position, shape: tuple[int, ...]) -> Index:
     """The place among all of a tensor's elements."""
     return summed((index, prod(shape[axis + 1 :])) for axis, index in enumerate(at))
 
 
-def stride(at: Position, shape: Sequence[int], along: int | None) -> int:
+@lru_cache(maxsize=1 << 14)
+def stride(at: Position, shape: tuple[int, ...], along: int | None) -> int:
     """The elements from one index of an axis to the next, where they move at all. 0 if it has no effect."""
     terms = flattened(at, shape).terms
     return min((abs(factor) for term, factor in terms if along in axes_in((alone(term),))), default=0)
 
 
-def within(at: Position, shape: Sequence[int]) -> Position:
+@lru_cache(maxsize=1 << 14)
+def within(at: Position, shape: tuple[int, ...]) -> Position:
     return tuple(clamped(index, 0, length - 1) for index, length in zip(at, shape, strict=True))
 
 
@@ -192,6 +195,7 @@ def placed(index: Index, point: tuple[Index | None, ...]) -> Index:
     return rebuilt(index, leaf)
 
 
+@lru_cache(maxsize=1 << 14)
 def moved(at: Position, point: tuple[Index | None, ...]) -> Position:
     return tuple(placed(index, point) for index in at)
 
@@ -229,6 +233,7 @@ def axes_in(at: Position) -> frozenset[int]:
     return direct.union(*(axes_in(term.at) for term in own if isinstance(term, Loaded)))
 
 
+@lru_cache(maxsize=1 << 14)
 def loaded_in(at: Position) -> list[Loaded]:
     return [*dict.fromkeys(term for term in terms_in(at) if isinstance(term, Loaded))]
 

@@ -52,6 +52,7 @@ class Move(NamedTuple):
     reference: Callable[..., Array]
 
 
+@lru_cache(maxsize=1 << 14)
 def broadcast(at: Position, shape: Shape) -> Position:
     trailing = at[len(at) - len(shape) :]
     return tuple(index if length > 1 else Index() for index, length in zip(trailing, shape, strict=True))

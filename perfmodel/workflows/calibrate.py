@@ -57,7 +57,7 @@ _LATE_S = 0.8
 _LEAST_S = 4.0
 """Less measuring than this would not get a first kernel compiled."""
 _PROCESS_S = 15.0
-_FIT_PER_DESIGN = 1.5
+_FIT_PER_DESIGN = 1.0
 """A fit takes about this many times as long as building its probes did, on any host."""
 _REFIT_SHARE = 0.9
 _OWN_PROBE_S = 0.5

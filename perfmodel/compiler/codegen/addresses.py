@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 
@@ -88,7 +89,8 @@ def from_the_end(domain: Shape, axis: int, place: int) -> str:
     return str(place) if not 0 <= back <= place else f"n{axis} - {back}" if back else f"n{axis}"
 
 
-def address(at: Position, pitches: Sequence[int]) -> Address:
+@lru_cache(maxsize=4096)
+def address(at: Position, pitches: tuple[int, ...]) -> Address:
     """A pitch of 0 depends on the tile. A reshape's quotients and remainders may add up to a plain index."""
     parts: Address = [
         (index, axis if axis < len(at) - 1 else None) for axis, index in enumerate(at) if any(index)
@@ -145,7 +147,12 @@ def lane_offsets(
     ]
     if not all(pitch for _, pitch in varying):
         return None
-    first, *_ = lanes = in_lanes(summed(varying), along, width, aligned)
+    return _offsets(summed(varying), along, width, aligned)
+
+
+@lru_cache(maxsize=4096)
+def _offsets(index: Index, along: int, width: int, aligned: bool) -> list[int] | None:
+    first, *_ = lanes = in_lanes(index, along, width, aligned)
     return (
         [lane.offset - first.offset for lane in lanes]
         if all(own.terms == first.terms for own in lanes)

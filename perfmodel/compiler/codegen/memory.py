@@ -41,7 +41,7 @@ class Memory:
             return []
         return address(moved(at, scope.point) if scope else at, self._pitches(tensor))
 
-    def _pitches(self, tensor: int) -> Sequence[int]:
+    def _pitches(self, tensor: int) -> tuple[int, ...]:
         return self.frame.pitches[self._layouts[tensor]]
 
     def _pointer(self, tensor: int, parts: Address, spelling: Spelling) -> str:
@@ -78,10 +78,11 @@ class Memory:
             scope.along in self.writer.body.values[arg].axes for arg in value.args
         )
         offsets = None if is_gathered else self._offsets(value.tensor, parts, scope)
-        pointers = self._lanes(value.tensor, parts, scope, offsets, value.args)
         finding = _finding(parts, scope, offsets)
         if offsets == [*range(width)]:
-            return dialect.load(dtype, pointers[0], width), [*finding, *access_cost("load", dtype)]
+            first = self._pointer(value.tensor, parts, self.writer.spelling(scope, 0, value.args))
+            return dialect.load(dtype, first, width), [*finding, *access_cost("load", dtype)]
+        pointers = self._lanes(value.tensor, parts, scope, offsets, value.args)
         if offsets and not any(offsets):
             return dialect.splat(dialect.load(dtype, pointers[0], 1), dtype, width), access_cost(
                 "load", dtype
