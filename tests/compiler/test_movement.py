@@ -160,3 +160,10 @@ def test_the_accumulator_of_a_written_out_sum_is_traced(session):
 def test_a_tensor_whose_axes_are_all_short_is_not_written_out_whole():
     (launch,) = launches_of("x.at[:, 2:128].set(3).reshape(10, 6, 13, 1)", {"x": [3, 130, 2]})
     assert len(launch.kernel.source) < 300_000
+
+
+def test_a_diagonal_can_share_a_group_with_products_of_two_widths():
+    inputs = {"m": [19, 19], "w": [19, 67], "v": [67], "n": [19, 19], "u": [19], "t": [1]}
+    stages = {"a": "exp(diag(sigmoid(m)))", "b": "(w @ v) * (n @ u) - min(t)"}
+    kernels = make_kernels(inline(inputs, stages, [*stages], fusion=[["a", "b"]]))
+    assert any({"a", "b"} <= set(kernel.stages) for kernel in kernels.every)

@@ -81,7 +81,7 @@ class Rules:
     """Nodes fuse only under one label. Under a `forced` label they fuse whatever it costs.
 
     For a `gpu`, no kernel has more buffers than every GPU takes. With `own_axes`, no elementwise work takes
-    on the axes of a reduction or a product that it reads.
+    on the axes of a reduction or a product that it reads, nor on those of a diagonal.
     """
 
     labels: Mapping[str, str] | None = None
@@ -188,6 +188,8 @@ def _cones(
             views[operand][key] = min(1, node.size / nodes[operand].size) if moves else 1
         if accumulates(node) or is_opencl(node):
             stored[index] = ""
+        if rules.own_axes and node.op == "diag":
+            stored.setdefault(node.inputs[0], "diag reads a stored matrix")
 
     cones: dict[int, float] = {}
     depths: dict[int, int] = {}
