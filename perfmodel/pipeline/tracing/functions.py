@@ -1,8 +1,8 @@
-"""NumPy's functions that arrange arrays or are short formulas, in terms of what stand-ins can do."""
+"""NumPy's functions that make and arrange arrays, in terms of what stand-ins can do."""
 
 from __future__ import annotations
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from perfmodel.pipeline.tracing.standin import (
     handles,
     leaves,
     plain,
-    promoted,
     standin,
     traced,
     value_of,
@@ -29,7 +28,6 @@ from perfmodel.pipeline.tracing.ufuncs import axes_of
 from perfmodel.pipeline.tracing.values import Value, absent, blank, emit
 
 _ALL = slice(None)
-_MOST_BINS = 256
 
 
 def array(operand: Any) -> Any:
@@ -41,7 +39,7 @@ def along(a: Any, axis: int, entry: Any) -> Any:
     return array(a)[(*[_ALL] * normalize_axis_index(axis, array(a).ndim), entry)]
 
 
-def _flat_unless(a: Any, axis: int | None) -> tuple[Any, int]:
+def flat_unless(a: Any, axis: int | None) -> tuple[Any, int]:
     a = array(a)
     return (a.reshape(-1), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
 
@@ -128,7 +126,7 @@ def _strided(x: Any, shape: Any = None, strides: Any = None, **_: bool) -> Any:
     return flat.viewed(Lens(lambda value: standin(StandIn(value)[places]).value), on_array)
 
 
-def _converted(
+def converted(
     object: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, ndmin: int = 0, **_: Any
 ) -> Any:
     a = array(object)
@@ -164,9 +162,9 @@ _ALIASING: dict[object, Function] = {
     **{own: partial(_reshaped, own) for own in (np.squeeze, np.expand_dims)},
     **{own: partial(_at_least, own) for own in (np.atleast_1d, np.atleast_2d, np.atleast_3d)},
     **{own: partial(_split, own) for own in (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)},
-    **dict.fromkeys((np.asarray, np.asanyarray), _converted),
-    **dict.fromkeys((np.ascontiguousarray, np.asfortranarray), partial(_converted, ndmin=1)),
-    np.array: partial(_converted, copy=True),
+    **dict.fromkeys((np.asarray, np.asanyarray), converted),
+    **dict.fromkeys((np.ascontiguousarray, np.asfortranarray), partial(converted, ndmin=1)),
+    np.array: partial(converted, copy=True),
     np.reshape: lambda a, shape=None, order="C", newshape=None, copy=None: a.reshape(
         newshape if shape is None else shape, order=order, copy=copy
     ),
@@ -188,7 +186,7 @@ for _function, _handler in _ALIASING.items():
 # New arrays.
 
 
-def _joined(function: str, arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "") -> Any:
+def joined(function: str, arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "") -> Any:
     parts = [array(own).reshape(-1) if axis is None else array(own) for own in arrays]
     dtype = np.dtype(dtype or np.result_type(*{part.dtype for part in parts}))
     axis = normalize_axis_index(axis or 0, parts[0].ndim + (function == "stack"))
@@ -197,7 +195,7 @@ def _joined(function: str, arrays: Any, axis: int | None = 0, *, dtype: Any = No
 
 def _stacked(function: Function, axis: int, tup: Any, **options: Any) -> Any:
     parts = [_reshaped(function, own) for own in tup]
-    return _joined("concatenate", parts, min(axis, parts[0].ndim - 1), **options)
+    return joined("concatenate", parts, min(axis, parts[0].ndim - 1), **options)
 
 
 def _block(arrays: Any) -> Any:
@@ -205,7 +203,7 @@ def _block(arrays: Any) -> Any:
         return 1 + depth(own[0]) if isinstance(own, list) else 0
 
     def built(own: Any) -> Any:
-        return np.concatenate([*map(built, own)], -depth(own)) if depth(own) else _converted(own, ndmin=rank)
+        return np.concatenate([*map(built, own)], -depth(own)) if depth(own) else converted(own, ndmin=rank)
 
     rank = max(depth(arrays), *map(np.ndim, leaves(arrays)))
     return built(arrays)
@@ -215,17 +213,17 @@ def _like(function: Function, a: Any, *args: Any, **options: Any) -> Any:
     return StandIn(function(blanked(array(a)), *args, **options).copy())
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    return _broadcast_to(_converted(fill_value, dtype), shape)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+    return _broadcast_to(converted(fill_value, dtype), shape)
 
 
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, **_: Any) -> Any:
-    return _full(np.shape(a) if shape is None else shape, fill_value, dtype or array(a).dtype)
+    return full(np.shape(a) if shape is None else shape, fill_value, dtype or array(a).dtype)
 
 
 def _tile(A: Any, reps: Any) -> Any:
     counts = np.atleast_1d(plain(reps)).tolist()
-    a = _converted(A, ndmin=len(counts))
+    a = converted(A, ndmin=len(counts))
     for axis, count in enumerate(counts, a.ndim - len(counts)):
         before, after = a.shape[:axis], a.shape[axis + 1 :]
         if a.shape[axis] == 1:
@@ -242,7 +240,7 @@ def _resize(a: Any, new_shape: Any) -> Any:
 
 
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    (a, axis), repeats = _flat_unless(a, axis), plain(repeats)
+    (a, axis), repeats = flat_unless(a, axis), plain(repeats)
     if np.ndim(repeats) or repeats < 2:
         return along(a, axis, np.repeat(np.arange(a.shape[axis]), repeats))
     return StandIn(emit(f"repeat({{0}}, {int(repeats)}, axis={axis})", a.value, natural=a.value.natural))
@@ -274,17 +272,15 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
         raise ValueError("the widths of a pad must be whole numbers, 0 or more")
     pairs = values.pad_widths(widths.tolist())
     if mode in ("constant", "empty"):
-        fill = _converted(options.get("constant_values", 0), a.dtype)
+        fill = converted(options.get("constant_values", 0), a.dtype)
         if fill.size == 1:
             value = fill.reshape(()).value
             zero = values.is_zero(value)
             form = f"pad({{0}}, {pairs}{', constant_values={1}' * (not zero)})"
             return StandIn(emit(form, *[value_of(a, a.dtype), value][: 2 - zero]))
         for axis, (own, ends) in enumerate(zip(widths, _broadcast_to(fill, (a.ndim, 2)), strict=True)):
-            low, high = (
-                _full((*a.shape[:axis], own[end], *a.shape[axis + 1 :]), ends[end]) for end in (0, 1)
-            )
-            a = _joined("concatenate", [low, a, high], axis)
+            low, high = (full((*a.shape[:axis], own[end], *a.shape[axis + 1 :]), ends[end]) for end in (0, 1))
+            a = joined("concatenate", [low, a, high], axis)
         return a
     if mode not in ("edge", "wrap", "reflect", "symmetric") or options.get("reflect_type") == "odd":
         raise absent("this mode of pad", "Use constant, edge, wrap, reflect or symmetric")
@@ -296,7 +292,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
 
 
 def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
-    (a, axis), ids = _flat_unless(a, axis), array(indices)
+    (a, axis), ids = flat_unless(a, axis), array(indices)
     ids = ids.astype("int32") if ids.dtype == bool or (mode != "raise" and ids.itemsize < 4) else ids
     if mode != "raise":
         ids = ids % a.shape[axis] if mode == "wrap" else np.clip(ids, 0, a.shape[axis] - 1)
@@ -311,7 +307,7 @@ def _along_key(arr: Any, indices: Any, axis: int) -> tuple[Any, ...]:
 
 
 def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
-    arr, axis = _flat_unless(arr, axis)
+    arr, axis = flat_unless(arr, axis)
     return arr[_along_key(arr, indices, axis)]
 
 
@@ -319,22 +315,22 @@ def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     if type(arr) is not StandIn:
         raise PlainArrayError
-    target, axis = _flat_unless(arr, axis)
+    target, axis = flat_unless(arr, axis)
     target[_along_key(target, indices, axis)] = values
 
 
 def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
-    arr, axis = _flat_unless(arr, axis)
+    arr, axis = flat_unless(arr, axis)
     return along(arr, axis, np.delete(np.arange(arr.shape[axis]), plain(obj)))
 
 
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-    (arr, axis), at = _flat_unless(arr, axis), plain(obj)
+    (arr, axis), at = flat_unless(arr, axis), plain(obj)
     if np.ndim(at) or isinstance(at, slice):
         raise absent("insert at several places", "Use np.concatenate")
-    new = np.moveaxis(_converted(values, arr.dtype, ndmin=arr.ndim), 0, axis)
+    new = np.moveaxis(converted(values, arr.dtype, ndmin=arr.ndim), 0, axis)
     new = _broadcast_to(new, (*arr.shape[:axis], new.shape[axis], *arr.shape[axis + 1 :]))
-    return _joined("concatenate", [along(arr, axis, slice(at)), new, along(arr, axis, slice(at, None))], axis)
+    return joined("concatenate", [along(arr, axis, slice(at)), new, along(arr, axis, slice(at, None))], axis)
 
 
 def _diag(v: Any, k: int = 0) -> Any:
@@ -362,196 +358,6 @@ def _apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **optio
     return np.moveaxis(results, range(arr.ndim - 1, results.ndim), range(axis, axis + made))
 
 
-# Formulas.
-
-
-def _floating(a: Any) -> Any:
-    return array(a).astype(float) if array(a).dtype.kind in "iub" else array(a)
-
-
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    a, axis = _flat_unless(a, axis)
-    if n and not (prepend is None and append is None):
-        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-        given = (own for own in (prepend, a, append) if own is not None)
-        a = _joined("concatenate", [own if np.ndim(own) else _full(edge, own) for own in given], axis)
-    for _ in range(n):
-        a = (np.not_equal if a.dtype == bool else np.subtract)(
-            along(a, axis, np.s_[1:]), along(a, axis, np.s_[:-1])
-        )
-    return a
-
-
-def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f, axes, found = _floating(f), axes_of(axis, np.ndim(f)), []
-    for own, h in zip(axes, (spacings or (1.0,)) * (len(axes) if len(spacings) < 2 else 1), strict=True):
-        at = partial(along, f, own)
-        if np.ndim(h):
-            gaps = np.diff(_floating(h)).reshape(-1, *[1] * (f.ndim - own - 1))
-            slopes = _diff(f, axis=own) / gaps
-            bends = _diff(slopes, axis=own) / (gaps[1:] + gaps[:-1])
-            at, bend = partial(along, slopes, own), partial(along, bends, own)
-            parts = [at(np.s_[:1]), at(np.s_[:-1]) + bends * gaps[:-1], at(np.s_[-1:])]
-            if edge_order == 2:
-                parts[::2] = parts[0] - bend(np.s_[:1]) * gaps[0], parts[2] + bend(np.s_[-1:]) * gaps[-1]
-        else:
-            parts = [
-                at(np.s_[1:2]) - at(np.s_[:1]),
-                at(np.s_[2:]) - at(np.s_[:-2]),
-                at(np.s_[-1:]) - at(np.s_[-2:-1]),
-            ]
-            if edge_order == 2:
-                parts[0] = 2 * parts[0] - along(parts[1], own, np.s_[:1]) / 2
-                parts[2] = 2 * parts[2] - along(parts[1], own, np.s_[-1:]) / 2
-            parts = [parts[0] / h, parts[1] / (2.0 * h), parts[2] / h]
-        found.append(_joined("concatenate", parts, own, dtype=f.dtype))
-    return tuple(found) if len(found) > 1 else found[0]
-
-
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y, axis = _flat_unless(y, axis)
-    if x is not None:
-        dx = _diff(x, axis=axis) if np.ndim(x) > 1 else _diff(x).reshape(-1, *[1] * (y.ndim - axis - 1))
-    return (dx * (along(y, axis, np.s_[1:]) + along(y, axis, np.s_[:-1])) / 2.0).sum(axis)
-
-
-def _average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
-) -> Any:
-    a = array(a)
-    if weights is None:
-        mean = a.mean(axis, keepdims=keepdims)
-        total = mean.dtype.type(a.size / mean.size)
-    else:
-        weights, axes = array(weights), axes_of(axis, a.ndim)
-        if weights.shape != a.shape:
-            lengths = [length if own in axes else 1 for own, length in enumerate(a.shape)]
-            weights = weights.transpose(np.argsort(axes)).reshape(lengths)
-        dtype = np.result_type(_floating(a).dtype, weights.dtype)
-        total = weights.sum(axis, dtype, keepdims=keepdims)
-        mean = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
-    return (mean, _full(mean.shape, total)) if returned else mean
-
-
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x, axes = _floating(x), axes_of(axis, array(x).ndim)
-    if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
-        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
-    if len(axes) == 1:
-        return _vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
-    if len(axes) != 2 or ord not in (1, -1, np.inf, -np.inf):
-        raise absent("a norm that needs singular values")
-    sums = abs(x).sum(axes[abs(ord) != 1], keepdims=True)
-    return (np.max if ord > 0 else np.min)(sums, axes, keepdims=keepdims)
-
-
-def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
-    x = _floating(x)
-    if ord in (np.inf, -np.inf):
-        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
-    terms = (x != 0).astype(x.dtype) if ord == 0 else abs(x) if ord == 1 else abs(x) ** float(ord)
-    total = terms.sum(axis, keepdims=keepdims)
-    return total if ord in (0, 1) else total ** (1 / float(ord))
-
-
-def _round(a: Any, decimals: int = 0) -> Any:
-    if a.dtype.kind in "iu" and decimals >= 0:
-        return a
-    scale = 10.0 ** abs(decimals)
-    rounded = (
-        np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale if decimals else np.rint(a)
-    )
-    return rounded.astype(a.dtype) if a.dtype.kind in "iu" else rounded
-
-
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    dtype = promoted(*choicelist, default)
-    result = _converted(default, dtype)
-    for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
-        result = np.where(condition, _converted(choice, dtype), result)
-    return result
-
-
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) -> Any:
-    conditions = [*condlist] if isinstance(condlist, list | tuple) else [condlist]
-    pieces = [_converted(own(x, *args, **options) if callable(own) else own, x.dtype) for own in funclist]
-    return _select(conditions[::-1], pieces[: len(conditions)][::-1], *pieces[len(conditions) :])
-
-
-def _nan_to_num(x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    if x.dtype.kind != "f":
-        return x
-    most = np.finfo(x.dtype).max
-    ends = (nan, most if posinf is None else posinf, -most if neginf is None else neginf)
-    result = _select([x != x, x == np.inf, x == -np.inf], [_converted(own, x.dtype) for own in ends], x)
-    if not copy:
-        x.write(result)
-    return result
-
-
-def _isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
-    b = float(b) if type(b) in (int, float) else _floating(b)
-    close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
-    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
-
-
-def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    """Every bin is compared, which suits a few."""
-    if np.size(a) > _MOST_BINS:
-        raise absent(f"a search among more than {_MOST_BINS} values")
-    v = array(v)[..., None]
-    return (~(v <= array(a)) if side == "left" else ~(v < array(a))).sum(-1)
-
-
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    side = "left" if right else "right"
-    if not traced(bins) and bins[0] > bins[-1]:
-        return len(bins) - _searchsorted(bins[::-1], x, side)
-    return _searchsorted(bins, x, side)
-
-
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = (_converted(own, float) for own in (x, xp, fp))
-    at = _searchsorted(xp[1:-1], x, "right") if len(xp) > 2 else 0
-    inside = (np.diff(fp) / np.diff(xp))[at] * (x - xp[at]) + fp[at]
-    ends = [fp[0] if left is None else left, fp[-1] if right is None else right]
-    return _select([x < xp[0], x > xp[-1]], ends, inside)
-
-
-def _polyval(p: Any, x: Any) -> Any:
-    return reduce(lambda total, factor: total * x + factor, array(p), np.zeros_like(array(x)))
-
-
-def _sinc(x: Any) -> Any:
-    angle = np.pi * _floating(x)
-    return np.where(angle == 0, 1, np.sin(angle) / angle)
-
-
-def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
-    own, rank = promoted(start, stop, 1.0), max(np.ndim(start), np.ndim(stop))
-    shares = np.linspace(0, 1, plain(num), endpoint, dtype=own).reshape(-1, *[1] * rank)
-    return (start + shares * np.subtract(stop, start, dtype=own)).astype(dtype or own)
-
-
-def _shifted(x: Any, axis: Any) -> tuple[Any, Any]:
-    top = (x := _floating(x)).max(axis, keepdims=True)
-    return x - top, top
-
-
-def _softmax(x: Any, axis: Any = None) -> Any:
-    return (terms := np.exp(_shifted(x, axis)[0])) / terms.sum(axis, keepdims=True)
-
-
-def _log_softmax(x: Any, axis: Any = None) -> Any:
-    return (x := _shifted(x, axis)[0]) - np.log(np.exp(x).sum(axis, keepdims=True))
-
-
-def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    below, top = _shifted(a, axis)
-    total = np.where(np.isinf(top), top, np.log(np.exp(below).sum(axis, keepdims=True)) + top)
-    return total if keepdims else total.squeeze(axis)
-
-
 def _asked(function: Function, *args: Any, **options: Any) -> Any:
     return function(*blanked(args), **options)
 
@@ -560,21 +366,21 @@ _QUESTIONS = (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomp
 _TABLE: dict[object, Function] = {
     **{own: partial(_asked, own) for own in (*_QUESTIONS, np.common_type)},
     **{own: partial(_like, own) for own in (np.zeros_like, np.ones_like)},
-    **{own: partial(_converted, dtype=own) for own in set(np.sctypeDict.values())},
+    **{own: partial(converted, dtype=own) for own in set(np.sctypeDict.values())},
     np.isscalar: lambda element: type(element) is StandIn and not element.shape,
     np.empty_like: partial(_like, np.zeros_like),
     np.imag: partial(_like, np.zeros_like),
-    np.full: _full,
+    np.full: full,
     np.full_like: _full_like,
     np.copy: lambda a, order="K", subok=False: array(a),
     np.astype: lambda x, dtype, copy=True: x.astype(dtype),
-    np.concatenate: partial(_joined, "concatenate"),
-    np.stack: partial(_joined, "stack"),
+    np.concatenate: partial(joined, "concatenate"),
+    np.stack: partial(joined, "stack"),
     np.hstack: partial(_stacked, np.atleast_1d, 1),
     np.vstack: partial(_stacked, np.atleast_2d, 0),
     np.dstack: partial(_stacked, np.atleast_3d, 2),
     np.column_stack: partial(_stacked, lambda own: own if own.ndim > 1 else own.reshape(-1, 1), 1),
-    np.append: lambda arr, values, axis=None: _joined("concatenate", [arr, values], axis),
+    np.append: lambda arr, values, axis=None: joined("concatenate", [arr, values], axis),
     np.block: _block,
     as_strided: _strided,
     np.tile: _tile,
@@ -597,46 +403,5 @@ _TABLE: dict[object, Function] = {
     ),
     np.meshgrid: _meshgrid,
     np.apply_along_axis: _apply_along_axis,
-    np.diff: _diff,
-    np.ediff1d: lambda ary: _diff(ary.reshape(-1)),
-    np.gradient: _gradient,
-    np.trapezoid: _trapezoid,
-    np.average: _average,
-    np.ptp: lambda a, axis=None, keepdims=False: (
-        a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
-    ),
-    np.count_nonzero: lambda a, axis=None, keepdims=False: array(a).astype(bool).sum(axis, keepdims=keepdims),
-    np.linalg.norm: _norm,
-    np.linalg.vector_norm: _vector_norm,
-    np.linalg.matrix_norm: lambda x, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims),
-    np.round: _round,
-    np.around: _round,
-    np.fix: np.trunc,
-    np.select: _select,
-    np.choose: lambda a, choices: _select(
-        [a == n for n in range(len(choices) - 1)], [*choices][:-1], choices[-1]
-    ),
-    np.piecewise: _piecewise,
-    np.nan_to_num: _nan_to_num,
-    np.isclose: _isclose,
-    np.allclose: lambda *args, **options: _isclose(*args, **options).all(),
-    np.array_equal: lambda a1, a2: np.shape(a1) == np.shape(a2) and np.equal(a1, a2).all(),
-    np.isposinf: lambda x: x == np.inf,
-    np.isneginf: lambda x: x == -np.inf,
-    np.isin: lambda element, test_elements, invert=False: (
-        (array(element)[..., None] == array(test_elements).reshape(-1)).any(-1) != invert
-    ),
-    np.searchsorted: _searchsorted,
-    np.digitize: _digitize,
-    np.interp: _interp,
-    np.polyval: _polyval,
-    "scipy.softmax": _softmax,
-    "scipy.log_softmax": _log_softmax,
-    "scipy.logsumexp": _logsumexp,
-    np.sinc: _sinc,
-    np.linspace: _linspace,
-    np.unravel_index: lambda indices, shape: tuple(
-        indices.astype(int) // int(np.prod(shape[axis + 1 :])) % length for axis, length in enumerate(shape)
-    ),
 }
 HANDLERS.update(_TABLE)
